@@ -1,1 +1,56 @@
-//! Test support.
+//! Test support for rocattach: a stand-in ROCm, jobs that run on it, and ELF material.
+//!
+//! ```
+//! use elf_fixtures::Install;
+//!
+//! let rocm = Install::new();
+//! let job = rocm.job().threads(2).spawn();
+//! // Run the attacher against `job.pid()` here. This job attaches to itself instead.
+//! assert_eq!(job.ask(&format!("attach {}", rocm.tool().display())), "0");
+//! assert_eq!(job.ask("detach"), "0");
+//! assert_eq!(job.calls(), ["attach", "detach"]);
+//! job.assert_healthy();
+//! ```
+//!
+//! - [`Install`] is a ROCm on disk, [`JobBuilder`] starts a job on it, and [`Job`] talks to the job.
+//! - [`Cc`] compiles further C, such as a tool with a flaw.
+//!
+//! Everything panics with a message when it cannot do its work, and cleans up when dropped. C is
+//! compiled with `cc` on first use and cached under the temporary directory.
+//!
+//! # Making a call misbehave
+//!
+//! The stand-in tool reads `ROCP_STANDIN_ATTACH` and `ROCP_STANDIN_DETACH` at each call, from the
+//! job's environment, where the attacher's copies arrive and then stay.
+//!
+//! | Value | The call |
+//! |---|---|
+//! | `ok` | does its work (the default) |
+//! | `empty` | does nothing: no system call, no capture, no event |
+//! | `fail` | does no work, and the SDK returns non-zero |
+//! | `segv`, `abort`, `sigill`, `sigfpe` | crashes |
+//! | `gate:PATH`, `gate-segv:PATH` | blocks until `PATH` exists, then goes on or crashes |
+//! | `syscalls:N` | makes N more system calls |
+//! | `thread` | joins one thread, and leaves another that logs a `thread-mask` event |
+//! | `fork` | forks a child and waits for it |
+//! | `exit`, `exec` | exits with 0, or becomes a job that has not started ROCm |
+//! | `clobber` | ruins the caller-saved and vector registers, MXCSR, x87 state and `errno` |
+//! | `bytes:N` | also writes `*_bytes.bin`, in which byte i is i % 251 |
+//! | `untidy` | also writes a symlink, a FIFO, a set-id file and a name with control characters |
+
+mod cc;
+mod dialogue;
+mod files;
+mod install;
+mod job;
+mod process;
+mod standins;
+mod wait;
+
+pub use cc::{Cc, Libc};
+pub use dialogue::NoAnswer;
+pub use files::{files_under, scratch_dir};
+pub use install::{AMD_ROOT_VARIABLE, Install, InstallBuilder};
+pub use job::{Event, Job, JobBuilder, Victim};
+pub use process::{Footprint, Process};
+pub use wait::{PATIENCE, wait_for, wait_until};

@@ -1,0 +1,88 @@
+/* The commands that every job answers, each with one line. */
+#include "job.h"
+
+/* Spaces, control bytes, non-ASCII bytes and % become %XX. */
+static void print_escaped(const char *text) {
+    for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++)
+        printf(*byte <= ' ' || *byte > '~' || *byte == '%' ? "%%%02x" : "%c", *byte);
+}
+
+static void print_variable(const char *name) {
+    const char *value = getenv(name);
+    fputs(value ? "=" : "unset", stdout);
+    print_escaped(value ? value : "");
+    reply("%s", "");
+}
+
+static void print_environment(void) {
+    for (char **entry = environ; *entry; entry++) {
+        if (entry != environ) putchar(' ');
+        print_escaped(*entry);
+    }
+    reply("%s", "");
+}
+
+static void *echo(void *argument) { return argument; }
+
+/* Takes each of the C library's big locks. One that was left held shows as no answer. */
+static const char *check(void) {
+    for (size_t size = 16; size <= 1 << 16; size *= 4) {
+        void *volatile block = malloc(size);
+        if (!block) return "malloc failed";
+        free(block);
+    }
+
+    int status = -1;
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    if (child < 0 || waitpid(child, &status, 0) != child || status != 0) return "fork failed";
+
+    void *library = dlopen("librocprofiler-register.so.0", RTLD_NOW);
+    if (!library || dlclose(library)) return "dlopen failed";
+
+    void *result = NULL;
+    pthread_join(start_thread(echo, &status), &result);
+    return result == &status ? "ok" : "thread failed";
+}
+
+/* attach TOOL [NAME=VALUE...], where the tool may be NULL. No variables pass a NULL buffer. */
+static int attach_to_self(char *arguments) {
+    const char *tool = next_word(&arguments);
+    uint32_t pairs = 0;
+    char *buffer = malloc(sizeof pairs + strlen(arguments) + 1), *end = buffer + sizeof pairs;
+    for (char *pair; *(pair = next_word(&arguments)); pairs++) {
+        char *name = end;
+        end = stpcpy(name, pair) + 1;
+        if (!strchr(name, '=')) die("'%s' is not NAME=VALUE", name);
+        *strchr(name, '=') = 0;
+    }
+    memcpy(buffer, &pairs, sizeof pairs);
+    int code = rocprofiler_register_attach(pairs ? buffer : NULL, equal(tool, "NULL") ? NULL : tool);
+    free(buffer);
+    return code;
+}
+
+static void set_variable(char *arguments) {
+    const char *name = next_word(&arguments);
+    reply("%s", setenv(name, arguments, 1) ? strerror(errno) : "ok");
+}
+
+void serve_commands(void) {
+    for (char *rest; (rest = read_line());) {
+        const char *verb = next_word(&rest);
+        if (equal(verb, "ping")) reply("%s", worker_advances() ? "pong" : "the worker is stuck");
+        else if (equal(verb, "check")) reply("%s", check());
+        else if (equal(verb, "getenv")) print_variable(rest);
+        else if (equal(verb, "setenv")) set_variable(rest);
+        else if (equal(verb, "environ")) print_environment();
+        else if (equal(verb, "dlsym")) reply("0x%lx", (unsigned long)dlsym(RTLD_DEFAULT, rest));
+        else if (equal(verb, "dlopen")) reply("%s", dlopen(rest, RTLD_NOW) ? "ok" : dlerror());
+        else if (equal(verb, "init")) register_table("hsa"), reply("ready");
+        else if (equal(verb, "register")) reply("%d", register_table(rest));
+        else if (equal(verb, "attach")) reply("%d", attach_to_self(rest));
+        else if (equal(verb, "detach")) reply("%d", rocprofiler_register_detach());
+        else if (equal(verb, "exit")) reply("bye"), exit(atoi(rest));
+        else if (equal(verb, "_exit")) reply("bye"), _exit(atoi(rest));
+        else if (!victim_command(verb, rest)) reply("unknown command %s", verb);
+    }
+}

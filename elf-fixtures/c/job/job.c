@@ -1,0 +1,123 @@
+/* A GPU job without a GPU: starts ROCm, makes calls, says `ready` and answers commands. */
+#include "job.h"
+
+#include <poll.h>
+#include <sys/resource.h>
+
+static char **arguments;
+static atomic_ulong rounds;
+static pid_t forked_helper;
+
+static void unprofiled_call(const char *kind, const char *name) {}
+static struct api_table table = {sizeof table, unprofiled_call};
+
+const char *option(const char *name) {
+    for (char **argument = arguments + 1; *argument; argument++) {
+        const char *rest = after(*argument, "--");
+        if (rest) rest = after(rest, name);
+        if (rest && (*rest == 0 || *rest == '=')) return rest + (*rest == '=');
+    }
+    return NULL;
+}
+
+long number_option(const char *name) { return option(name) ? atol(option(name)) : 0; }
+
+int register_table(const char *name) {
+    static void *tables[] = {&table};
+    uint64_t id;
+    return rocprofiler_register_library_api_table(strdup(name), NULL, 10100, tables, 1, &id);
+}
+
+static void *work(void *unused) {
+    static const char *const calls[][2] = {
+        {"HIP_RUNTIME_API", "hipMemcpyAsync"},
+        {"HIP_RUNTIME_API", "hipLaunchKernel"},
+        {"KERNEL_DISPATCH", "gemm_f16_kernel"},
+        {"HIP_RUNTIME_API", "hipLaunchKernel"},
+        {"KERNEL_DISPATCH", "softmax_kernel"},
+        {"HIP_RUNTIME_API", "hipStreamSynchronize"},
+    };
+    prctl(PR_SET_NAME, "app-worker");
+    for (;; rounds++) {
+        const char *const *call = calls[rounds % COUNT(calls)];
+        table.call(call[0], call[1]);
+        sleep_us(1000);
+    }
+    return NULL;
+}
+
+bool worker_advances(void) {
+    unsigned long before = rounds;
+    return option("idle") || eventually(rounds != before);
+}
+
+/* Returns when whoever started the job has gone. A launcher's workers outlive the launcher. */
+static void wait_for_hang_up(void) {
+    struct pollfd lifeline = {option("no-stdin") ? -1 : number_option("lifeline"), 0, 0};
+    while (poll(&lifeline, 1, -1) < 1) {}
+}
+
+/* Like a data loader, it has the job's mappings but none of its threads. */
+static void fork_helper(void) {
+    forked_helper = fork();
+    if (forked_helper < 0) die("fork: %s", strerror(errno));
+    if (forked_helper > 0) return;
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    close(1);
+    wait_for_hang_up();
+    _exit(0);
+}
+
+static void *serve(void *unused) {
+    if (!option("quiet")) {
+        reply("process job %d", getpid());
+        if (forked_helper) reply("process helper %d", forked_helper);
+        reply("ready");
+    }
+    serve_commands();
+    if (option("no-stdin") || option("lifeline")) wait_for_hang_up();
+    exit(0);
+}
+
+static void open_log(void) {
+    const char *path = getenv("STANDIN_LOG");
+    if (!path) return;
+    int file = open(path, O_WRONLY | O_APPEND | O_CREAT, 0666);
+    if (file < 0 || dup2(file, LOG_DESCRIPTOR) < 0) die("%s: %s", path, strerror(errno));
+    close(file);
+}
+
+static void keep_arguments(int argc, char **argv) {
+    arguments = calloc(argc + 1, sizeof *arguments);
+    for (int i = 0; i < argc; i++) arguments[i] = strdup(argv[i]);
+}
+
+int main(int argc, char **argv) {
+    keep_arguments(argc, argv);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    open_log();
+
+    if (option("set-title")) wipe_initial_environment(argv);
+    if (option("load") && !dlopen(option("load"), RTLD_NOW | RTLD_GLOBAL)) die("%s", dlerror());
+    if (!option("delay-init")) register_table("hsa");
+    if (option("fork-helper")) fork_helper();
+
+    victim_start();
+    if (!option("idle")) start_thread(work, NULL);
+    add_threads(number_option("threads"));
+    add_mappings(number_option("mappings"));
+    worker_advances();
+
+    if (option("chroot") && (chroot(option("chroot")) || chdir("/")))
+        die("chroot: %s", strerror(errno));
+    if (option("non-dumpable")) prctl(PR_SET_DUMPABLE, 0);
+    if (option("seccomp")) restrict_system_calls();
+
+    if (!option("main-exits")) serve(NULL);
+    start_thread(serve, NULL);
+    syscall(SYS_exit, 0); /* glibc's pthread_exit would load libgcc_s. */
+}

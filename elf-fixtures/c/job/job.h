@@ -1,0 +1,43 @@
+/* Between the parts of a job: job.c, commands.c, hazards.c and exactly one victim. */
+#pragma once
+#include "rocm.h"
+
+/* job.c */
+/* The value of --NAME=VALUE, "" for a bare --NAME, or NULL. */
+const char *option(const char *name);
+long number_option(const char *name);
+int register_table(const char *name);
+bool worker_advances(void);
+
+/* commands.c */
+void serve_commands(void);
+
+/* hazards.c */
+void add_mappings(long count);
+void add_threads(long count);
+void wipe_initial_environment(char **argv);
+void restrict_system_calls(void);
+
+/* The victim starts the application's threads, and may answer commands of its own. */
+void victim_start(void);
+bool victim_command(const char *verb, char *arguments);
+
+/* musl-gcc has no <linux/futex.h>. */
+#define FUTEX_WAIT_PRIVATE 128
+#define FUTEX_WAKE_PRIVATE 129
+
+static inline long futex_wait(atomic_int *word, int value, const struct timespec *timeout) {
+    return syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, timeout);
+}
+
+static inline long futex_wake(atomic_int *word) {
+    return syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1);
+}
+
+/* Polls for up to ten seconds, and is true if the condition came to hold. */
+#define eventually(condition)                                                     \
+    ({                                                                            \
+        uint64_t deadline = now_ns(CLOCK_MONOTONIC) + 10000000000ull;             \
+        while (!(condition) && now_ns(CLOCK_MONOTONIC) < deadline) sleep_us(100); \
+        (bool)(condition);                                                        \
+    })

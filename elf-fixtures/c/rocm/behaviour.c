@@ -1,0 +1,124 @@
+/* What ROCP_STANDIN_ATTACH and ROCP_STANDIN_DETACH make a call do besides its work. */
+#include "tool.h"
+
+static void segfault(void) {
+    int *volatile nowhere = NULL;
+    *nowhere = 0;
+}
+
+static void divide_by_zero(void) {
+    __asm__ volatile("xor %%ecx, %%ecx; div %%ecx" ::: "rax", "rcx", "rdx", "cc");
+}
+
+static void wait_for_file(const char *path) {
+    while (access(path, F_OK)) sleep_us(1000);
+}
+
+static void *do_nothing(void *unused) { return NULL; }
+
+static void *report_mask_and_stay(void *reported) {
+    char mask[20];
+    snprintf(mask, sizeof mask, "%016llx", (unsigned long long)signal_mask());
+    prctl(PR_SET_NAME, "tool-thread");
+    log_event("thread-mask", mask);
+    *(atomic_bool *)reported = true;
+    for (;;) pause();
+    return NULL;
+}
+
+static void start_threads(void) {
+    atomic_bool reported = false;
+    pthread_join(start_thread(do_nothing, NULL), NULL);
+    pthread_detach(start_thread(report_mask_and_stay, &reported));
+    while (!reported) sleep_us(100);
+}
+
+static void fork_and_wait(void) {
+    int status = -1;
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {}
+    if (status != 0) die("the forked child ended with status %#x", status);
+}
+
+/* The new image answers commands, but has not started ROCm. */
+static void exec_again(void) {
+    execl("/proc/thread-self/exe", "job", "--delay-init", "--quiet", (char *)NULL);
+    die("exec: %s", strerror(errno));
+}
+
+static void write_bytes(size_t size) {
+    static char block[251 * 256];
+    for (size_t i = 0; i < sizeof block; i++) block[i] = i % 251;
+    char *base = output_base();
+    FILE *file = create_output(base, "_bytes.bin");
+    for (size_t step; size > 0; size -= step) {
+        step = size < sizeof block ? size : sizeof block;
+        fwrite(block, 1, step, file);
+    }
+    close_output(file);
+    free(base);
+}
+
+static void write_untidy_files(void) {
+    char *base = output_base(), path[PATH_MAX];
+    FILE *file = create_output(base, "_new\nline\033[31m.txt");
+    fputs("odd name\n", file);
+    close_output(file);
+
+    file = create_output(base, "_setuid");
+    fputs("not a program\n", file);
+    fflush(file);
+    if (fchmod(fileno(file), 06755)) die("fchmod: %s", strerror(errno));
+    close_output(file);
+
+    snprintf(path, sizeof path, "%s_link", base);
+    if (symlink("/etc/passwd", path)) die("symlink: %s", strerror(errno));
+    snprintf(path, sizeof path, "%s_fifo", base);
+    if (mkfifo(path, 0666)) die("mkfifo: %s", strerror(errno));
+    free(base);
+}
+
+void misbehave(const char *behaviour) {
+    const char *argument;
+    if (equal(behaviour, "ok") || equal(behaviour, "clobber")) return;
+    else if (equal(behaviour, "segv")) segfault();
+    else if (equal(behaviour, "abort")) abort();
+    else if (equal(behaviour, "sigill")) __asm__ volatile("ud2");
+    else if (equal(behaviour, "sigfpe")) divide_by_zero();
+    else if (equal(behaviour, "thread")) start_threads();
+    else if (equal(behaviour, "fork")) fork_and_wait();
+    else if (equal(behaviour, "exit")) exit(0);
+    else if (equal(behaviour, "exec")) exec_again();
+    else if (equal(behaviour, "untidy")) write_untidy_files();
+    else if ((argument = after(behaviour, "bytes:"))) write_bytes(strtoull(argument, NULL, 10));
+    else if ((argument = after(behaviour, "gate:"))) wait_for_file(argument);
+    else if ((argument = after(behaviour, "gate-segv:"))) wait_for_file(argument), segfault();
+    else if ((argument = after(behaviour, "syscalls:")))
+        for (long left = atol(argument); left > 0; left--) syscall(SYS_getpid);
+    else die("unknown behaviour '%s'", behaviour);
+}
+
+#define EACH_OF_16 ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
+#define EACH_OF_32 \
+    ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+
+/* Never inlined, so that its callers keep nothing in these registers. */
+__attribute__((noinline)) void clobber(void) {
+    static const uint32_t mxcsr = 0xffbf;
+    static const uint16_t x87_control = 0x0c7f;
+    errno = EDOM;
+    __asm__ volatile(EACH_OF_16 "pcmpeqd %xmm\\n, %xmm\\n\n.endr");
+    if (__builtin_cpu_supports("avx"))
+        __asm__ volatile(EACH_OF_16 "vcmptrueps %ymm\\n, %ymm\\n, %ymm\\n\n.endr");
+    if (__builtin_cpu_supports("avx512f"))
+        __asm__ volatile(EACH_OF_32 "vpternlogd $0xff, %zmm\\n, %zmm\\n, %zmm\\n\n.endr\n"
+                         ".irp n,0,1,2,3,4,5,6,7\nkxnorw %k\\n, %k\\n, %k\\n\n.endr");
+    __asm__ volatile("ldmxcsr %0; fninit; fldcw %1\n"
+                     ".rept 8\nfldpi\n.endr\n"
+                     ".rept 8\nfstp %%st(0)\n.endr\n"
+                     ".irp r,rax,rcx,rdx,rsi,rdi,r8,r9,r10,r11\nmov $-0x2152, %%\\r\n.endr"
+                     :
+                     : "m"(mxcsr), "m"(x87_control)
+                     : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11");
+}

@@ -1,0 +1,167 @@
+//! The options of a job.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::{Job, Place, Victim};
+
+/// A job to be started. It opts in to attaching, and inherits no variable but `PATH`.
+#[derive(Clone, Debug)]
+#[must_use = "nothing runs before `spawn`"]
+pub struct JobBuilder {
+    pub(super) place: Place,
+    pub(super) victim: Victim,
+    pub(super) options: Vec<OsString>,
+    pub(super) environment: BTreeMap<OsString, OsString>,
+    pub(super) wrapper: Vec<OsString>,
+    pub(super) workers: Option<usize>,
+    pub(super) torch: bool,
+    pub(super) uid: Option<u32>,
+    pub(super) cwd: Option<PathBuf>,
+}
+
+impl JobBuilder {
+    pub(crate) fn new(place: Place) -> Self {
+        Self {
+            place,
+            victim: Victim::Plain,
+            options: Vec::new(),
+            environment: BTreeMap::from([("ROCP_TOOL_ATTACH".into(), "1".into())]),
+            wrapper: Vec::new(),
+            workers: None,
+            torch: false,
+            uid: None,
+            cwd: None,
+        }
+    }
+
+    /// Starts the job and waits until it is ready, with its idle threads parked.
+    #[track_caller]
+    pub fn spawn(&self) -> Job {
+        Job::start(self)
+    }
+
+    /// Sets a variable in the start-up environment.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        let (name, value) = (name.as_ref().into(), value.as_ref().into());
+        self.environment.insert(name, value);
+        self
+    }
+
+    /// Leaves `ROCP_TOOL_ATTACH` unset.
+    pub fn not_opted_in(mut self) -> Self {
+        self.environment.remove(OsStr::new("ROCP_TOOL_ATTACH"));
+        self
+    }
+
+    /// Runs it with this user and group id. Needs root.
+    pub fn uid(mut self, uid: u32) -> Self {
+        self.uid = Some(uid);
+        self
+    }
+
+    /// Sets its working directory, as it sees it. The default is writable.
+    pub fn cwd(mut self, dir: impl AsRef<Path>) -> Self {
+        self.cwd = Some(dir.as_ref().to_owned());
+        self
+    }
+
+    /// Puts a command such as `unshare --pid --fork` in front. The pids given are still the job's.
+    pub fn wrapper(mut self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let words = command.into_iter().map(|word| word.as_ref().to_owned());
+        self.wrapper.extend(words);
+        self
+    }
+
+    /// Starts a launcher, which is no ROCm process, with this many jobs as its workers. Each has
+    /// `RANK` set and a forked helper, and outlives the launcher.
+    pub fn launcher(mut self, workers: usize) -> Self {
+        self.workers = Some(workers);
+        self.forked_helper()
+    }
+
+    /// Chooses what its application thread does.
+    pub fn victim(mut self, victim: Victim) -> Self {
+        self.victim = victim;
+        self
+    }
+
+    /// Loads a `libtorch_cpu.so` that exports `rocprofiler_configure` before ROCm starts.
+    pub fn torch(mut self) -> Self {
+        self.torch = true;
+        self
+    }
+
+    /// Adds at least this many mappings.
+    pub fn mappings(self, count: usize) -> Self {
+        self.option(format!("--mappings={count}"))
+    }
+
+    /// Adds threads that sit in `pause`.
+    pub fn threads(self, count: usize) -> Self {
+        self.option(format!("--threads={count}"))
+    }
+
+    /// Forks a child once ROCm has started, as a data loader does.
+    pub fn forked_helper(self) -> Self {
+        self.option("--fork-helper")
+    }
+
+    /// Maps the register library, but starts ROCm only on [`Job::init`].
+    pub fn delay_init(self) -> Self {
+        self.option("--delay-init")
+    }
+
+    /// Its main thread exits, and another one answers the commands.
+    pub fn main_thread_exits(self) -> Self {
+        self.option("--main-exits")
+    }
+
+    /// Wipes `/proc/PID/environ` and retitles itself `VLLM::Worker`, as `setproctitle` does.
+    pub fn wipes_environ(self) -> Self {
+        self.option("--set-title")
+    }
+
+    /// Makes itself non-dumpable.
+    pub fn non_dumpable(self) -> Self {
+        self.option("--non-dumpable")
+    }
+
+    /// Changes its root once ROCm has started. Needs root, or a user namespace as the wrapper.
+    pub fn chroot(self, dir: impl AsRef<Path>) -> Self {
+        let mut option = OsString::from("--chroot=");
+        option.push(dir.as_ref());
+        self.option(option)
+    }
+
+    /// Dies of SIGSYS on any system call but `rt_sigreturn` and those that ordinary captures and
+    /// its commands need.
+    pub fn seccomp(self) -> Self {
+        self.option("--seccomp")
+    }
+
+    /// Has no application thread in an untimed futex wait.
+    pub fn no_parked_thread(self) -> Self {
+        self.option("--no-parked-thread")
+    }
+
+    /// Has no worker thread, so it uses no CPU and makes no calls.
+    pub fn idle(self) -> Self {
+        self.option("--idle")
+    }
+
+    /// Runs on when its stdin closes.
+    pub fn no_stdin(self) -> Self {
+        self.option("--no-stdin")
+    }
+
+    pub(super) fn has(&self, option: &str) -> bool {
+        self.options.iter().any(|given| given == option)
+    }
+
+    fn option(mut self, option: impl Into<OsString>) -> Self {
+        self.options.push(option.into());
+        self
+    }
+}

@@ -1,0 +1,68 @@
+//! How each stand-in library and job program is compiled.
+
+use std::path::PathBuf;
+
+use crate::cc::{Cc, Libc, c_file};
+use crate::job::Victim;
+
+pub(crate) const REGISTER_SONAME: &str = "librocprofiler-register.so.0";
+pub(crate) const REGISTER_FILE: &str = "librocprofiler-register.so.0.6.0";
+
+/// These are libraries of their own before glibc 2.34.
+const THREADS_AND_DLOPEN: [&str; 2] = ["-pthread", "-ldl"];
+
+fn library(soname: &str, source: &str, libc: Libc) -> Cc {
+    let library = Cc::library(soname, source).soname(soname).libc(libc);
+    library.flags(THREADS_AND_DLOPEN)
+}
+
+pub(crate) fn register(libc: Libc) -> PathBuf {
+    library(REGISTER_SONAME, c_file!("rocm/register.c"), libc).build()
+}
+
+pub(crate) fn attach(libc: Libc, helper_thread: bool) -> PathBuf {
+    let source = c_file!("rocm/attach.c");
+    library("librocprofiler-sdk-attach.so.1", source, libc)
+        .flags(helper_thread.then_some("-DHELPER_THREAD"))
+        .build()
+}
+
+pub(crate) fn sdk(libc: Libc) -> PathBuf {
+    library("librocprofiler-sdk.so.1", c_file!("rocm/sdk.c"), libc).build()
+}
+
+pub(crate) fn tool(libc: Libc) -> PathBuf {
+    library("librocprofiler-sdk-tool.so.1", c_file!("rocm/tool.c"), libc)
+        .file("tool.h", c_file!("rocm/tool.h"))
+        .file("output.c", c_file!("rocm/output.c"))
+        .file("settings.c", c_file!("rocm/settings.c"))
+        .file("behaviour.c", c_file!("rocm/behaviour.c"))
+        .link(sdk(libc))
+        .flags(["-Wl,--enable-new-dtags,-rpath,$ORIGIN/.."])
+        .build()
+}
+
+pub(crate) fn aborting_tool(libc: Libc) -> Cc {
+    library("libaborting-tool.so", c_file!("rocm/aborting_tool.c"), libc)
+}
+
+pub(crate) fn torch(libc: Libc) -> PathBuf {
+    library("libtorch_cpu.so", c_file!("rocm/torch.c"), libc).build()
+}
+
+/// A job whose RPATH is `search_path`. Unlike a RUNPATH, that also serves its libraries.
+pub(crate) fn job(victim: Victim, libc: Libc, search_path: &str) -> Cc {
+    Cc::program(victim.name(), c_file!("job/job.c"))
+        .libc(libc)
+        .file("job.h", c_file!("job/job.h"))
+        .file("commands.c", c_file!("job/commands.c"))
+        .file("hazards.c", c_file!("job/hazards.c"))
+        .file("victim.c", victim.source())
+        .link(register(libc))
+        .flags(THREADS_AND_DLOPEN)
+        .flags([format!("-Wl,--disable-new-dtags,-rpath,{search_path}")])
+}
+
+pub(crate) fn launcher() -> PathBuf {
+    Cc::program("launcher", c_file!("job/launcher.c")).build()
+}
