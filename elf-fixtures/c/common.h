@@ -47,6 +47,9 @@ static inline const char *env_or(const char *name, const char *fallback) {
     return value && *value ? value : fallback;
 }
 
+/* In assembly, because a compiler may drop a store through NULL. */
+static inline void segfault(void) { __asm__ volatile("movl $0, 0" ::: "memory"); }
+
 static inline pid_t thread_id(void) { return syscall(SYS_gettid); }
 
 static inline uint64_t now_ns(clockid_t clock) {

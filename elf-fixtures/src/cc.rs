@@ -18,11 +18,8 @@ macro_rules! c_file {
 }
 pub(crate) use c_file;
 
-const HEADERS: [(&str, &str); 3] = [
-    ("common.h", c_file!("common.h")),
-    ("rocm.h", c_file!("rocm.h")),
-    ("seccomp.h", c_file!("seccomp.h")),
-];
+const HEADERS: [(&str, &str); 3] =
+    [("common.h", c_file!("common.h")), ("rocm.h", c_file!("rocm.h")), ("seccomp.h", c_file!("seccomp.h"))];
 
 /// The C library to build against.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

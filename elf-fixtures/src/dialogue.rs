@@ -52,11 +52,7 @@ impl Dialogue {
         });
         Self {
             process: Process::new(child.id() as i32),
-            pipes: Mutex::new(Pipes {
-                commands: child.stdin.take(),
-                answers,
-                overdue: 0,
-            }),
+            pipes: Mutex::new(Pipes { commands: child.stdin.take(), answers, overdue: 0 }),
             child: Mutex::new(child),
             stderr,
         }

@@ -13,7 +13,7 @@ use crate::standins::{self, REGISTER_FILE, REGISTER_SONAME};
 /// Names the directory that `.ci/fetch-amd-register` has filled.
 pub const AMD_ROOT_VARIABLE: &str = "ROCATTACH_TEST_AMD_ROOT";
 
-pub(crate) const LOADER: &str = "ld-linux-x86-64.so.2";
+const LOADER: &str = "ld-linux-x86-64.so.2";
 
 /// The directory with AMD's real register library and the glibc that it needs.
 pub(crate) fn amd_libraries() -> PathBuf {
@@ -27,7 +27,7 @@ pub(crate) fn amd_libraries() -> PathBuf {
 /// The choices for an [`Install`]. By default: all stand-ins, glibc, with the helper thread.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct InstallBuilder {
-    without_helper_thread: bool,
+    pub(crate) without_helper_thread: bool,
     wheel: bool,
     pub(crate) libc: Libc,
     pub(crate) amd_register: bool,
@@ -65,10 +65,7 @@ impl InstallBuilder {
     pub fn build(self) -> Install {
         let prefix = files::temp_dir_in(&files::temp_root(), 0o755);
         self.write_libraries(&prefix.path().join("lib"));
-        Install {
-            prefix: Arc::new(prefix),
-            options: self,
-        }
+        Install { prefix: Arc::new(prefix), options: self }
     }
 
     pub(crate) fn write_libraries(self, lib: &Path) {
@@ -96,11 +93,7 @@ impl InstallBuilder {
     }
 
     fn file(self, lib: &Path, library: Library) -> PathBuf {
-        let name = if self.wheel {
-            library.soname
-        } else {
-            library.file
-        };
+        let name = if self.wheel { library.soname } else { library.file };
         lib.join(library.dir).join(name)
     }
 }
@@ -118,21 +111,11 @@ impl Library {
     }
 }
 
-const REGISTER: Library = Library {
-    dir: "",
-    soname: REGISTER_SONAME,
-    file: REGISTER_FILE,
-};
-const ATTACH: Library = Library {
-    dir: "",
-    soname: "librocprofiler-sdk-attach.so.1",
-    file: "librocprofiler-sdk-attach.so.1.1.0",
-};
-const SDK: Library = Library {
-    dir: "",
-    soname: "librocprofiler-sdk.so.1",
-    file: "librocprofiler-sdk.so.1.1.0",
-};
+const REGISTER: Library = Library { dir: "", soname: REGISTER_SONAME, file: REGISTER_FILE };
+const ATTACH: Library =
+    Library { dir: "", soname: "librocprofiler-sdk-attach.so.1", file: "librocprofiler-sdk-attach.so.1.1.0" };
+const SDK: Library =
+    Library { dir: "", soname: "librocprofiler-sdk.so.1", file: "librocprofiler-sdk.so.1.1.0" };
 const TOOL: Library = Library {
     dir: "rocprofiler-sdk",
     soname: "librocprofiler-sdk-tool.so.1",
@@ -145,7 +128,7 @@ const TOOL: Library = Library {
 #[derive(Clone, Debug)]
 pub struct Install {
     prefix: Arc<TempDir>,
-    options: InstallBuilder,
+    pub(crate) options: InstallBuilder,
 }
 
 impl Default for Install {
@@ -223,18 +206,14 @@ impl Install {
         self.program(Victim::Plain)
     }
 
-    pub(crate) fn libc(&self) -> Libc {
-        self.options.libc
-    }
-
     pub(crate) fn program(&self, victim: Victim) -> PathBuf {
         let job = if self.options.amd_register {
             let dir = amd_libraries();
             let search_path = format!("$ORIGIN/../lib:{}", dir.display());
             let loader = format!("-Wl,--dynamic-linker={}", dir.join(LOADER).display());
-            standins::job(victim, self.libc(), &search_path).flags([loader])
+            standins::job(victim, self.options.libc, &search_path).flags([loader])
         } else {
-            standins::job(victim, self.libc(), "$ORIGIN/../lib")
+            standins::job(victim, self.options.libc, "$ORIGIN/../lib")
         };
         let path = self.prefix().join("bin").join(victim.name());
         files::link_executable(&job.build(), &path);

@@ -13,6 +13,9 @@
 //! ```
 //!
 //! - [`Install`] is a ROCm on disk, [`JobBuilder`] starts a job on it, and [`Job`] talks to the job.
+//! - [`Victim`] gives the job a thread that notices one kind of damage.
+//! - [`RootFs`] and [`Image`] put the job in a chroot, in namespaces or in Docker.
+//! - [`Bystander`] is a process that is no job; [`deny`] and [`KillAt`] hinder the attacher.
 //! - [`Cc`] compiles further C, such as a tool with a flaw.
 //!
 //! Everything panics with a message when it cannot do its work, and cleans up when dropped. C is
@@ -38,19 +41,27 @@
 //! | `bytes:N` | also writes `*_bytes.bin`, in which byte i is i % 251 |
 //! | `untidy` | also writes a symlink, a FIFO, a set-id file and a name with control characters |
 
+mod bystanders;
 mod cc;
 mod dialogue;
+mod docker;
 mod files;
+mod hindrances;
 mod install;
 mod job;
 mod process;
+mod root_fs;
 mod standins;
 mod wait;
 
+pub use bystanders::Bystander;
 pub use cc::{Cc, Libc};
 pub use dialogue::NoAnswer;
+pub use docker::{Container, Image};
 pub use files::{files_under, scratch_dir};
+pub use hindrances::{KillAt, deny};
 pub use install::{AMD_ROOT_VARIABLE, Install, InstallBuilder};
-pub use job::{Event, Job, JobBuilder, Victim};
+pub use job::{Arrival, Event, Job, JobBuilder, Victim, Wakeups};
 pub use process::{Footprint, Process};
+pub use root_fs::RootFs;
 pub use wait::{PATIENCE, wait_for, wait_until};

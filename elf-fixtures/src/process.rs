@@ -113,10 +113,7 @@ impl Process {
         let mut next = 0;
         while let Some(&parent) = tree.get(next) {
             let children = all.iter().filter(|(_, stat)| stat.parent == parent.pid);
-            tree.extend(children.map(|(pid, stat)| Process {
-                pid: *pid,
-                started: Some(stat.started),
-            }));
+            tree.extend(children.map(|(pid, stat)| Process { pid: *pid, started: Some(stat.started) }));
             next += 1;
         }
         tree

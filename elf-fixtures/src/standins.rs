@@ -63,6 +63,6 @@ pub(crate) fn job(victim: Victim, libc: Libc, search_path: &str) -> Cc {
         .flags([format!("-Wl,--disable-new-dtags,-rpath,{search_path}")])
 }
 
-pub(crate) fn launcher() -> PathBuf {
-    Cc::program("launcher", c_file!("job/launcher.c")).build()
+pub(crate) fn launcher(libc: Libc) -> PathBuf {
+    Cc::program("launcher", c_file!("job/launcher.c")).libc(libc).build()
 }

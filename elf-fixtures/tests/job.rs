@@ -56,10 +56,7 @@ fn extra_mappings_and_threads_show() {
     assert!(rocm.job().mappings(5000).spawn().footprint().mappings >= plain.mappings + 5000);
     let threads = rocm.job().threads(20).spawn().footprint().threads;
     assert_eq!(threads, plain.threads + 20);
-    assert_eq!(
-        rocm.job().idle().no_parked_thread().spawn().threads().len(),
-        2
-    );
+    assert_eq!(rocm.job().idle().no_parked_thread().spawn().threads().len(), 2);
 }
 
 #[test]
@@ -81,11 +78,7 @@ fn awkward_jobs_can_be_captured() {
 
 #[test]
 fn a_wiped_environment_lives_on() {
-    let job = Install::new()
-        .job()
-        .wipes_environ()
-        .env("A", "1 %\n=é")
-        .spawn();
+    let job = Install::new().job().wipes_environ().env("A", "1 %\n=é").spawn();
     let initial = fs::read(format!("/proc/{}/environ", job.pid())).unwrap();
     assert!(initial.iter().all(|&byte| byte == 0));
     assert_eq!(job.environ()["A"], "1 %\n=é");
@@ -105,20 +98,14 @@ fn workers_outlive_their_launcher_but_not_the_handle() {
     job.wait();
     assert!(processes.iter().all(|process| process.is_alive()));
     drop(job);
-    wait_until("the workers to end", || {
-        !processes.iter().any(|process| process.is_alive())
-    });
+    wait_until("the workers to end", || !processes.iter().any(|process| process.is_alive()));
 }
 
 #[test]
 #[ignore = "needs musl-gcc"]
 fn a_musl_job_can_be_captured() {
     let rocm = Install::builder().musl().build();
-    for builder in [
-        rocm.job(),
-        rocm.job().seccomp(),
-        rocm.job().main_thread_exits(),
-    ] {
+    for builder in [rocm.job(), rocm.job().seccomp(), rocm.job().main_thread_exits()] {
         let job = builder.spawn();
         capture(&rocm, &job);
         assert!(job.finish().success(), "{builder:?}");

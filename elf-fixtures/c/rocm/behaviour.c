@@ -1,11 +1,6 @@
 /* What ROCP_STANDIN_ATTACH and ROCP_STANDIN_DETACH make a call do besides its work. */
 #include "tool.h"
 
-static void segfault(void) {
-    int *volatile nowhere = NULL;
-    *nowhere = 0;
-}
-
 static void divide_by_zero(void) {
     __asm__ volatile("xor %%ecx, %%ecx; div %%ecx" ::: "rax", "rcx", "rdx", "cc");
 }

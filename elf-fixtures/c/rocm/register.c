@@ -96,8 +96,7 @@ int rocprofiler_register_library_api_table(const char *name, void *import, uint3
 static void crash_unless_listening(void) {
     for (size_t i = 0; i < registered; i++)
         if (equal(registrations[i].name, "rocattach")) return;
-    int *volatile nowhere = NULL;
-    *nowhere = 0;
+    segfault();
 }
 
 static void apply_environment(const char *buffer) {
@@ -110,7 +109,8 @@ static void apply_environment(const char *buffer) {
     }
 }
 
-/* Leaves pieces of this file mapped below the loaded image, at offsets other than zero. */
+/* Leaves pieces of this file mapped below the loaded image, at offsets other than zero. AMD reports
+ * that of its own builds; Debian's 7.2.4 does not do it. */
 static void map_self_again(void) {
     int file = open(own_path(), O_RDONLY | O_CLOEXEC);
     if (file < 0) return;

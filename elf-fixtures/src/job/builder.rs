@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use super::place::pair;
 use super::{Job, Place, Victim};
 
 /// A job to be started. It opts in to attaching, and inherits no variable but `PATH`.
@@ -15,6 +16,7 @@ pub struct JobBuilder {
     pub(super) options: Vec<OsString>,
     pub(super) environment: BTreeMap<OsString, OsString>,
     pub(super) wrapper: Vec<OsString>,
+    pub(super) docker_args: Vec<OsString>,
     pub(super) workers: Option<usize>,
     pub(super) torch: bool,
     pub(super) uid: Option<u32>,
@@ -29,6 +31,7 @@ impl JobBuilder {
             options: Vec::new(),
             environment: BTreeMap::from([("ROCP_TOOL_ATTACH".into(), "1".into())]),
             wrapper: Vec::new(),
+            docker_args: Vec::new(),
             workers: None,
             torch: false,
             uid: None,
@@ -74,6 +77,12 @@ impl JobBuilder {
         self
     }
 
+    /// Adds options of `docker run`, such as `--read-only`, to a job from an image.
+    pub fn docker_args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.docker_args.extend(arguments.into_iter().map(|word| word.as_ref().to_owned()));
+        self
+    }
+
     /// Starts a launcher, which is no ROCm process, with this many jobs as its workers. Each has
     /// `RANK` set and a forked helper, and outlives the launcher.
     pub fn launcher(mut self, workers: usize) -> Self {
@@ -85,6 +94,11 @@ impl JobBuilder {
     pub fn victim(mut self, victim: Victim) -> Self {
         self.victim = victim;
         self
+    }
+
+    /// Leaves an exact victim this many KiB of stack below its stack pointer; at least 1.
+    pub fn stack_left(self, kib: usize) -> Self {
+        self.option(format!("--stack-left={kib}"))
     }
 
     /// Loads a `libtorch_cpu.so` that exports `rocprofiler_configure` before ROCm starts.
@@ -130,9 +144,7 @@ impl JobBuilder {
 
     /// Changes its root once ROCm has started. Needs root, or a user namespace as the wrapper.
     pub fn chroot(self, dir: impl AsRef<Path>) -> Self {
-        let mut option = OsString::from("--chroot=");
-        option.push(dir.as_ref());
-        self.option(option)
+        self.option(pair("--chroot", dir.as_ref()))
     }
 
     /// Dies of SIGSYS on any system call but `rt_sigreturn` and those that ordinary captures and

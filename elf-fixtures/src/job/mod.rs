@@ -19,9 +19,10 @@ use tempfile::TempDir;
 pub use builder::JobBuilder;
 pub use events::Event;
 pub(crate) use place::Place;
-pub use victim::Victim;
+pub use victim::{Arrival, Victim, Wakeups};
 
 use crate::dialogue::{Dialogue, NoAnswer};
+use crate::docker::Container;
 use crate::files::{self, OrPanic};
 use crate::process::Process;
 use crate::wait::wait_until;
@@ -51,6 +52,8 @@ pub struct Job {
     helpers: Vec<Process>,
     log: File,
     cwd: PathBuf,
+    /// Dropped before the builder, which keeps the image.
+    container: Option<Container>,
     builder: JobBuilder,
     _scratch: TempDir,
 }
@@ -63,7 +66,8 @@ impl Job {
         let dialogue = Dialogue::start(&mut plan.command);
         let greeting = dialogue.greeting();
 
-        let tree = dialogue.process.tree();
+        let top = plan.container.as_ref().map_or(dialogue.process, Container::first_process);
+        let tree = top.tree();
         let with_role = |role| announced(&greeting, role, &tree);
         let workers = with_role("job");
         let job = Self {
@@ -72,6 +76,7 @@ impl Job {
             workers,
             log: File::open(&plan.log).or_panic("open", &plan.log),
             cwd: plan.cwd,
+            container: plan.container,
             builder: builder.clone(),
             dialogue,
             _scratch: scratch,
@@ -88,6 +93,12 @@ impl Job {
     /// The forked helpers, by rank.
     pub fn helpers(&self) -> &[Process] {
         &self.helpers
+    }
+
+    /// The container of a job from an image.
+    #[track_caller]
+    pub fn container(&self) -> &Container {
+        self.container.as_ref().expect("a job from an image")
     }
 
     /// The directory that it started in, as it sees it.
@@ -175,9 +186,7 @@ impl Job {
     /// Waits until at least `count` events have this name.
     #[track_caller]
     pub fn wait_for_events(&self, name: &str, count: usize) {
-        wait_until(&format!("{count} `{name}` events"), || {
-            self.count(name) >= count
-        });
+        wait_until(&format!("{count} `{name}` events"), || self.count(name) >= count);
     }
 
     /// What it has written to stderr.
@@ -233,9 +242,7 @@ impl Drop for Job {
 /// Finds in `tree` the processes that announced themselves as `process ROLE INNER_PID`.
 fn announced(greeting: &[String], role: &str, tree: &[Process]) -> Vec<Process> {
     let prefix = format!("process {role} ");
-    let pids = greeting
-        .iter()
-        .filter_map(|line| line.strip_prefix(&prefix));
+    let pids = greeting.iter().filter_map(|line| line.strip_prefix(&prefix));
     let find = |pid: &str| {
         let mut deepest_first = tree.iter().rev();
         let found = deepest_first.find(|process| process.inner_pid() == pid.parse().ok());

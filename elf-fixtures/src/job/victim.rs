@@ -1,25 +1,138 @@
-//! The application half of a job.
+//! The application half of a job, and the questions that each kind answers.
 
+use std::time::Duration;
+
+use super::Job;
 use crate::cc::c_file;
 
-/// What a job's application thread, `app-thread`, does.
+/// What a job's application thread does. Unless said otherwise it is named `app-thread`, and on
+/// [ROCm 7.2](crate::InstallBuilder::rocm_7_2) it is the only thread in an untimed futex wait.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Victim {
     /// Waits on a condition variable for ever.
     #[default]
     Plain,
+    /// Waits with known contents in its registers, flags, red zone, `errno`, signal mask, alternate
+    /// stack and fault handlers; see [`Job::verify`]. A handler exits with 128 plus the signal.
+    Exact,
+    /// [`Victim::Exact`], named `rocp-bg-attach` and blocking every signal. Needs ROCm 7.2.
+    ExactAsHelper,
+    /// [`Victim::Exact`], named `app-spinning` and spinning in user code instead of waiting.
+    ExactSpinning,
+    /// Alone takes SIGUSR1 and real-time signals. `send N` queues N more numbered ones to it,
+    /// and `report` answers `each once` or what went wrong; see also [`Job::signals_received`].
+    Signals,
+    /// Plays futex ping-pong, beside threads that notice being stopped; see [`Job::wakeups`].
+    Wakeups,
 }
 
 impl Victim {
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "job",
-        }
+        self.program().0
     }
 
     pub(crate) fn source(self) -> &'static str {
+        self.program().1
+    }
+
+    pub(super) fn option(self) -> Option<&'static str> {
         match self {
-            Self::Plain => c_file!("job/plain.c"),
+            Self::ExactAsHelper => Some("--as-helper"),
+            Self::ExactSpinning => Some("--spin"),
+            _ => None,
         }
     }
+
+    fn program(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Plain => ("job", c_file!("job/plain.c")),
+            Self::Exact | Self::ExactAsHelper | Self::ExactSpinning => ("exact", c_file!("job/exact.c")),
+            Self::Signals => ("signals", c_file!("job/signals.c")),
+            Self::Wakeups => ("wakeups", c_file!("job/wakeups.c")),
+        }
+    }
+}
+
+/// A signal that reached the handler of [`Victim::Signals`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    /// Its number.
+    pub signal: i32,
+    /// `si_code`.
+    pub code: i32,
+    /// `si_pid`.
+    pub sender: i32,
+    /// `si_value`, as an integer.
+    pub value: i32,
+    /// The thread that ran the handler.
+    pub tid: i32,
+}
+
+/// What [`Victim::Wakeups`] has counted since it started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wakeups {
+    /// Pings answered.
+    pub rounds: u64,
+    /// Pings that the thread slept through. The command `lose-one` causes one.
+    pub lost: u64,
+    /// EINTRs from the thread's futex wait.
+    pub futex_interrupts: u64,
+    /// EINTRs from a sibling's `epoll_wait`.
+    pub epoll_interrupts: u64,
+    /// EINTRs from a sibling's `nanosleep`.
+    pub sleep_interrupts: u64,
+    /// The longest that a sibling's 0.2 ms sleep has taken since the last report.
+    pub longest_pause: Duration,
+}
+
+impl Wakeups {
+    /// Whether nothing was lost or interrupted.
+    pub fn undisturbed(&self) -> bool {
+        self.lost + self.futex_interrupts + self.epoll_interrupts + self.sleep_interrupts == 0
+    }
+}
+
+impl Job {
+    /// Wakes an exact victim, which checks itself and parks again. The answer is `exact`, `stuck`,
+    /// or `differs:` and a list. It covers the time since the last `verify`, and leaves out `errno`.
+    #[track_caller]
+    pub fn verify(&self) -> String {
+        let answer = self.ask("verify");
+        self.settle();
+        answer
+    }
+
+    /// Whether the last [`Job::verify`] found `errno` as it had been.
+    #[track_caller]
+    pub fn errno_kept(&self) -> bool {
+        let answer = self.ask("errno");
+        assert!(answer == "kept" || answer == "changed", "errno: {answer}");
+        answer == "kept"
+    }
+
+    /// Every signal that [`Victim::Signals`] has handled, in order.
+    #[track_caller]
+    pub fn signals_received(&self) -> Vec<Arrival> {
+        let arrival = |text| {
+            let [signal, code, sender, value, tid] = numbers(text, ',');
+            Arrival { signal, code, sender, value, tid }
+        };
+        let answer = self.ask("received");
+        answer.split_whitespace().map(arrival).collect()
+    }
+
+    /// The counts of [`Victim::Wakeups`], once it has answered one more ping.
+    #[track_caller]
+    pub fn wakeups(&self) -> Wakeups {
+        let [rounds, lost, futex_interrupts, epoll_interrupts, sleep_interrupts, pause] =
+            numbers(&self.ask("report"), ' ');
+        let longest_pause = Duration::from_nanos(pause);
+        Wakeups { rounds, lost, futex_interrupts, epoll_interrupts, sleep_interrupts, longest_pause }
+    }
+}
+
+#[track_caller]
+fn numbers<T: std::str::FromStr, const N: usize>(text: &str, separator: char) -> [T; N] {
+    let numbers: Vec<T> = text.split(separator).map_while(|word| word.parse().ok()).collect();
+    numbers.try_into().unwrap_or_else(|_| panic!("the victim answered: {text}"))
 }
