@@ -16,6 +16,7 @@
 //! - [`Victim`] gives the job a thread that notices one kind of damage.
 //! - [`RootFs`] and [`Image`] put the job in a chroot, in namespaces or in Docker.
 //! - [`Bystander`] is a process that is no job; [`deny`] and [`KillAt`] hinder the attacher.
+//! - [`elf`] has libraries, real loads and a modelled loader for testing a resolver.
 //! - [`Cc`] compiles further C, such as a tool with a flaw.
 //!
 //! Everything panics with a message when it cannot do its work, and cleans up when dropped. C is
@@ -45,6 +46,7 @@ mod bystanders;
 mod cc;
 mod dialogue;
 mod docker;
+pub mod elf;
 mod files;
 mod hindrances;
 mod install;
