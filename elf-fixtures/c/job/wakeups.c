@@ -86,9 +86,14 @@ static void report(void) {
                sleep_interrupts, atomic_exchange(&longest_pause_ns, 0));
 }
 
+static void lose_one(void) {
+    skip_wake = true;
+    reply("%s", eventually(!skip_wake) ? "ok" : "stuck");
+}
+
 bool victim_command(const char *verb, char *arguments) {
     if (equal(verb, "report")) report();
-    else if (equal(verb, "lose-one")) skip_wake = true, reply("%s", eventually(!skip_wake) ? "ok" : "stuck");
+    else if (equal(verb, "lose-one")) lose_one();
     else return false;
     return true;
 }
