@@ -1,0 +1,184 @@
+//! Lays out, as plain bytes, all that a borrowed thread is to do and its way home.
+//!
+//! From the stack pointer downwards: the red zone, untouched; the thread's XSAVE area; the
+//! arguments; the cookie; and the frames, the first lowest. Each frame is a `ucontext` that starts
+//! a function, and above it the addresses that the function returns through to reach the next.
+
+use libc::user_regs_struct as Registers;
+
+use super::gadgets::{Gadgets, Pointer};
+use super::signal_frame::{context, resumption};
+use crate::process::Process;
+
+/// What leaf functions may use below the stack pointer.
+const RED_ZONE: u64 = 128;
+/// Mixed into a cookie. Its low bits keep a cookie's low half from being 0 or -1.
+const COOKIE: u64 = 0x726f_6361_7474_6102;
+/// The trap, direction and alignment-check flags, which no function expects to be set.
+const ODD_FLAGS: u64 = 1 << 8 | 1 << 10 | 1 << 18;
+/// A fault on a thread that blocks its signal resets that signal's handler for the whole process,
+/// even if the tracer drops it. Threads that the callee starts inherit the mask, so no more is
+/// unblocked than these.
+const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
+
+/// The value that marks `address` as belonging to a chain that has not reached its end.
+pub(super) fn cookie_for(address: u64) -> u64 {
+    address ^ COOKIE
+}
+
+/// Whether the chain whose cookie is at `address` is still running.
+pub fn is_in_flight(process: &Process, address: u64) -> bool {
+    process.read_word(address).is_ok_and(|word| word == cookie_for(address))
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    function: u64,
+    arguments: [u64; 3],
+    /// Where its `int` result goes.
+    result: Option<u64>,
+}
+
+/// A chain being put together. Nothing reaches the thread until it is committed.
+#[derive(Clone, Debug)]
+pub struct Chain {
+    original: Registers,
+    mask: u64,
+    gadgets: Gadgets,
+    /// What lies below the red zone so far, each piece with its address, highest first.
+    pieces: Vec<(u64, Vec<u8>)>,
+    xsave: u64,
+    cookie: Option<u64>,
+    steps: Vec<Step>,
+    /// An `int` to put back after the last step, and its address.
+    restored: Option<(u64, u32)>,
+}
+
+/// A finished chain.
+#[derive(Clone, Debug)]
+pub(super) struct Block {
+    /// Its lowest address.
+    pub start: u64,
+    /// Its bytes, which end below the red zone.
+    pub bytes: Vec<u8>,
+    /// The address of its cookie.
+    pub cookie: u64,
+    /// The registers that start it.
+    pub first: Registers,
+    /// The registers that skip whatever steps are left and go home.
+    pub rescue: Registers,
+}
+
+impl Chain {
+    /// A chain with no steps, for a thread stopped with these registers, signal mask and XSAVE area.
+    pub(super) fn new(original: Registers, mask: u64, xsave: Vec<u8>, gadgets: Gadgets) -> Self {
+        let mut chain = Self {
+            original,
+            mask,
+            gadgets,
+            pieces: Vec::new(),
+            xsave: 0,
+            cookie: None,
+            steps: Vec::new(),
+            restored: None,
+        };
+        chain.xsave = chain.place(xsave, 64);
+        chain
+    }
+
+    fn lowest(&self) -> u64 {
+        self.pieces.last().map_or(self.original.rsp.saturating_sub(RED_ZONE), |(address, _)| *address)
+    }
+
+    fn place(&mut self, bytes: Vec<u8>, alignment: u64) -> u64 {
+        let address = self.lowest().saturating_sub(bytes.len() as u64) & !(alignment - 1);
+        self.pieces.push((address, bytes));
+        address
+    }
+
+    /// Puts bytes on the stack, with a NUL after them, and gives their address.
+    pub fn push(&mut self, bytes: &[u8]) -> u64 {
+        self.place([bytes, &[0]].concat(), 8)
+    }
+
+    /// The address of the word that says whether the chain still runs.
+    ///
+    /// It is placed when first asked for. Ask after pushing anything long, so that it lies close
+    /// above the first step's stack, where another attacher looks for it.
+    pub fn cookie(&mut self) -> u64 {
+        let address = self.lowest().saturating_sub(8) & !7;
+        let cookie = self.cookie.unwrap_or_else(|| self.place(cookie_for(address).to_le_bytes().into(), 8));
+        *self.cookie.insert(cookie)
+    }
+
+    /// Adds a call, whose `int` result is stored at `result` if that is given.
+    pub fn call(&mut self, function: u64, arguments: [u64; 3], result: Option<u64>) {
+        self.steps.push(Step { function, arguments, result });
+    }
+
+    /// Has the `int` at `address` set to `value` after the last call, also after a rescue.
+    pub(super) fn restore(&mut self, address: u64, value: u32) {
+        self.restored = Some((address, value));
+    }
+
+    /// Lays the frames out, the last first.
+    pub(super) fn finish(mut self) -> Block {
+        let Gadgets { restorer, pop, store, pointer } = self.gadgets;
+        let (cookie, original) = (self.cookie(), self.original);
+        self.place(context(&resumption(&original), self.mask, self.xsave).into(), 16);
+
+        // The last step is no call: it stores what is to be restored, then wipes the cookie.
+        let (address, value) = self.restored.unwrap_or((cookie, 0));
+        let last = Registers { rax: value.into(), rip: store, ..original };
+        let last = if pointer == Pointer::Rdi {
+            Registers { rdi: address, ..last }
+        } else {
+            Registers { rsi: address, ..last }
+        };
+        let rescue = self.frame(last, &[pop, cookie, store, restorer]);
+
+        let mut first = rescue;
+        for Step { function, arguments: [rdi, rsi, rdx], result } in
+            std::mem::take(&mut self.steps).into_iter().rev()
+        {
+            let registers = Registers { rip: function, rdi, rsi, rdx, rax: 0, rbp: 0, ..original };
+            first = match result {
+                Some(address) => self.frame(registers, &[pop, address, store, restorer]),
+                None => self.frame(registers, &[restorer]),
+            };
+        }
+
+        let start = self.lowest();
+        let mut bytes = Vec::new();
+        for (address, piece) in self.pieces.iter().rev() {
+            bytes.resize((address - start) as usize, 0);
+            bytes.extend_from_slice(piece);
+        }
+        // With no system call number, the kernel does not restart the interrupted call on top of ours.
+        let entering = |frame| Registers {
+            rip: restorer,
+            rsp: frame,
+            orig_rax: u64::MAX,
+            eflags: original.eflags & !ODD_FLAGS,
+            ..original
+        };
+        Block { start, bytes, cookie, first: entering(first), rescue: entering(rescue) }
+    }
+
+    /// Places a frame that loads `registers` and then returns through `returns` into the frame
+    /// placed before it. Gives its address.
+    fn frame(&mut self, registers: Registers, returns: &[u64]) -> u64 {
+        // A function starts with its return address at 8 modulo 16. An even number of words gets
+        // one more: the `ret` that ends the pop sequence, which does nothing but return.
+        let filler = returns.len().is_multiple_of(2).then_some(self.gadgets.pop + 1);
+        let rsp = self.place(filler.iter().chain(returns).flat_map(|word| word.to_le_bytes()).collect(), 8);
+        let mask = FAULTS.iter().fold(self.mask, |mask, signal| mask & !(1 << (signal - 1)));
+        self.place(
+            context(&Registers { rsp, eflags: registers.eflags & !ODD_FLAGS, ..registers }, mask, 0).into(),
+            16,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,153 @@
+//! Runs laid-out chains on a model of the processor and of `rt_sigreturn`.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const RESTORER: u64 = 0x1000;
+const POP: u64 = 0x2000;
+const STORE: u64 = 0x3000;
+const FUNCTIONS: u64 = 0x4000;
+const ERRNO: u64 = 0x10;
+/// Where each register is in a `ucontext`, in words.
+const RDI: usize = 13;
+const RAX: usize = 18;
+const RSP: usize = 20;
+const RIP: usize = 21;
+const FLAGS: usize = 22;
+const XSAVE: usize = 28;
+const MASK: usize = 37;
+
+fn registers(w: [u64; 20]) -> Registers {
+    let [r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi, rip, eflags, ..] = w;
+    let (cs, ss, orig_rax, rsp) = (0x33, 0x2b, u64::MAX, (1 << 40) + w[17] % (1 << 20));
+    let [fs_base, gs_base, ds, es, fs, gs] = [0; 6];
+    Registers {
+        r15,
+        r14,
+        r13,
+        r12,
+        rbp,
+        rbx,
+        r11,
+        r10,
+        r9,
+        r8,
+        rax,
+        rcx,
+        rdx,
+        rsi,
+        rdi,
+        orig_rax,
+        rip,
+        cs,
+        eflags,
+        rsp,
+        ss,
+        fs_base,
+        gs_base,
+        ds,
+        es,
+        fs,
+        gs,
+    }
+}
+
+struct Machine {
+    block: Block,
+    errno: u32,
+    calls: Vec<(u64, [u64; 3], u64)>,
+}
+
+impl Machine {
+    fn bytes(&mut self, address: u64, length: usize) -> &mut [u8] {
+        &mut self.block.bytes[(address - self.block.start) as usize..][..length]
+    }
+
+    fn word(&mut self, address: u64) -> u64 {
+        u64::from_le_bytes(self.bytes(address, 8).try_into().unwrap())
+    }
+
+    /// Runs from `entry` until a frame with vector state is loaded, and gives that frame.
+    fn run(&mut self, entry: Registers, pointer: usize) -> [u64; 38] {
+        let mut r = [0; 38];
+        (r[RIP], r[RSP]) = (entry.rip, entry.rsp);
+        while r[XSAVE] == 0 {
+            match r[RIP] {
+                RESTORER => {
+                    r = std::array::from_fn(|i| self.word(r[RSP] + 8 * i as u64));
+                    continue;
+                }
+                POP => (r[pointer], r[RSP]) = (self.word(r[RSP]), r[RSP] + 8),
+                STORE if r[pointer] == ERRNO => self.errno = r[RAX] as u32,
+                STORE => self.bytes(r[pointer], 4).copy_from_slice(&(r[RAX] as u32).to_le_bytes()),
+                rip if rip == POP + 1 => {}
+                function => {
+                    assert_eq!((r[RSP] % 16, r[FLAGS] & ODD_FLAGS), (8, 0));
+                    assert_eq!(self.word(self.block.cookie), cookie_for(self.block.cookie));
+                    self.calls.push((function, [r[RDI], r[RDI + 1], r[RDI + 4]], r[MASK]));
+                    // A callee may ruin all that is below its return address, its registers and errno.
+                    self.bytes(self.block.start, (r[RSP] - self.block.start) as usize).fill(0xcc);
+                    r[5..RAX].fill(0xdead);
+                    (r[RAX], self.errno) = (function, 0xdead);
+                }
+            }
+            (r[RIP], r[RSP]) = (self.word(r[RSP]), r[RSP] + 8);
+        }
+        r
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_chain_makes_its_calls_and_comes_home(
+        words: [u64; 20], mask: u64, errno: u32, through_rsi: bool, rescued: bool, xsave_size in 576..3000usize,
+        steps in prop::collection::vec((any::<[u64; 3]>(), prop::option::of(0..200usize)), 0..5),
+    ) {
+        let original = registers(words);
+        let pointer = if through_rsi { Pointer::Rsi } else { Pointer::Rdi };
+        let mut chain = Chain::new(original, mask, vec![7; xsave_size], Gadgets { restorer: RESTORER, pop: POP, store: STORE, pointer });
+        chain.restore(ERRNO, errno);
+        let results: Vec<_> = steps.iter().map(|(_, room)| room.map(|room| chain.push(&vec![0; room + 3]))).collect();
+        for (n, (arguments, _)) in steps.iter().enumerate() {
+            chain.call(FUNCTIONS + n as u64, *arguments, results[n]);
+        }
+        let block = chain.finish();
+        prop_assert!(block.start + block.bytes.len() as u64 <= original.rsp - RED_ZONE);
+        let entry = if rescued { block.rescue } else { block.first };
+        prop_assert_eq!(entry.orig_rax, u64::MAX);
+
+        let mut machine = Machine { block, errno: 0, calls: Vec::new() };
+        let home = machine.run(entry, RDI + usize::from(through_rsi));
+        let o = &original;
+        let expected = [o.r8, o.r9, o.r10, o.r11, o.r12, o.r13, o.r14, o.r15, o.rdi, o.rsi, o.rbp, o.rbx, o.rdx, o.rax, o.rcx, o.rsp, o.rip, o.eflags];
+        prop_assert_eq!(&home[5..=FLAGS], &expected[..]);
+        prop_assert_eq!((&home[2..5], home[MASK], home[XSAVE] % 64, machine.errno), (&[0; 3][..], mask, 0, errno));
+        prop_assert!(machine.bytes(home[XSAVE], xsave_size).iter().all(|byte| *byte == 7));
+        prop_assert_ne!(machine.word(machine.block.cookie), cookie_for(machine.block.cookie));
+
+        let made = steps.iter().zip(FUNCTIONS..).filter(|_| !rescued).map(|((arguments, _), function)| (function, *arguments, mask & !0x4e8));
+        prop_assert_eq!(&machine.calls, &made.collect::<Vec<_>>());
+        for (address, function) in results.into_iter().zip(FUNCTIONS..).filter(|_| !rescued) {
+            prop_assert!(address.is_none_or(|address| machine.bytes(address, 4) == (function as u32).to_le_bytes()));
+        }
+    }
+}
+
+#[test]
+fn an_interrupted_system_call_is_issued_again() {
+    let asleep = Registers { orig_rax: 202, rip: 0x5002, ..registers([0; 20]) };
+    for result in [-512, -513, -514, -516] {
+        let again = resumption(&Registers { rax: result as u64, ..asleep });
+        assert_eq!((again.rax, again.rip), (202, 0x5000));
+    }
+    for done in [
+        Registers { rax: -4i64 as u64, ..asleep },
+        Registers { rax: -512i64 as u64, orig_rax: u64::MAX, ..asleep },
+    ] {
+        assert_eq!(resumption(&done), done);
+    }
+}

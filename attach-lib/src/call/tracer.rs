@@ -1,0 +1,92 @@
+//! The thread that traces, and how long it waits.
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::unistd::gettid;
+
+use super::CallError;
+use crate::process::ProcessError;
+
+/// Proof that the current thread exists only to trace, and will end soon.
+///
+/// A running thread can be detached only by stopping it again, which would interrupt whatever it
+/// has gone on to do, and cannot be done at all while it is frozen or waits for a disk. When its
+/// tracer exits, the kernel lets it go as it is. So every call has a tracer thread of its own, and
+/// letting go takes the same path through the kernel as our death does.
+pub struct Tracer(PhantomData<*const ()>);
+
+impl Tracer {
+    /// Runs `work` on a new thread, and returns once all that it traced has been let go.
+    pub fn run<T: Send>(work: impl FnOnce(&Self) -> T + Send) -> Result<T, CallError> {
+        let (tid, result) = std::thread::scope(|scope| {
+            let thread =
+                std::thread::Builder::new().spawn_scoped(scope, || (gettid(), work(&Self(PhantomData))));
+            thread.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+        .map_err(ProcessError::System)?;
+        // A join returns a moment before the kernel releases the thread's tracees.
+        let mut pace = Pace::new();
+        while crate::sys::own_thread_exists(tid) && pace.elapsed() < Duration::from_secs(1) {
+            pace.pause();
+        }
+        Ok(result)
+    }
+}
+
+/// How long to wait for a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience<'a> {
+    /// The longest wait.
+    pub timeout: Duration,
+    /// Ends the wait early once it is set.
+    pub give_up: &'a AtomicBool,
+}
+
+impl Patience<'_> {
+    /// Whether a wait that has lasted `elapsed` is to end.
+    pub fn is_over(&self, elapsed: Duration) -> bool {
+        elapsed >= self.timeout || self.give_up.load(Ordering::Relaxed)
+    }
+}
+
+/// Paces a polling loop. A library may install no handler for SIGCHLD, and a blocking wait has no
+/// time-out, so waiting is polling: eagerly at first, then ever more rarely.
+pub(super) struct Pace {
+    start: Instant,
+    news: Instant,
+}
+
+impl Pace {
+    const EAGER: Duration = Duration::from_micros(300);
+    const LONGEST_NAP: Duration = Duration::from_millis(5);
+
+    pub fn new() -> Self {
+        let now = Instant::now();
+        Self { start: now, news: now }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    /// Notes that something happened, so that more is likely to.
+    pub fn quicken(&mut self) {
+        self.news = Instant::now();
+    }
+
+    /// Whether nothing has happened for longer than a thread takes to react.
+    pub fn is_slow(&self) -> bool {
+        self.news.elapsed() > Self::EAGER
+    }
+
+    /// Waits a little, so that noticing late adds an eighth at most.
+    pub fn pause(&mut self) {
+        if self.is_slow() {
+            std::thread::sleep((self.news.elapsed() / 8).min(Self::LONGEST_NAP))
+        } else {
+            std::thread::yield_now()
+        }
+    }
+}

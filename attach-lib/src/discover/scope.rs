@@ -1,0 +1,190 @@
+//! One thing that the user pointed at: its processes, and which of them are GPU workers.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Container, Found, Identity, Selection, SlurmJob, hints, host_name, rocm_processes, tree};
+use crate::problem::{Cause, Problem, Remarks};
+use crate::process::{Maps, Pid, Process};
+use crate::rocm::{Job, Listener};
+use crate::session::{Marker, Subject};
+
+/// The processes that one pid, container or Slurm job stands for.
+pub(super) struct Scope {
+    /// The process that was named, which is also the first member.
+    root: Option<Arc<Process>>,
+    members: Vec<Arc<Process>>,
+    container: Option<Container>,
+    /// What to say if no member uses ROCm and no root can speak for them.
+    empty: Problem,
+}
+
+impl Scope {
+    pub fn all_of(selection: &Selection) -> Vec<Result<Self, Problem>> {
+        let contained = match selection.container.as_deref().map(Container::find).transpose() {
+            Ok(contained) => contained,
+            Err(problem) => return vec![Err(problem)],
+        };
+        let group = |members, container, what: String| {
+            let empty = Problem::new(Cause::NotRocm, format!("no process of {what} uses ROCm"))
+                .fix("if it is still starting, wait for it with --wait 5m.");
+            vec![Ok(Self { root: None, members, container, empty })]
+        };
+        match (contained, &selection.slurm_job) {
+            (Some((container, members)), _) if selection.pids.is_empty() => {
+                group(members, Some(container.clone()), format!("container {container}"))
+            }
+            (None, Some(job)) if selection.pids.is_empty() => {
+                group(job.processes(), None, format!("Slurm job {job} on {}", host_name()))
+            }
+            (contained, _) => {
+                selection.pids.iter().map(|pid| Self::of_pid(*pid, contained.as_ref(), selection)).collect()
+            }
+        }
+    }
+
+    fn of_pid(
+        pid: Pid,
+        contained: Option<&(Container, Vec<Arc<Process>>)>,
+        selection: &Selection,
+    ) -> Result<Self, Problem> {
+        let root = match contained {
+            Some((container, members)) => container.member(members, pid),
+            None => hints::open_named(pid),
+        };
+        let mut members = match &root {
+            Ok(root) if selection.children => tree::with_descendants(root),
+            root => root.iter().cloned().collect(),
+        };
+        if selection.orphans && selection.children {
+            let known: HashSet<_> = members.iter().map(|member| member.pid()).collect();
+            members.extend(
+                orphans_of(pid, root.as_deref().ok()).filter(|orphan| !known.contains(&orphan.pid())),
+            );
+        }
+        let empty = root.as_ref().map_or_else(Clone::clone, |root| root.gone());
+        Ok(Self {
+            root: root.ok(),
+            members,
+            container: contained.map(|(container, _)| container.clone()),
+            empty,
+        })
+    }
+
+    /// The members that are GPU workers. If there is none, the one that best explains why.
+    pub fn sift(self, selection: &Selection, remarks: &mut Remarks) -> Result<Vec<Found>, Problem> {
+        let via = self
+            .root
+            .as_ref()
+            .filter(|_| self.members.len() > 1)
+            .and_then(|root| Some((root.pid(), root.stat().ok()?.starttime)));
+        let (mut workers, mut others) = (Vec::new(), Vec::new());
+        let mut parents = HashSet::new();
+        for process in &self.members {
+            let is_root = self.root.as_ref().is_some_and(|root| root.pid() == process.pid());
+            let mut unforced = Remarks::new(false);
+            let Some(found) =
+                self.examine(process, via, selection, false, if is_root { remarks } else { &mut unforced })
+            else {
+                continue;
+            };
+            match found.subject.as_ref().err().map(|problem| problem.cause) {
+                Some(Cause::Gone) if !is_root => {}
+                Some(
+                    Cause::ForkedChild
+                    | Cause::NotListening
+                    | Cause::Permission
+                    | Cause::NotRocm
+                    | Cause::Gone,
+                ) => others.push((found, process.is_fork())),
+                Some(_) if !is_root && process.is_fork() => others.push((found, true)),
+                _ => {
+                    parents.insert(process.status().parent);
+                    workers.push(found);
+                }
+            }
+        }
+        if workers.is_empty() {
+            return self.explain(others, selection, remarks);
+        }
+
+        let ranks: HashSet<_> = workers.iter().map(|found| found.identity.rank).collect();
+        for (found, _) in others.into_iter().filter(|(_, fork)| !fork) {
+            let is_worker = found.identity.rank.is_some()
+                && !ranks.contains(&found.identity.rank)
+                && !parents.contains(&found.identity.pid.as_raw());
+            match &found.subject {
+                // A rank that nobody else stands for is missed in the trace.
+                _ if is_worker => workers.push(found),
+                Err(problem) if problem.cause == Cause::Permission => {
+                    remarks.warn(problem.clone().detail("It is left out."))
+                }
+                Err(problem) if problem.cause == Cause::NotListening => {
+                    remarks.note(format!("left out: {}", problem.message))
+                }
+                _ => {}
+            }
+        }
+        Ok(workers)
+    }
+
+    fn explain(
+        &self,
+        mut others: Vec<(Found, bool)>,
+        selection: &Selection,
+        remarks: &mut Remarks,
+    ) -> Result<Vec<Found>, Problem> {
+        let cause = |found: &Found| found.subject.as_ref().err().map(|problem| problem.cause);
+        others.sort_by_key(|(found, fork)| (cause(found) != Some(Cause::NotListening), *fork));
+        let best = others.into_iter().next().map(|(found, _)| found);
+        let found = best
+            .or_else(|| self.examine(self.root.as_ref()?, None, selection, true, remarks))
+            .ok_or_else(|| self.empty.clone())?;
+        let subject = found.subject.map_err(|problem| match &self.root {
+            Some(root) if self.container.is_none() && problem.cause != Cause::NotListening => {
+                hints::suggest(root.pid(), problem)
+            }
+            _ => problem,
+        });
+        Ok(vec![Found { subject, ..found }])
+    }
+
+    /// Looks at one member. Unless `thorough`, one whose libraries do not look like ROCm's is passed over.
+    fn examine(
+        &self,
+        process: &Arc<Process>,
+        via: Option<(Pid, u64)>,
+        selection: &Selection,
+        thorough: bool,
+        remarks: &mut Remarks,
+    ) -> Option<Found> {
+        let maps = Maps::read(process).map_err(|error| process.explain(error));
+        if !thorough && maps.as_ref().is_ok_and(|maps| !Job::is_likely(maps)) {
+            return None;
+        }
+        let job = maps.and_then(|maps| Job::inspect(maps, selection.register_library.as_deref()));
+        let job = job.map_err(|problem| process.check_program().err().unwrap_or(problem));
+        let in_job = |wanted: &SlurmJob| wanted.holds(process, job.as_ref().ok());
+        if !selection.slurm_job.as_ref().is_none_or(in_job) {
+            return None;
+        }
+        let mut identity = Identity::of(process, job.as_ref().ok());
+        identity.container = self.container.clone().or(identity.container);
+        let place = identity.container.as_ref().map_or_else(host_name, ToString::to_string);
+        let subject =
+            job.and_then(|job| Ok(Subject { listener: Listener::of(&job, remarks)?, job, place, via }));
+        Some(Found { identity, subject })
+    }
+}
+
+/// The processes whose latest attach came through `pid`, which is `root` if it still exists.
+fn orphans_of(pid: Pid, root: Option<&Process>) -> impl Iterator<Item = Arc<Process>> {
+    let start = root.and_then(|root| root.stat().ok()).map(|stat| stat.starttime);
+    let pid = root.map_or(pid, Process::pid);
+    let jobs = rocm_processes().filter_map(|maps| Job::inspect(maps, None).ok());
+    let via = |job: &Job| Marker::of(job).capture().ok()??.via;
+    jobs.filter(move |job| {
+        via(job).is_some_and(|via| via.0 == pid && start.is_none_or(|start| start == via.1))
+    })
+    .map(|job| job.process().clone())
+}

@@ -1,0 +1,133 @@
+//! Looks a symbol up by name, as `dlsym` does, and finds the slot that a relocation fills with it.
+
+use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
+use goblin::elf::symver::VERSYM_HIDDEN;
+use goblin::elf64::dynamic as tag;
+use goblin::elf64::reloc::{R_X86_64_GLOB_DAT, Rela, SIZEOF_RELA, r_sym, r_type};
+use goblin::elf64::sym::{self, SIZEOF_SYM, Sym};
+
+use super::{ElfError, Image, Source, decode};
+
+const HASH: &str = "symbol hash table";
+const SYMBOLS: &str = "symbol table";
+const RELOCATIONS: &str = "relocation table";
+/// Linkers size their tables for chains of a few entries.
+const LONGEST_CHAIN: u64 = 1 << 16;
+/// Relocations that name a symbol. libc has under a hundred.
+const MOST_RELOCATIONS: u64 = 1 << 16;
+
+/// A symbol that an object defines and exports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    /// Its unbiased address.
+    pub address: u64,
+    /// Whether it is a plain function, rather than data or an indirect function.
+    pub function: bool,
+}
+
+impl<S: Source> Image<S> {
+    /// The default version of the exported symbol `name`.
+    pub fn symbol(&self, name: &str) -> Result<Option<Symbol>, ElfError> {
+        match self.pointer(tag::DT_GNU_HASH, HASH)? {
+            Some(table) => self.through_gnu_hash(table, name),
+            None => self.through_sysv_hash(self.required(tag::DT_HASH, HASH)?, name),
+        }
+    }
+
+    /// The unbiased address of the `GLOB_DAT` slot in which the loader put the address of `name`.
+    pub fn slot(&self, name: &str) -> Result<Option<u64>, ElfError> {
+        let Some(table) = self.pointer(tag::DT_RELA, RELOCATIONS)? else { return Ok(None) };
+        let total = self.value(tag::DT_RELASZ).unwrap_or(0) / SIZEOF_RELA as u64;
+        // Relative relocations come first and name no symbol.
+        let skipped = self.value(tag::DT_RELACOUNT).unwrap_or(0).min(total);
+        if total - skipped > MOST_RELOCATIONS {
+            return Err(ElfError::TooMany { what: "relocations", limit: MOST_RELOCATIONS });
+        }
+        let mut bytes = vec![0; (total - skipped) as usize * SIZEOF_RELA];
+        if !bytes.is_empty() {
+            self.read(table.saturating_add(skipped * SIZEOF_RELA as u64), &mut bytes, RELOCATIONS)?;
+        }
+        for bytes in bytes.chunks_exact(SIZEOF_RELA) {
+            let entry: Rela = decode(bytes, RELOCATIONS)?;
+            if r_type(entry.r_info) == R_X86_64_GLOB_DAT
+                && self.named(r_sym(entry.r_info).into(), name)?.is_some()
+            {
+                return Ok(Some(entry.r_offset));
+            }
+        }
+        Ok(None)
+    }
+
+    fn word(&self, base: u64, index: u64) -> Result<u64, ElfError> {
+        Ok(u32::from_le_bytes(self.entry(base, index, HASH)?).into())
+    }
+
+    fn through_gnu_hash(&self, table: u64, name: &str) -> Result<Option<Symbol>, ElfError> {
+        let hash = u64::from(name.bytes().fold(5381u32, |h, b| h.wrapping_mul(33).wrapping_add(b.into())));
+        let (buckets, first, filter) = (self.word(table, 0)?, self.word(table, 1)?, self.word(table, 2)?);
+        let Some(bucket) = hash.checked_rem(buckets) else { return Ok(None) };
+        let bucket_base = 4 + 2 * filter;
+        let start = self.word(table, bucket_base + bucket)?;
+        if start == 0 {
+            return Ok(None);
+        }
+        let chain = bucket_base + buckets + start.checked_sub(first).ok_or(ElfError::Damaged(HASH))?;
+        for step in 0..LONGEST_CHAIN {
+            let link = self.word(table, chain + step)?;
+            if link | 1 == hash | 1
+                && let Some(symbol) = self.exported(start + step, name)?
+            {
+                return Ok(Some(symbol));
+            }
+            if link & 1 == 1 {
+                return Ok(None);
+            }
+        }
+        Err(ElfError::TooMany { what: "symbols in one hash chain", limit: LONGEST_CHAIN })
+    }
+
+    fn through_sysv_hash(&self, table: u64, name: &str) -> Result<Option<Symbol>, ElfError> {
+        let hash = name.bytes().fold(0u32, |h, b| {
+            let h = (h << 4).wrapping_add(b.into());
+            (h ^ (h >> 24 & 0xf0)) & 0x0fff_ffff
+        });
+        let buckets = self.word(table, 0)?;
+        let Some(bucket) = u64::from(hash).checked_rem(buckets) else { return Ok(None) };
+        let mut index = self.word(table, 2 + bucket)?;
+        for _ in 0..LONGEST_CHAIN {
+            if index == 0 {
+                return Ok(None);
+            }
+            if let Some(symbol) = self.exported(index, name)? {
+                return Ok(Some(symbol));
+            }
+            index = self.word(table, 2 + buckets + index)?;
+        }
+        Err(ElfError::TooMany { what: "symbols in one hash chain", limit: LONGEST_CHAIN })
+    }
+
+    /// Symbol number `index`, if its name is `name`.
+    fn named(&self, index: u64, name: &str) -> Result<Option<Sym>, ElfError> {
+        let bytes: [u8; SIZEOF_SYM] = self.entry(self.required(tag::DT_SYMTAB, SYMBOLS)?, index, SYMBOLS)?;
+        let symbol: Sym = decode(&bytes, SYMBOLS)?;
+        let mut text = vec![1; name.len() + 1];
+        self.read_some(self.string_address(symbol.st_name.into())?, &mut text, "string table")?;
+        Ok((text.strip_suffix(&[0]) == Some(name.as_bytes())).then_some(symbol))
+    }
+
+    /// Symbol number `index`, if it is the definition of `name` that other objects get.
+    fn exported(&self, index: u64, name: &str) -> Result<Option<Symbol>, ElfError> {
+        const VERSIONS: &str = "symbol version table";
+        let Some(symbol) = self.named(index, name)? else { return Ok(None) };
+        let defined = !matches!(symbol.st_shndx.into(), SHN_UNDEF | SHN_ABS) && symbol.st_value != 0;
+        let visible =
+            matches!(sym::st_bind(symbol.st_info), sym::STB_GLOBAL | sym::STB_WEAK | sym::STB_GNU_UNIQUE)
+                && matches!(symbol.st_other & 3, sym::STV_DEFAULT | sym::STV_PROTECTED);
+        let superseded = match self.pointer(tag::DT_VERSYM, VERSIONS)? {
+            Some(table) => u16::from_le_bytes(self.entry(table, index, VERSIONS)?) & VERSYM_HIDDEN != 0,
+            None => false,
+        };
+        let function = sym::st_type(symbol.st_info) == sym::STT_FUNC;
+        Ok((defined && visible && !superseded).then_some(Symbol { address: symbol.st_value, function }))
+    }
+}

@@ -1,0 +1,78 @@
+//! What a process's user may do with a file, judged as the kernel judges it.
+
+use std::ops::Range;
+
+use super::Process;
+
+const CAP_DAC_OVERRIDE: u32 = 1;
+const CAP_DAC_READ_SEARCH: u32 = 2;
+
+/// A use of a file, as its mode bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Reading a file.
+    Read = 4,
+    /// Passing through a directory.
+    Search = 1,
+    /// Creating files in a directory.
+    Create = 3,
+    /// Reading and writing a file or a device.
+    ReadWrite = 6,
+}
+
+/// Who a process is to the file system, in our user namespace's numbers.
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    /// The user that owns the files it creates.
+    pub uid: u32,
+    /// The group that owns the files it creates.
+    pub gid: u32,
+    groups: Vec<u32>,
+    overrides: bool,
+    reads_all: bool,
+    /// The owners and groups that its capabilities reach, if it is in another user namespace.
+    reach: Option<[Vec<Range<u64>>; 2]>,
+}
+
+impl Credentials {
+    /// The credentials of a process.
+    pub fn of(process: &Process) -> Self {
+        let status = process.status();
+        let (overrides, reads_all) = (status.can(CAP_DAC_OVERRIDE), status.can(CAP_DAC_READ_SEARCH));
+        let elsewhere = || process.link("ns/user").ok() != std::fs::read_link("/proc/self/ns/user").ok();
+        let reach = ((overrides || reads_all) && elsewhere())
+            .then(|| ["uid_map", "gid_map"].map(|map| mapped_ids(process, map)));
+        Self {
+            uid: status.uids[3],
+            gid: status.gids[3],
+            groups: status.groups.clone(),
+            overrides,
+            reads_all,
+            reach,
+        }
+    }
+
+    /// Whether the mode bits, or a capability, allow `access` to a file of this owner and group.
+    pub fn allow(&self, access: Access, owner: u32, group: u32, mode: u32) -> bool {
+        let shift = match () {
+            () if owner == self.uid => 6,
+            () if group == self.gid || self.groups.contains(&group) => 3,
+            () => 0,
+        };
+        let mapped = |ids: &[Range<u64>], id: u32| ids.iter().any(|range| range.contains(&id.into()));
+        let reached =
+            self.reach.as_ref().is_none_or(|[uids, gids]| mapped(uids, owner) && mapped(gids, group));
+        let capable = self.overrides || (self.reads_all && matches!(access, Access::Read | Access::Search));
+        mode >> shift & access as u32 == access as u32 || (capable && reached)
+    }
+}
+
+fn mapped_ids(process: &Process, map: &str) -> Vec<Range<u64>> {
+    let text = process.read(map).unwrap_or_default();
+    let range = |line: &str| match line.split_whitespace().flat_map(str::parse::<u32>).collect::<Vec<_>>()[..]
+    {
+        [_, outer, count] => Some(u64::from(outer)..u64::from(outer) + u64::from(count)),
+        _ => None,
+    };
+    String::from_utf8_lossy(&text).lines().filter_map(range).collect()
+}

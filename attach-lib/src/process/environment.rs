@@ -1,0 +1,211 @@
+//! A process's live environment, read from the array that its libc uses now.
+//!
+//! `/proc/PID/environ` is only the start-up copy, and `setproctitle` wipes it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Process, ProcessError};
+
+/// Kubernetes gives a pod seven variables per service, which reaches tens of thousands.
+const MOST_VARIABLES: u64 = 1 << 18;
+/// `exec` itself takes no more than 6 MiB.
+const MOST_BYTES: u64 = 32 << 20;
+const PAGE: u64 = 4096;
+
+/// Memory that can be read up to the first address that is not mapped.
+pub trait Memory {
+    /// Reads as much of `buffer` as there is at `address`, and says how much that was.
+    fn read_some(&self, address: u64, buffer: &mut [u8]) -> Result<usize, ProcessError>;
+}
+
+impl Memory for Arc<Process> {
+    fn read_some(&self, address: u64, buffer: &mut [u8]) -> Result<usize, ProcessError> {
+        self.read_some_memory(address, buffer)
+    }
+}
+
+/// The variables of a process at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    /// The start-up environment of a process, as far as it is still there.
+    pub fn at_start(process: &Process) -> Result<Self, ProcessError> {
+        let mut environment = Self::default();
+        process.read_live("environ")?.split(|b| *b == 0).for_each(|entry| environment.add(entry));
+        Ok(environment)
+    }
+
+    /// Adds a `NAME=VALUE` entry. As for `getenv`, the first of a name counts.
+    fn add(&mut self, entry: &[u8]) {
+        if let Some(at) = memchr::memchr(b'=', entry) {
+            self.0
+                .entry(OsStr::from_bytes(&entry[..at]).into())
+                .or_insert_with(|| OsStr::from_bytes(&entry[at + 1..]).into());
+        }
+    }
+
+    /// A variable's value.
+    pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+        self.0.get(name.as_ref()).map(OsString::as_os_str)
+    }
+
+    /// A variable's value, unless it is empty.
+    pub fn filled(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+        self.get(name).filter(|value| !value.is_empty())
+    }
+
+    /// Every name and value, by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+    }
+}
+
+impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+/// Reads the environment behind a process's `environ` variable, as often as asked.
+#[derive(Debug)]
+pub struct LiveEnvironment<M = Arc<Process>> {
+    memory: M,
+    variable: u64,
+    /// The index at which `get` last found what it was asked for.
+    hint: AtomicU64,
+}
+
+impl<M: Memory> LiveEnvironment<M> {
+    /// The environment behind the `char **` at the address `variable`.
+    pub fn new(memory: M, variable: u64) -> Self {
+        Self { memory, variable, hint: AtomicU64::new(0) }
+    }
+
+    /// The address of the `environ` variable.
+    pub fn address(&self) -> u64 {
+        self.variable
+    }
+
+    /// All variables now.
+    pub fn read(&self) -> Result<Environment, ProcessError> {
+        self.steadily(|pages, array| {
+            let mut environment = Environment::default();
+            pages.find(array, |entry| {
+                environment.add(entry);
+                false
+            })?;
+            Ok(environment)
+        })
+    }
+
+    /// One variable now. Asking for the same one again does not walk the whole array.
+    pub fn get(&self, name: &str) -> Result<Option<OsString>, ProcessError> {
+        let value = |entry: &[u8]| {
+            Some(OsStr::from_bytes(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?).to_owned())
+        };
+        self.steadily(|pages, array| {
+            let hinted = pages.entry(array, self.hint.load(Ordering::Relaxed));
+            let mut found = hinted.ok().flatten().and_then(|entry| value(&entry));
+            if found.is_none() {
+                let index = pages.find(array, |entry| {
+                    found = value(entry);
+                    found.is_some()
+                })?;
+                self.hint.store(index.unwrap_or(0), Ordering::Relaxed);
+            }
+            Ok(found)
+        })
+    }
+
+    /// Runs `walk` until the array has stayed in place under it: a `setenv` can move and free it.
+    fn steadily<T>(
+        &self,
+        walk: impl Fn(&mut Pages<'_, M>, u64) -> Result<T, ProcessError>,
+    ) -> Result<T, ProcessError> {
+        let array = || {
+            let mut word = [0; 8];
+            let whole = self.memory.read_some(self.variable, &mut word)? == word.len();
+            whole.then(|| u64::from_le_bytes(word)).ok_or(ProcessError::Memory(self.variable))
+        };
+        for _ in 0..50 {
+            let before = array()?;
+            match walk(&mut Pages { memory: &self.memory, cache: HashMap::new(), bytes: 0 }, before) {
+                Err(ProcessError::Memory(_)) => {}
+                result if array()? == before => return result,
+                _ => {}
+            }
+            std::thread::yield_now();
+        }
+        Err(ProcessError::Malformed("environment"))
+    }
+}
+
+/// Reads whole pages and keeps them: the strings lie close together.
+struct Pages<'a, M> {
+    memory: &'a M,
+    cache: HashMap<u64, Vec<u8>>,
+    bytes: u64,
+}
+
+impl<M: Memory> Pages<'_, M> {
+    /// The bytes from `address` to the end of its page, never none.
+    fn rest_of_page(&mut self, address: u64) -> Result<&[u8], ProcessError> {
+        let start = address & !(PAGE - 1);
+        if !self.cache.contains_key(&start) {
+            if self.cache.len() == 256 {
+                self.cache.clear();
+            }
+            let mut page = vec![0; PAGE as usize];
+            let length = self.memory.read_some(start, &mut page)?;
+            page.truncate(length);
+            self.cache.insert(start, page);
+        }
+        let rest = self.cache.get(&start).and_then(|page| page.get((address - start) as usize..));
+        rest.filter(|rest| !rest.is_empty()).ok_or(ProcessError::Memory(address))
+    }
+
+    /// The string at `index` of the array, or nothing at its end.
+    fn entry(&mut self, array: u64, index: u64) -> Result<Option<Vec<u8>>, ProcessError> {
+        if array == 0 {
+            return Ok(None);
+        }
+        let slot = array.wrapping_add(index * 8);
+        let pointer =
+            u64::from_le_bytes(*self.rest_of_page(slot)?.first_chunk().ok_or(ProcessError::Memory(slot))?);
+        if pointer == 0 {
+            return Ok(None);
+        }
+        let mut text = Vec::new();
+        while self.bytes + text.len() as u64 <= MOST_BYTES {
+            let rest = self.rest_of_page(pointer.wrapping_add(text.len() as u64))?;
+            let end = memchr::memchr(0, rest);
+            text.extend_from_slice(&rest[..end.unwrap_or(rest.len())]);
+            if end.is_some() {
+                self.bytes += text.len() as u64;
+                return Ok(Some(text));
+            }
+        }
+        Err(ProcessError::TooMany { what: "bytes of environment", limit: MOST_BYTES })
+    }
+
+    /// The index of the first entry that is `wanted`.
+    fn find(
+        &mut self,
+        array: u64,
+        mut wanted: impl FnMut(&[u8]) -> bool,
+    ) -> Result<Option<u64>, ProcessError> {
+        for index in 0..=MOST_VARIABLES {
+            match self.entry(array, index)? {
+                None => return Ok(None),
+                Some(entry) if wanted(&entry) => return Ok(Some(index)),
+                Some(_) => {}
+            }
+        }
+        Err(ProcessError::TooMany { what: "environment variables", limit: MOST_VARIABLES })
+    }
+}

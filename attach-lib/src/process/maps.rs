@@ -1,0 +1,209 @@
+//! A process's address space, asked for piece by piece where the kernel can, else read once as text.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::BufReader;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, readlinkat};
+
+use super::mapping::MOST_MAPPINGS;
+use super::{MappedFile, Mapping, Process, ProcessError, parse_maps};
+use crate::sys::maps_query::{self as query, EXECUTABLE, FILE_BACKED, OR_NEXT};
+
+/// A file of which some part is mapped executable: a loaded program or library.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object {
+    /// The file.
+    pub file: Arc<MappedFile>,
+    /// Its executable mappings, in ascending order.
+    pub code: Vec<Mapping>,
+}
+
+/// The address space of one program image. After an `exec` it stays that of the old image.
+#[derive(Debug)]
+pub struct Maps {
+    process: Arc<Process>,
+    file: File,
+    /// Every mapping, where the kernel cannot be asked for single ones.
+    text: Option<Vec<Mapping>>,
+    objects: Vec<Object>,
+}
+
+impl Maps {
+    /// Lists the loaded objects, the cheapest way that the kernel offers.
+    pub fn read(process: &Arc<Process>) -> Result<Self, ProcessError> {
+        let mut maps = Self::open(process)?;
+        match maps.scan(FILE_BACKED | EXECUTABLE) {
+            Ok(code) => maps.objects = group(code),
+            Err(_) => return Self::read_text(process),
+        }
+        Ok(maps)
+    }
+
+    /// Reads the whole maps file, as kernels before 6.11 require.
+    pub fn read_text(process: &Arc<Process>) -> Result<Self, ProcessError> {
+        let mut maps = Self::open(process)?;
+        let mut mappings = parse_maps(BufReader::with_capacity(64 << 10, &maps.file))?;
+        mappings.iter_mut().for_each(|mapping| settle_newlines(process, mapping));
+        maps.objects = group(mappings.iter().filter(|mapping| mapping.executable).cloned());
+        maps.text = Some(mappings);
+        Ok(maps)
+    }
+
+    fn open(process: &Arc<Process>) -> Result<Self, ProcessError> {
+        let file = process.open_live("maps", OFlag::O_RDONLY)?.into();
+        Ok(Self { process: process.clone(), file, text: None, objects: Vec::new() })
+    }
+
+    /// The process.
+    pub fn process(&self) -> &Arc<Process> {
+        &self.process
+    }
+
+    /// The objects that were loaded when the maps were read, in ascending order.
+    pub fn objects(&self) -> &[Object] {
+        &self.objects
+    }
+
+    /// The object whose code holds `address`.
+    pub fn object_at(&self, address: u64) -> Option<&Object> {
+        self.objects.iter().find(|object| object.code.iter().any(|mapping| mapping.contains(address)))
+    }
+
+    /// Whether the process has replaced this image by `exec`, or has exited.
+    pub fn is_stale(&self) -> bool {
+        match self.file.read_at(&mut [0], 0) {
+            Ok(length) => length == 0,
+            // The thread through which the file was opened has exited; others may live on.
+            Err(_) => !self.process.is_alive(),
+        }
+    }
+
+    /// The mapping that holds `address`.
+    pub fn at(&self, address: u64) -> Result<Option<Mapping>, ProcessError> {
+        match &self.text {
+            Some(all) => Ok(all
+                .get(all.partition_point(|m| m.end <= address))
+                .filter(|m| m.contains(address))
+                .cloned()),
+            None => match self.ask(address, 0) {
+                Err(ProcessError::Gone) if !self.is_stale() => Self::open(&self.process)?.ask(address, 0),
+                answer => answer,
+            },
+        }
+    }
+
+    /// Every mapping of an object's file, in ascending order.
+    pub fn all_of(&self, object: &Object) -> Result<Vec<Mapping>, ProcessError> {
+        let of_object = |mapping: &Mapping| mapping.file.as_ref() == Some(&object.file);
+        match &self.text {
+            Some(all) => Ok(all.iter().filter(|mapping| of_object(mapping)).cloned().collect()),
+            None => Ok(self.scan(FILE_BACKED)?.into_iter().filter(of_object).collect()),
+        }
+    }
+
+    /// The mappings of an object's file that lie in a run with its code, in ascending order.
+    ///
+    /// For an object that a dynamic loader mapped, these are all of its segments, found at a cost
+    /// that does not grow with the process.
+    pub fn around(&self, object: &Object) -> Result<Vec<Mapping>, ProcessError> {
+        let mut found = BTreeMap::new();
+        let mut add = |mapping: Option<Mapping>| {
+            let mapping = mapping.filter(|mapping| mapping.file.as_ref() == Some(&object.file))?;
+            let span = (mapping.start, mapping.end);
+            (found.len() as u64 <= MOST_MAPPINGS && found.insert(mapping.start, mapping).is_none())
+                .then_some(span)
+        };
+        for code in &object.code {
+            let Some((mut low, mut high)) = add(Some(code.clone())) else { continue };
+            while let Some((start, _)) = add(self.at(low.wrapping_sub(1))?) {
+                low = start;
+            }
+            while let Some((_, end)) = add(self.next_of_a_file(high)?) {
+                high = end;
+            }
+        }
+        Ok(found.into_values().collect())
+    }
+
+    fn next_of_a_file(&self, address: u64) -> Result<Option<Mapping>, ProcessError> {
+        match &self.text {
+            Some(all) => Ok(all[all.partition_point(|m| m.end <= address)..]
+                .iter()
+                .find(|m| m.file.is_some())
+                .cloned()),
+            None => self.ask(address, FILE_BACKED | OR_NEXT),
+        }
+    }
+
+    fn scan(&self, filter: u64) -> Result<Vec<Mapping>, ProcessError> {
+        let mut mappings: Vec<Mapping> = Vec::new();
+        while let Some(mut mapping) =
+            self.ask(mappings.last().map_or(0, |last| last.end), filter | OR_NEXT)?
+        {
+            if mappings.len() as u64 == MOST_MAPPINGS {
+                return Err(ProcessError::TooMany { what: "mappings", limit: MOST_MAPPINGS });
+            }
+            if let Some(last) = mappings.last().filter(|last| last.file == mapping.file) {
+                mapping.file.clone_from(&last.file);
+            }
+            mappings.push(mapping);
+        }
+        Ok(mappings)
+    }
+
+    fn ask(&self, address: u64, flags: u64) -> Result<Option<Mapping>, ProcessError> {
+        let mut name = [0; 4096];
+        let answer = query::query(&self.file, address, flags, &mut name).map_err(|errno| match errno {
+            Errno::ESRCH => ProcessError::Gone,
+            _ => ProcessError::System(errno.into()),
+        })?;
+        Ok(answer.map(|answer| {
+            let name = name.get(..answer.name_size.saturating_sub(1) as usize).unwrap_or_default();
+            Mapping {
+                start: answer.start,
+                end: answer.end,
+                offset: answer.offset,
+                readable: answer.flags & query::READABLE != 0,
+                writable: answer.flags & query::WRITABLE != 0,
+                executable: answer.flags & EXECUTABLE != 0,
+                file: (answer.inode != 0)
+                    .then(|| Arc::new(MappedFile::named((answer.major, answer.minor), answer.inode, name))),
+            }
+        }))
+    }
+}
+
+/// In the text a newline and the four characters `\012` look alike; `map_files` tells them apart.
+fn settle_newlines(process: &Process, mapping: &mut Mapping) {
+    let Some(file) = mapping.file.as_ref().filter(|file| file.path.as_os_str().as_bytes().contains(&b'\n'))
+    else {
+        return;
+    };
+    if let Ok(name) =
+        readlinkat(&process.directory, format!("map_files/{:x}-{:x}", mapping.start, mapping.end).as_str())
+    {
+        mapping.file = Some(Arc::new(MappedFile::named(file.device, file.inode, name.as_bytes())));
+    }
+}
+
+fn group(code: impl IntoIterator<Item = Mapping>) -> Vec<Object> {
+    let mut objects: Vec<Object> = Vec::new();
+    let mut index = HashMap::new();
+    for mapping in code {
+        // Reading a device's mapping can have effects on the device.
+        let is_device =
+            |file: &Arc<MappedFile>| file.path.starts_with("/dev") && !file.path.starts_with("/dev/shm");
+        let Some(file) = mapping.file.clone().filter(|file| !is_device(file)) else { continue };
+        let at = *index.entry(file.clone()).or_insert_with(|| {
+            objects.push(Object { file, code: Vec::new() });
+            objects.len() - 1
+        });
+        objects[at].code.push(mapping);
+    }
+    objects
+}

@@ -1,0 +1,111 @@
+//! Works out which of the kernel's rules keeps us from tracing a process.
+
+use nix::fcntl::{AtFlags, OFlag};
+use nix::sys::stat::fstatat;
+
+use super::{Process, Status};
+
+/// The capability that lifts the rules about users, dumpability and Yama's scopes 1 and 2.
+pub const CAP_SYS_PTRACE: u32 = 19;
+
+/// The rule that denies us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// We are in a user namespace that the process is outside of.
+    UserNamespace,
+    /// The process runs as this other user.
+    OtherUser(u32),
+    /// The process runs with this other group.
+    OtherGroup(u32),
+    /// The process has capabilities that we lack.
+    Capabilities,
+    /// The process is not dumpable.
+    NotDumpable,
+    /// Yama, at this scope.
+    Yama(u8),
+    /// A seccomp filter on us, or a security module.
+    Policy,
+}
+
+/// What the kernel's decision rests on.
+struct Facts<'a> {
+    ours: &'a Status,
+    theirs: &'a Status,
+    /// Whether we are in a user namespace other than the first, and the process in another.
+    outside_our_namespace: bool,
+    /// Whether the weaker check, for reading its maps, passes. Yama plays no part in that one.
+    may_look: bool,
+    /// Whether its `/proc` files belong to another user than it runs as.
+    files_reassigned: bool,
+    yama: u8,
+}
+
+/// Yama's `ptrace_scope`, if Yama is active.
+pub fn yama_scope() -> Option<u8> {
+    std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?.trim().parse().ok()
+}
+
+impl Process {
+    /// The rule that denies us, once the kernel has.
+    pub fn obstacle(&self) -> Obstacle {
+        let Ok(us) = Self::ours() else { return Obstacle::Policy };
+        let owner = fstatat(&self.directory, "status", AtFlags::empty()).map(|stat| stat.st_uid);
+        // A map reads differently from inside its namespace than from anywhere else.
+        let map = |process: &Self| process.read("uid_map").unwrap_or_default();
+        judge(&Facts {
+            ours: &us.status,
+            theirs: &self.status,
+            outside_our_namespace: !map(&us).ends_with(b" 4294967295\n") && map(&us) != map(self),
+            may_look: self.open_live("maps", OFlag::O_RDONLY).is_ok(),
+            files_reassigned: owner.is_ok_and(|owner| owner != self.status.uids[1]),
+            yama: yama_scope().unwrap_or(0),
+        })
+    }
+}
+
+fn judge(facts: &Facts<'_>) -> Obstacle {
+    let Facts { ours, theirs, .. } = facts;
+    let capable = ours.can(CAP_SYS_PTRACE);
+    let other = |theirs: [u32; 4], ours: [u32; 4]| theirs[..3].iter().copied().find(|id| *id != ours[0]);
+    if facts.may_look {
+        let by_yama = facts.yama == 3 || (facts.yama > 0 && !capable);
+        return if by_yama { Obstacle::Yama(facts.yama) } else { Obstacle::Policy };
+    }
+    match (other(theirs.uids, ours.uids), other(theirs.gids, ours.gids)) {
+        _ if facts.outside_our_namespace => Obstacle::UserNamespace,
+        _ if capable => Obstacle::Policy,
+        (Some(uid), _) => Obstacle::OtherUser(uid),
+        (_, Some(gid)) => Obstacle::OtherGroup(gid),
+        _ if theirs.permitted & !ours.effective != 0 => Obstacle::Capabilities,
+        // Root's files are root's either way, so there it is what remains.
+        _ if facts.files_reassigned || theirs.uids[1] == 0 => Obstacle::NotDumpable,
+        _ => Obstacle::Policy,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yama_is_blamed_only_where_it_applies() {
+        let user = Status { uids: [1000; 4], ..Status::default() };
+        let root = Status { effective: 1 << CAP_SYS_PTRACE, ..Status::default() };
+        let verdict = |ours, theirs, may_look, yama| {
+            judge(&Facts {
+                ours,
+                theirs,
+                outside_our_namespace: false,
+                may_look,
+                files_reassigned: false,
+                yama,
+            })
+        };
+        assert_eq!(verdict(&user, &user, true, 1), Obstacle::Yama(1));
+        assert_eq!(verdict(&user, &user, true, 2), Obstacle::Yama(2));
+        assert_eq!(verdict(&user, &user, true, 0), Obstacle::Policy);
+        assert_eq!(verdict(&root, &user, true, 2), Obstacle::Policy);
+        assert_eq!(verdict(&root, &user, true, 3), Obstacle::Yama(3));
+        assert_eq!(verdict(&user, &root, false, 1), Obstacle::OtherUser(0));
+    }
+}

@@ -1,0 +1,103 @@
+//! A process's threads, children and open files.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use nix::dir::Dir;
+use nix::fcntl::OFlag;
+use nix::sys::stat::fstatat;
+
+use super::{Pid, Process, ProcessError, Status};
+
+/// The most threads or descriptors that are listed: the kernel's own ceiling on pids.
+const MOST_ENTRIES: usize = 1 << 22;
+
+/// Whether a system call with these arguments waits on a futex with no time-out.
+///
+/// Only such a wait can be issued again with nothing lost: a wake-up in between changes the futex
+/// word, so that the second wait returns at once.
+pub fn is_untimed_futex_wait(number: u64, operation: u64, timeout: u64) -> bool {
+    let command = operation as i32 & !(libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CLOCK_REALTIME);
+    number == libc::SYS_futex as u64
+        && matches!(command, libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET)
+        && timeout == 0
+}
+
+impl Process {
+    fn numbered_entries(&self, directory: &str) -> Result<Vec<i32>, ProcessError> {
+        let mut directory = Dir::from_fd(self.open_at(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)?;
+        let names = directory.iter().map_while(Result::ok);
+        Ok(names
+            .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+            .take(MOST_ENTRIES)
+            .collect())
+    }
+
+    /// Its threads, oldest first.
+    pub fn threads(&self) -> Result<Vec<Pid>, ProcessError> {
+        Ok(self.numbered_entries("task")?.into_iter().map(Pid::from_raw).collect())
+    }
+
+    /// Whether `tid` is one of its threads.
+    pub fn has_thread(&self, tid: Pid) -> bool {
+        fstatat(&self.directory, format!("task/{tid}").as_str(), nix::fcntl::AtFlags::empty()).is_ok()
+    }
+
+    /// The status of one of its threads now.
+    pub fn thread_status(&self, tid: Pid) -> Result<Status, ProcessError> {
+        Status::parse(&self.read(&format!("task/{tid}/status"))?)
+    }
+
+    /// Its oldest thread with this name.
+    pub fn thread_named(&self, name: &str) -> Result<Option<Pid>, ProcessError> {
+        let is_named = |tid: &Pid| {
+            self.read(&format!("task/{tid}/comm"))
+                .is_ok_and(|comm| comm.strip_suffix(b"\n") == Some(name.as_bytes()))
+        };
+        Ok(self.threads()?.into_iter().find(is_named))
+    }
+
+    /// Whether a thread is asleep in a futex wait with no time-out.
+    pub fn thread_is_parked(&self, tid: Pid) -> bool {
+        let line = self.read(&format!("task/{tid}/syscall")).unwrap_or_default();
+        let words: Vec<_> = str::from_utf8(&line).unwrap_or("").split_whitespace().collect();
+        let argument = |index: usize| u64::from_str_radix(words.get(index)?.strip_prefix("0x")?, 16).ok();
+        match (words.first().and_then(|word| word.parse().ok()), argument(2), argument(4)) {
+            (Some(number), Some(operation), Some(timeout)) => {
+                is_untimed_futex_wait(number, operation, timeout)
+            }
+            _ => false,
+        }
+    }
+
+    /// Its children, or nothing if this kernel keeps no such lists.
+    pub fn children(&self) -> Option<Vec<Pid>> {
+        let mut children = Vec::new();
+        for tid in self.threads().unwrap_or_default() {
+            match self.read(&format!("task/{tid}/children")) {
+                Ok(list) => children.extend(
+                    String::from_utf8_lossy(&list).split_whitespace().flat_map(str::parse).map(Pid::from_raw),
+                ),
+                Err(_) if self.has_thread(tid) => return None,
+                Err(_) => {}
+            }
+        }
+        Some(children)
+    }
+
+    /// The files that it has open for writing, as we would spell them.
+    pub fn files_being_written(&self) -> Result<Vec<PathBuf>, ProcessError> {
+        let directory = format!("task/{}/fd", self.reader());
+        let written = |fd: i32| {
+            let link = format!("{directory}/{fd}");
+            // The link's own mode bits say how the file was opened.
+            let mode = fstatat(&self.directory, link.as_str(), nix::fcntl::AtFlags::AT_SYMLINK_NOFOLLOW)
+                .ok()?
+                .st_mode;
+            let target = (mode & libc::S_IWUSR != 0)
+                .then(|| nix::fcntl::readlinkat(&self.directory, link.as_str()).ok())??;
+            target.as_bytes().starts_with(b"/").then(|| target.into())
+        };
+        Ok(self.numbered_entries(&directory)?.into_iter().filter_map(written).collect())
+    }
+}

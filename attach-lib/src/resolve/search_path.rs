@@ -1,0 +1,177 @@
+//! The places in which a process's loader looks for a library, in its order.
+
+use std::cell::OnceCell;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::io::Read;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use super::LoaderCache;
+use crate::elf::Needs;
+use crate::process::{Environment, PathError, Process, View};
+
+/// The built-in directories of glibc on Debian, Red Hat and their kin.
+const GLIBC_DEFAULTS: [&str; 6] =
+    ["/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib"];
+const MUSL_DEFAULTS: &str = "/lib:/usr/local/lib:/usr/lib";
+/// Spack's search paths have a few hundred.
+const MOST_DIRECTORIES: usize = 4096;
+
+/// What leads the loader to a place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    /// The name is a path.
+    Path,
+    /// A `DT_RPATH`.
+    Rpath,
+    /// `LD_LIBRARY_PATH`.
+    LibraryPath,
+    /// A `DT_RUNPATH`.
+    Runpath,
+    /// `ld.so.cache`.
+    Cache,
+    /// The loader's own list.
+    Default,
+}
+
+impl fmt::Display for Via {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Path => "its path",
+            Self::Rpath => "RPATH",
+            Self::LibraryPath => "LD_LIBRARY_PATH",
+            Self::Runpath => "RUNPATH",
+            Self::Cache => "ld.so.cache",
+            Self::Default => "the default directories",
+        })
+    }
+}
+
+/// The search paths of an object that asks for a library.
+#[derive(Clone, Debug, Default)]
+pub struct Requester {
+    /// Its own RPATH, then those of the objects that loaded it.
+    pub rpath: Vec<PathBuf>,
+    runpath: Option<Vec<PathBuf>>,
+    /// Whether one of them has a part that cannot be worked out from outside.
+    pub vague: bool,
+}
+
+impl Requester {
+    /// The search paths of the object at `path`, which `self` loads.
+    pub fn loading(&self, path: &Path, needs: &Needs, musl: bool) -> Self {
+        let mut vague = self.vague;
+        let mut expand = |list: &OsString| split(list, b":", path.parent().unwrap_or(path), &mut vague);
+        let (mut rpath, mut runpath) = (
+            needs.rpath.as_ref().map(&mut expand).unwrap_or_default(),
+            needs.runpath.as_ref().map(&mut expand),
+        );
+        if musl {
+            // musl makes no difference between the two, and hands both down.
+            rpath.extend(runpath.take().into_iter().flatten());
+        }
+        rpath.extend(self.rpath.iter().take(MOST_DIRECTORIES).cloned());
+        Self { rpath, runpath, vague }
+    }
+}
+
+/// Splits a list of directories and fills in `$ORIGIN`. Other tokens make the list vague.
+fn split(list: &OsStr, separators: &[u8], origin: &Path, vague: &mut bool) -> Vec<PathBuf> {
+    let mut parts = list.as_bytes().split(|b| separators.contains(b));
+    let directories = parts.by_ref().take(MOST_DIRECTORIES).map(|part| {
+        let rest = part.strip_prefix(b"$ORIGIN").or_else(|| part.strip_prefix(b"${ORIGIN}"));
+        *vague |= rest.unwrap_or(part).contains(&b'$');
+        PathBuf::from(OsString::from_vec(
+            rest.map_or_else(|| part.to_vec(), |rest| [origin.as_os_str().as_bytes(), rest].concat()),
+        ))
+    });
+    let directories = directories.collect();
+    *vague |= parts.next().is_some();
+    directories
+}
+
+/// The part of the search that is the same for every object in a process.
+pub struct SearchPath<'a> {
+    view: &'a View,
+    /// Whether the loader is musl's.
+    pub musl: bool,
+    library_path: Vec<PathBuf>,
+    vague: bool,
+    /// The loader's configuration file: empty if there is none, nothing if it cannot be read.
+    configuration: OnceCell<Option<Vec<u8>>>,
+}
+
+impl<'a> SearchPath<'a> {
+    /// The search path of a process that runs `program`.
+    pub fn of(process: &Process, view: &'a View, live: &Environment, program: &Path, musl: bool) -> Self {
+        // The loader read the variable at start-up. The live value serves where that copy is wiped.
+        let at_start = Environment::at_start(process).unwrap_or_default();
+        let intact = at_start.iter().any(|(name, value)| live.get(name) == Some(value));
+        let list = at_start.filled("LD_LIBRARY_PATH").or(live.filled("LD_LIBRARY_PATH").filter(|_| !intact));
+        let mut vague = false;
+        let library_path = list
+            .map(|list| split(list, b":;", program.parent().unwrap_or(program), &mut vague))
+            .unwrap_or_default();
+        Self { view, musl, library_path, vague, configuration: OnceCell::new() }
+    }
+
+    fn configuration(&self) -> Option<&[u8]> {
+        let read = || match self.view.find(if self.musl {
+            "/etc/ld-musl-x86_64.path"
+        } else {
+            "/etc/ld.so.cache"
+        }) {
+            Ok(entry) if entry.stat.st_size as u64 <= LoaderCache::LONGEST => {
+                let mut bytes = Vec::with_capacity(entry.stat.st_size as usize + 1);
+                entry.open().ok()?.take(LoaderCache::LONGEST).read_to_end(&mut bytes).ok().map(|_| bytes)
+            }
+            Err(PathError::Missing | PathError::Barred(_)) => Some(Vec::new()),
+            _ => None,
+        };
+        self.configuration.get_or_init(read).as_deref()
+    }
+
+    /// Whether the loader may look in places that [`Self::places`] does not list.
+    pub fn is_vague(&self) -> bool {
+        self.vague
+            || self
+                .configuration()
+                .is_none_or(|bytes| !(self.musl || bytes.is_empty() || LoaderCache::parse(bytes).is_some()))
+    }
+
+    /// The paths that the loader tries for `name`, in order.
+    pub fn places<'s>(
+        &'s self,
+        name: &'s OsStr,
+        requester: &'s Requester,
+    ) -> impl Iterator<Item = (PathBuf, Via)> + 's {
+        let rpath = (if requester.runpath.is_none() { &requester.rpath[..] } else { &[] }, Via::Rpath);
+        let library_path = (&self.library_path[..], Via::LibraryPath);
+        let [first, second] = if self.musl { [library_path, rpath] } else { [rpath, library_path] };
+        let lists = [first, second, (requester.runpath.as_deref().unwrap_or_default(), Via::Runpath)];
+        let listed = lists
+            .into_iter()
+            .flat_map(move |(list, via)| list.iter().map(move |directory| (directory.join(name), via)));
+        listed.chain(std::iter::once_with(move || self.system_places(name)).flatten())
+    }
+
+    fn system_places(&self, name: &OsStr) -> Vec<(PathBuf, Via)> {
+        let bytes = self.configuration().unwrap_or_default();
+        if self.musl {
+            let list =
+                if bytes.is_empty() { MUSL_DEFAULTS.as_ref() } else { OsStr::from_bytes(bytes.trim_ascii()) };
+            return split(list, b":\n", Path::new("/"), &mut false)
+                .iter()
+                .map(|directory| (directory.join(name), Via::Default))
+                .collect();
+        }
+        let cached = LoaderCache::parse(bytes)
+            .into_iter()
+            .flat_map(|cache| cache.paths(name))
+            .map(|path| (path.to_owned(), Via::Cache));
+        cached
+            .chain(GLIBC_DEFAULTS.iter().map(|directory| (Path::new(directory).join(name), Via::Default)))
+            .collect()
+    }
+}

@@ -1,0 +1,1 @@
+//! Finds ROCm installs and tells their kinds apart.

@@ -1,0 +1,180 @@
+//! A process that has ROCm's register library loaded, as it looks from outside.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::names;
+use crate::problem::{Cause, Problem};
+use crate::process::{Environment, Maps, Object, Process, View};
+use crate::resolve::{Libc, Library, ResolveError, copies_of};
+use crate::text::{quoted, shown};
+
+/// Where launchers put a process's rank. One started by another, as torchrun by srun, comes first.
+const RANK_VARIABLES: [&str; 6] =
+    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID", "SLURM_PROCID"];
+/// How many items of a list that a job controls are shown.
+const MOST_SHOWN: usize = 12;
+
+/// A ROCm process, looked at once and never traced.
+pub struct Job {
+    /// Its address space.
+    pub maps: Maps,
+    /// Its register library.
+    pub register: Library,
+    /// The address of `rocprofiler_register_attach`.
+    pub attach: u64,
+    /// The address of `rocprofiler_register_detach`.
+    pub detach: u64,
+    /// The C library that the register library uses.
+    pub libc: Libc,
+    /// Its live environment when it was looked at.
+    pub environment: Environment,
+    /// Its view of the file system, or why we cannot have it.
+    pub view: Result<View, Problem>,
+}
+
+impl Job {
+    /// Whether a process is worth inspecting, judged by its libraries' names alone.
+    pub fn is_likely(maps: &Maps) -> bool {
+        let is_rocm = |name: &OsStr| memchr::memmem::find(name.as_encoded_bytes(), b"rocprofiler").is_some();
+        maps.objects().iter().any(|object| object.file.path.file_name().is_some_and(is_rocm))
+    }
+
+    /// Looks at a process. `register` chooses among several copies of the register library.
+    pub fn inspect(maps: Maps, register: Option<&Path>) -> Result<Self, Problem> {
+        let process = maps.process().clone();
+        let register = load(&maps, choose_register(&maps, register)?)?;
+        let entry = |name| {
+            register.function(name).map_err(|error| match error {
+                ResolveError::Undefined(_) => explain(&process, &register.file.path, error)
+                    .fix("attaching needs ROCm 7.1 or later in the job."),
+                _ => explain(&process, &register.file.path, error),
+            })
+        };
+        let (attach, detach) = (entry(names::ATTACH)?, entry(names::DETACH)?);
+        let libc = Libc::find(&maps, Some(&register))
+            .map_err(|error| explain(&process, Path::new("the C library"), error))?;
+        let environment = libc.environment.read().map_err(|error| process.explain(error))?;
+        let view = View::of(&process).map_err(|error| {
+            Problem::new(Cause::System, format!("the files of pid {} cannot be checked", process.pid()))
+                .detail(format!("Opening its root failed: {error}."))
+        });
+        Ok(Self { maps, register, attach, detach, libc, environment, view })
+    }
+
+    /// The process.
+    pub fn process(&self) -> &Arc<Process> {
+        self.maps.process()
+    }
+
+    /// The loaded object with this name, if there is one. The one beside the register library wins.
+    pub fn loaded(&self, name: &str) -> Option<&Object> {
+        let copies = self.maps.objects().iter().filter(|object| object.file.is_called(name));
+        copies.min_by_key(|object| object.file.path.parent() != self.register.file.path.parent())
+    }
+
+    /// A path from its maps, as the job itself would spell it.
+    pub fn spelled(&self, mapped: &Path) -> PathBuf {
+        self.view.as_ref().ok().and_then(|view| view.inside(mapped)).unwrap_or_else(|| mapped.into())
+    }
+
+    /// The library directories of its own ROCm install, as it spells them, best first. Never none.
+    pub fn library_directories(&self) -> Vec<PathBuf> {
+        let files = self
+            .loaded(names::ATTACH_LIBRARY)
+            .map(|object| &object.file)
+            .into_iter()
+            .chain([&self.register.file]);
+        let mut directories: Vec<_> =
+            files.map(|file| self.spelled(file.path.parent().unwrap_or(&file.path))).collect();
+        directories.dedup();
+        directories
+    }
+
+    /// The root of its ROCm install, as it spells it: what is above the register library's `lib`.
+    pub fn install(&self) -> PathBuf {
+        let register = self.spelled(&self.register.file.path);
+        let lib = register
+            .ancestors()
+            .skip(1)
+            .take(2)
+            .find(|directory| directory.ends_with("lib") || directory.ends_with("lib64"));
+        lib.unwrap_or(&register).parent().unwrap_or(&register).into()
+    }
+
+    /// Its rank in a parallel job, and the variable that says so.
+    pub fn rank(&self) -> Option<(u32, &'static str)> {
+        RANK_VARIABLES
+            .into_iter()
+            .find_map(|name| Some((self.environment.get(name)?.to_str()?.trim().parse().ok()?, name)))
+    }
+}
+
+/// The one loaded object that `name` means: by default, the register library.
+///
+/// Of several copies of that, it is the one that lies beside the attach library: a register library
+/// loads the attach library of its own install.
+pub fn choose_register<'a>(maps: &'a Maps, name: Option<&Path>) -> Result<&'a Object, Problem> {
+    let pid = maps.process().pid();
+    let wanted = name.map_or(names::REGISTER_LIBRARY.as_ref(), Path::as_os_str);
+    let copies = copies_of(maps, wanted);
+    let listed = |copies: &[&Object]| {
+        copies.iter().take(MOST_SHOWN).map(|copy| shown(&copy.file.path)).collect::<Vec<_>>()
+    };
+    let listeners: Vec<_> =
+        maps.objects().iter().filter(|object| object.file.is_called(names::ATTACH_LIBRARY)).collect();
+    let owns_listener = |copy: &&Object| {
+        copy.file.is_called(names::REGISTER_LIBRARY)
+            && listeners.iter().any(|listener| listener.file.path.parent() == copy.file.path.parent())
+    };
+    match (&copies[..], &copies.iter().copied().filter(owns_listener).collect::<Vec<_>>()[..]) {
+        ([only], _) | (_, [only]) => Ok(only),
+        ([], _) if name.is_some() => {
+            Err(Problem::new(Cause::Unresolved, format!("pid {pid} has not loaded {}", shown(wanted)))
+                .details(
+                    listed(&copies_of(maps, names::REGISTER_LIBRARY.as_ref()))
+                        .iter()
+                        .map(|copy| format!("It has {copy}")),
+                ))
+        }
+        ([], _) => Err(Problem::new(
+            Cause::NotRocm,
+            format!("pid {pid} ({}) does not use ROCm", shown(&maps.process().status().name)),
+        )
+        .detail(format!("It has not loaded {}.", names::REGISTER_LIBRARY))
+        .fix("`rocattach list` shows the processes that do; --wait 1m waits for one that is starting.")),
+        ([first, ..], _) => Err(Problem::new(
+            Cause::Unresolved,
+            format!("pid {pid} has {} copies of {}", copies.len(), shown(wanted)),
+        )
+        .details(listed(&copies))
+        .fix(format!("choose one by its path, as in --register-library {}", quoted(&first.file.path)))),
+    }
+}
+
+/// Reads a loaded object, or says why that failed.
+pub fn load(maps: &Maps, object: &Object) -> Result<Library, Problem> {
+    Library::of(maps, object).map_err(|error| explain(maps.process(), &object.file.path, error))
+}
+
+/// Puts a failure to resolve something in `library` into words.
+pub fn explain(process: &Process, library: &Path, error: ResolveError) -> Problem {
+    let problem = Problem::new(
+        Cause::Unresolved,
+        format!("{} in pid {} cannot be used", shown(library), process.pid()),
+    )
+    .detail(format!("Reason: {error}."));
+    match error {
+        ResolveError::Process(error) => process.explain(error),
+        _ if !process.is_alive() => process.gone(),
+        ResolveError::Bias(mut candidates) => {
+            candidates.sort_by_key(|candidate| candidate.fell.is_some());
+            let more = candidates.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
+            problem
+                .details(candidates.iter().take(MOST_SHOWN).map(ToString::to_string))
+                .details(more.map(|more| format!("and {more} more, which `rocattach resolve -v` lists")))
+        }
+        _ => problem,
+    }
+}

@@ -1,0 +1,56 @@
+//! The names by which ROCm's parts know each other.
+
+/// The library that exports the two entry points.
+pub const REGISTER_LIBRARY: &str = "librocprofiler-register.so";
+/// The library that a job loads at start-up when it opts in.
+pub const ATTACH_LIBRARY: &str = "librocprofiler-sdk-attach.so";
+/// The library that the first attach loads.
+pub const SDK_LIBRARY: &str = "librocprofiler-sdk.so";
+/// rocprofv3's tool, below an install's library directory.
+pub const TOOL_LIBRARY: &str = "rocprofiler-sdk/librocprofiler-sdk-tool.so";
+
+/// `int (const char *environment_buffer, const char *tool_path)`.
+pub const ATTACH: &str = "rocprofiler_register_attach";
+/// `int (void)`.
+pub const DETACH: &str = "rocprofiler_register_detach";
+/// What the register library needs of the SDK.
+pub const SET_API_TABLE: &str = "rocprofiler_set_api_table";
+/// What makes a library a tool.
+pub const CONFIGURE: &str = "rocprofiler_configure";
+/// What lets a tool be detached.
+pub const CONFIGURE_ATTACH: &str = "rocprofiler_configure_attach";
+
+/// The thread that ROCm 7.13 and later keep for attachers.
+pub const HELPER_THREAD: &str = "rocp-bg-attach";
+/// Where rocprofv3's tool keeps its buffers, below its temporary directory.
+pub const TEMPORARY_FILES: &str = ".rocprofv3";
+
+/// The variable with which a job opts in.
+pub const OPT_IN: &str = "ROCP_TOOL_ATTACH";
+/// The tools that the SDK loads.
+pub const TOOL_LIBRARIES: &str = "ROCP_TOOL_LIBRARIES";
+/// The tool path that an attacher passes.
+pub const ATTACH_TOOL_LIBRARY: &str = "ROCPROF_ATTACH_TOOL_LIBRARY";
+/// Turns the register library off when false.
+pub const REGISTER_ENABLED: &str = "ROCPROFILER_REGISTER_ENABLED";
+/// Replaces the name of the SDK.
+pub const REGISTER_SDK: &str = "ROCPROFILER_REGISTER_LIBRARY";
+/// Loads the SDK at start-up when true, and never when false.
+pub const REGISTER_FORCE_LOAD: &str = "ROCPROFILER_REGISTER_FORCE_LOAD";
+/// Set by the first attach, and never removed.
+pub const TOOL_ATTACHED: &str = "ROCPROFILER_REGISTER_TOOL_ATTACHED";
+/// Where the tool writes its results.
+pub const OUTPUT_PATH: &str = "ROCPROF_OUTPUT_PATH";
+/// The start of the results' names, below that directory.
+pub const OUTPUT_FILE_NAME: &str = "ROCPROF_OUTPUT_FILE_NAME";
+/// The formats of the results.
+pub const OUTPUT_FORMAT: &str = "ROCPROF_OUTPUT_FORMAT";
+/// Where the tool keeps its buffers; its working directory if unset.
+pub const TMPDIR: &str = "ROCPROF_TMPDIR";
+/// Makes the tool write its results before detach returns.
+pub const SYNC_OUTPUT: &str = "ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC";
+
+/// Whether the tool would take part of a path for a placeholder, such as `%pid%` or `{pid}`.
+pub fn has_placeholder(path: impl AsRef<std::ffi::OsStr>) -> bool {
+    path.as_ref().as_encoded_bytes().iter().any(|b| b"%{".contains(b))
+}

@@ -1,0 +1,263 @@
+//! A job that can be called: picks the thread, builds the chain, and reads the result.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::marker::STATE;
+use super::{Call, Error, Marker, State, verdict};
+use crate::call::{CallError, Ending, Gadgets, Patience, Stopped, Tracer};
+use crate::problem::{Problem, Remarks};
+use crate::process::{Lock, LockGuard, Object, Pid};
+use crate::resolve::Libc;
+use crate::rocm::{Job, Listener, RegisterStatus, Settings};
+
+/// How long a passing obstacle is waited out: another attacher, a call in flight, a busy thread.
+const GRACE: Duration = Duration::from_secs(1);
+/// How long a look at whether the job is stopped, frozen or traced counts as fresh. A change that
+/// it misses is still caught by the call, only later.
+const FRESH: Duration = Duration::from_millis(20);
+/// How many application threads are tried in one round.
+const MOST_CANDIDATES: usize = 8;
+
+/// Why a thread did not take a call.
+pub(super) enum Miss {
+    /// It is not where it can be borrowed.
+    Unfit,
+    /// It is starting another attacher's call.
+    InAChain,
+    /// The program is no longer the one that was examined.
+    Changed,
+    /// The call could not be set up.
+    Error(CallError),
+}
+
+impl From<CallError> for Miss {
+    fn from(error: CallError) -> Self {
+        Self::Error(error)
+    }
+}
+
+/// A job, and all that is needed to call into it.
+pub struct Target {
+    /// The job.
+    pub job: Job,
+    /// How it listens.
+    pub listener: Listener,
+    /// Its session state.
+    pub marker: Marker,
+    gadgets: Gadgets,
+    lock: Lock,
+    /// Whether a thread that is not parked may be borrowed.
+    force: bool,
+    looked: Mutex<Option<Instant>>,
+    token: AtomicU64,
+}
+
+impl Target {
+    /// Prepares to call into a job. Nothing is traced.
+    pub fn new(job: Job, listener: Listener, force: bool) -> Result<Self, Problem> {
+        let process = job.process();
+        // Code that the job might unload during the call comes last, and of each kind the smallest first.
+        let stays = |object: &Object| {
+            Libc::is_loader(&object.file)
+                || Libc::is_named_so(&object.file)
+                || object.file == job.register.file
+        };
+        let mut code: Vec<_> = job
+            .maps
+            .objects()
+            .iter()
+            .flat_map(|object| object.code.iter().map(move |code| (!stays(object), code)))
+            .collect();
+        code.sort_by_key(|(may_go, code)| (*may_go, code.end - code.start));
+        let gadgets = Gadgets::find(process, code.into_iter().map(|(_, code)| code))
+            .map_err(|error| verdict::missed(&job, None, error.into()))?;
+        let lock = Lock::open(process).map_err(|error| process.explain(error))?;
+        Ok(Self {
+            marker: Marker::of(&job),
+            job,
+            listener,
+            gadgets,
+            lock,
+            force,
+            looked: Mutex::new(None),
+            token: AtomicU64::new(0),
+        })
+    }
+
+    /// Refuses a job that could not take `call` now.
+    pub fn check(&self, call: Call, remarks: &mut Remarks) -> Result<(), Problem> {
+        drop(self.claim(call)?);
+        if self.listener == Listener::Threadless && !wait_for(|| !self.parked_threads().is_empty()) {
+            remarks.guess(verdict::missed(&self.job, None, Miss::Unfit))?;
+        }
+        Ok(())
+    }
+
+    /// Keeps other attachers out, provided that the job can take `call`.
+    pub(super) fn claim(&self, call: Call) -> Result<LockGuard<'_>, Problem> {
+        let process = self.job.process();
+        let claimed = || {
+            let guard = self
+                .lock
+                .take(GRACE)
+                .map_err(|error| process.explain(error))?
+                .ok_or_else(|| verdict::rival(&self.job))?;
+            let mut looked = self.looked.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+            if looked.is_none_or(|at| at.elapsed() > FRESH) {
+                if self.job.maps.is_stale() {
+                    return Err(process.gone());
+                }
+                process.check_condition(self.listener.thread().unwrap_or(process.pid()))?;
+                *looked = Some(Instant::now());
+            }
+            let mut state = Ok(State::Idle);
+            wait_for(|| {
+                state = self.marker.state();
+                !matches!(state, Ok(State::Running(_)))
+            });
+            verdict::of_state(&self.job, state?, call).map(|()| guard)
+        };
+        claimed().map_err(|problem| verdict::departure(&self.job).unwrap_or(problem))
+    }
+
+    /// A token for a new attach.
+    pub(super) fn new_token(&self) -> Result<u64, Problem> {
+        let token = crate::sys::random().map_err(|errno| self.job.process().explain(errno.into()))?;
+        self.token.store(token, Ordering::Relaxed);
+        Ok(token)
+    }
+
+    /// The token of the latest attach made through this value.
+    pub(super) fn last_token(&self) -> u64 {
+        self.token.load(Ordering::Relaxed)
+    }
+
+    /// The job's threads, with the main one last: signals go to it first, and it may depend on EINTR.
+    fn own_threads(&self) -> impl Iterator<Item = Pid> {
+        let mut threads = self.job.process().threads().unwrap_or_default();
+        threads.sort_by_key(|tid| *tid == self.job.process().pid());
+        threads.into_iter()
+    }
+
+    fn parked_threads(&self) -> Vec<Pid> {
+        self.own_threads()
+            .filter(|tid| self.job.process().thread_is_parked(*tid))
+            .take(MOST_CANDIDATES)
+            .collect()
+    }
+
+    /// The threads that a call would be tried on now, best first, each with whether it must be parked.
+    pub fn candidates(&self) -> Vec<(Pid, bool)> {
+        if let Some(tid) = self.listener.thread() {
+            return vec![(tid, false)];
+        }
+        let any = self
+            .own_threads()
+            .filter(|tid| self.force && self.job.process().thread_is_alive(*tid))
+            .take(MOST_CANDIDATES);
+        self.parked_threads().into_iter().map(|tid| (tid, true)).chain(any.map(|tid| (tid, false))).collect()
+    }
+
+    /// Makes a call that has been claimed. An attach takes the variables and the tool path.
+    pub(super) fn call(
+        &self,
+        call: Call,
+        arguments: Option<(&Settings, &OsStr)>,
+        patience: Patience<'_>,
+    ) -> Result<(), Error> {
+        let arguments = arguments.map(|(settings, path)| [settings.buffer(), path.as_bytes().to_vec()]);
+        let mut outcome = Err((None, Miss::Unfit));
+        wait_for(|| {
+            for (tid, parked) in self.candidates() {
+                let attempt = Tracer::run(|tracer| {
+                    self.attempt(tracer, (tid, parked), call, arguments.as_ref(), patience)
+                });
+                outcome =
+                    attempt.map_err(Miss::from).and_then(|attempt| attempt).map_err(|miss| (Some(tid), miss));
+                let try_another = |miss: &Miss| {
+                    matches!(
+                        miss,
+                        Miss::Unfit | Miss::Error(CallError::StackTooSmall { .. } | CallError::ThreadGone)
+                    )
+                };
+                if !outcome.as_ref().is_err_and(|(_, miss)| try_another(miss)) {
+                    break;
+                }
+            }
+            !matches!(outcome, Err((_, Miss::Unfit))) || self.job.maps.is_stale()
+        });
+        let (ending, stored) =
+            outcome.map_err(|(tid, miss)| Error::refused(verdict::missed(&self.job, tid, miss)))?;
+        let state = match (self.marker.state(), stored) {
+            (Ok(state), Some(status)) if state == State::after(call, RegisterStatus(0)) => {
+                Ok(State::after(call, status))
+            }
+            (state, _) => state,
+        };
+        verdict::of_call(&self.job, call, ending, state, patience)
+    }
+
+    /// One try on one thread. Gives how the watch ended, and the status if it is still on the stack.
+    fn attempt(
+        &self,
+        tracer: &Tracer,
+        (tid, parked): (Pid, bool),
+        call: Call,
+        arguments: Option<&[Vec<u8>; 2]>,
+        patience: Patience<'_>,
+    ) -> Result<(Ending, Option<RegisterStatus>), Miss> {
+        let (job, process) = (&self.job, self.job.process());
+        let stopped = Stopped::seize(tracer, process, tid, patience)?;
+        // An exec ends every other thread, so only the main one can now be in another program.
+        if (tid == process.pid() && job.maps.is_stale()) || !self.gadgets.are_in_place(process) {
+            return Err(Miss::Changed);
+        }
+        if stopped.is_in_a_chain()? {
+            return Err(Miss::InAChain);
+        }
+        if stopped.is_restarting() || (parked && !stopped.was_parked()) {
+            return Err(Miss::Unfit);
+        }
+
+        let mut chain = stopped.chain(self.gadgets, job.libc.errno_offset)?;
+        let [buffer, path] =
+            arguments.map_or([0, 0], |arguments| arguments.each_ref().map(|bytes| chain.push(bytes)));
+        let cookie = chain.cookie();
+        let returned = self.marker.returned(call);
+        let name = chain.push(STATE.as_bytes());
+        let before = chain.push(self.marker.running(call, cookie).as_bytes());
+        let after = chain.push(&[returned.as_bytes(), &[0; 4]].concat());
+        chain.call(job.libc.setenv, [name, before, 1], None);
+        chain.call(
+            if call == Call::Attach { job.attach } else { job.detach },
+            [buffer, path, 0],
+            Some(after + returned.len() as u64),
+        );
+        chain.call(job.libc.setenv, [name, after, 1], None);
+        let ending = stopped.commit(chain, &job.maps)?.wait(patience);
+
+        // The marker holds the status only up to its first zero byte. A helper thread has gone back
+        // to sleep, so all four are still on its stack.
+        let mut stored = vec![0; returned.len() + 4];
+        let read = self.listener.thread().is_some() && process.read_memory(after, &mut stored).is_ok();
+        let status =
+            stored.strip_prefix(returned.as_bytes()).filter(|_| read).and_then(|bytes| bytes.try_into().ok());
+        Ok((ending, status.map(|bytes| RegisterStatus(i32::from_le_bytes(bytes)))))
+    }
+}
+
+/// Asks `settled` until it says yes or [`GRACE`] has passed, and gives its last answer.
+fn wait_for(mut settled: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !settled() {
+        if start.elapsed() > GRACE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    true
+}

@@ -1,0 +1,250 @@
+//! Puts a session's states and a call's endings into words.
+
+use nix::sys::signal::Signal;
+
+use super::target::Miss;
+use super::{Call, Capture, Error, State};
+use crate::call::{CallError, Ending, Fault, Patience};
+use crate::problem::{Cause, Problem};
+use crate::process::{Maps, Pid};
+use crate::resolve::Libc;
+use crate::rocm::{Job, RegisterStatus, names};
+use crate::text::shown;
+
+const CHECKPOINT: &str =
+    "checkpoint the job and restart it when you can: it may later hang in dlopen or at exit.";
+
+fn pid(job: &Job) -> Pid {
+    job.process().pid()
+}
+
+fn stop_command(job: &Job) -> String {
+    format!("`rocattach stop --pid {}`", pid(job))
+}
+
+/// Refuses `call` unless a job in `state` can take it.
+pub(super) fn of_state(job: &Job, state: State, call: Call) -> Result<(), Problem> {
+    let pid = pid(job);
+    Err(match (state, call) {
+        (State::Idle | State::Failed(..), Call::Attach) | (State::Attached, Call::Detach) => return Ok(()),
+        (State::Idle | State::Failed(..), Call::Detach) => no_session(job, state),
+        (State::Attached, Call::Attach) => {
+            Problem::new(Cause::SessionOpen, format!("pid {pid} has a session open already"))
+                .detail("ROCm would start its tool a second time.")
+                .fix(format!("end that session with {}.", stop_command(job)))
+        }
+        (State::Running(earlier), _) => in_flight(job, earlier.name()),
+        (State::Crashed(earlier), _) => {
+            Problem::new(Cause::Crashed, format!("an earlier {} crashed in pid {pid}", earlier.name()))
+                .detail("The job survived, but ROCm in it may hold locks or be half set up.")
+                .fix(CHECKPOINT)
+        }
+    })
+}
+
+impl State {
+    /// What went wrong in the job's last call, if anything did.
+    pub fn problem(self, job: &Job) -> Option<Problem> {
+        match self {
+            Self::Crashed(_) => of_state(job, self, Call::Attach).err(),
+            _ => of_earlier_call(job, self).err().map(|error| error.to_problem()),
+        }
+    }
+}
+
+fn in_flight(job: &Job, call: &str) -> Problem {
+    Problem::new(Cause::Busy, format!("an earlier {call} is still running in pid {}", pid(job)))
+        .fix("try again when `rocattach list` no longer shows it in flight.")
+}
+
+pub(super) fn no_session(job: &Job, state: State) -> Problem {
+    let problem = Problem::new(Cause::NoSession, format!("pid {} has no session open", pid(job)));
+    match state {
+        State::Failed(call, status) => problem.detail(format!(
+            "Its last {} failed with status {} ({}).",
+            call.name(),
+            status.0,
+            status.explained().0
+        )),
+        _ => problem.detail("ROCm would write the last session's results a second time."),
+    }
+    .fix("open one with `rocattach start`; `rocattach list` shows which are open.")
+}
+
+pub(super) fn rival(job: &Job) -> Problem {
+    Problem::new(Cause::Busy, format!("another rocattach is at work on pid {}", pid(job)))
+        .fix("try again when it has finished.")
+}
+
+pub(super) fn overtaken(job: &Job) -> Problem {
+    Problem::new(Cause::Busy, format!("someone else has attached to pid {} since it was checked", pid(job)))
+        .detail("That has frozen its settings.")
+        .fix("run the command again.")
+}
+
+pub(super) fn delivered_late(capture: &Capture) -> String {
+    format!(
+        "an earlier session's results had not been delivered, and are now in {}",
+        shown(&capture.directory)
+    )
+}
+
+/// The problem of a job that has exited or has become another program, if it has.
+pub(super) fn departure(job: &Job) -> Option<Problem> {
+    let replaced = || Problem::new(Cause::Gone, format!("pid {} has replaced its program by exec", pid(job)));
+    let stale = job.maps.is_stale();
+    if job.process().is_alive() { stale.then(replaced) } else { Some(job.process().gone()) }
+}
+
+/// The error of a session that we opened and could not close.
+pub(super) fn not_detached(job: &Job, problem: Problem) -> Error {
+    match problem.cause {
+        Cause::Gone => Error::failed(problem, "The profiler was attached, so the capture may be incomplete."),
+        Cause::NoSession => {
+            let problem = Problem::new(
+                Cause::NoSession,
+                format!("someone else has ended the session in pid {}", pid(job)),
+            );
+            Error::failed(problem, "Its results went to them.")
+        }
+        Cause::Crashed => Error::failed(problem, ""),
+        _ => {
+            let first = problem.fix.as_ref().map(|fix| format!("{fix} Then ")).unwrap_or_default();
+            Error::failed(
+                problem.fix(format!("{first}run {}.", stop_command(job))),
+                "The profiler is still attached.",
+            )
+        }
+    }
+}
+
+/// Why no call was started on thread `tid`.
+pub(super) fn missed(job: &Job, tid: Option<Pid>, miss: Miss) -> Problem {
+    let (process, pid) = (job.process(), pid(job));
+    let condition = || tid.and_then(|tid| process.check_condition(tid).err());
+    departure(job).unwrap_or_else(|| match miss {
+        Miss::Unfit => Problem::new(Cause::NoThread, format!("pid {pid} has no thread that is safe to borrow"))
+            .detail(format!("It has no {} thread, as with ROCm 7.1 and 7.2, and none that waits on a futex without a time-out.", names::HELPER_THREAD))
+            .detail("Any other thread may hold a lock that the call needs.")
+            .fix("try again when the job is idle, or accept the risk of a hang with --force."),
+        Miss::InAChain => in_flight(job, "call"),
+        Miss::Changed => Problem::new(Cause::Gone, format!("the code of pid {pid} has changed since it was checked")).fix("run the command again."),
+        Miss::Error(CallError::Process(error)) => process.explain(error),
+        Miss::Error(CallError::NotPermitted) => condition().unwrap_or_else(|| process.denied()),
+        Miss::Error(CallError::GroupStopped) => process.stopped(),
+        Miss::Error(CallError::NeverStopped) => process.freezer().map(|_| process.frozen()).unwrap_or_else(|| {
+            Problem::new(Cause::NoThread, format!("a thread of pid {pid} did not stop")).detail("It may be waiting for a disk or a device.").fix("try again.")
+        }),
+        Miss::Error(error @ CallError::StackTooSmall { .. }) => {
+            Problem::new(Cause::NoThread, format!("pid {pid} has too little stack for the call")).detail(format!("Reason: {error}.")).fix("send fewer or shorter variables.")
+        }
+        Miss::Error(error @ CallError::ThreadGone) => Problem::new(Cause::NoThread, format!("pid {pid} cannot be called: {error}")),
+        Miss::Error(error) => Problem::new(Cause::Unsupported, format!("pid {pid} cannot be called: {error}")),
+    })
+}
+
+/// What became of a call, from how the watch ended and the job's state afterwards.
+pub(super) fn of_call(
+    job: &Job,
+    call: Call,
+    ending: Ending,
+    state: Result<State, Problem>,
+    patience: Patience<'_>,
+) -> Result<(), Error> {
+    let (pid, name) = (pid(job), call.name());
+    let later = |first: &str| {
+        format!(
+            "{first}`rocattach list` shows when the call has returned; {} then ends the session and delivers its results.",
+            stop_command(job)
+        )
+    };
+    let unknown =
+        |cause, message: String, first| Err(Error::unknown(Problem::new(cause, message).fix(later(first))));
+    match (ending, state) {
+        (Ending::Rescued(fault), _) => Err(crashed(job, call, &fault)),
+        (Ending::Over, Ok(state))
+            if state == State::after(call, RegisterStatus(0))
+                && (call == Call::Attach || !job.maps.is_stale()) =>
+        {
+            Ok(())
+        }
+        (Ending::Over, Ok(State::Failed(call, status))) => Err(failed(job, call, status)),
+        (Ending::Over, _) => {
+            super::wait_for_exit(job);
+            let lost = || Problem::new(Cause::System, format!("pid {pid} did not record the result"));
+            let problem = departure(job).unwrap_or_else(lost);
+            Err(Error::failed(
+                Problem { message: format!("{} during the {name}", problem.message), ..problem },
+                "The capture may be incomplete.",
+            ))
+        }
+        (Ending::Stopped, _) => unknown(
+            Cause::Stopped,
+            format!("pid {pid} was stopped during the {name}"),
+            "once it is continued, ",
+        ),
+        (Ending::Frozen, _) => {
+            unknown(Cause::Frozen, format!("pid {pid} was frozen during the {name}"), "once it is thawed, ")
+        }
+        (Ending::Abandoned, _) if patience.is_over(std::time::Duration::ZERO) => {
+            unknown(Cause::Abandoned, format!("interrupted before the {name} in pid {pid} returned"), "")
+        }
+        (Ending::Abandoned, _) => unknown(
+            Cause::Abandoned,
+            format!("the {name} in pid {pid} timed out after {:?}", patience.timeout),
+            "",
+        ),
+    }
+}
+
+/// The result of a call that returned while no attacher watched.
+pub(super) fn of_earlier_call(job: &Job, state: State) -> Result<(), Error> {
+    match state {
+        State::Failed(call, status) => Err(failed(job, call, status)),
+        _ => Ok(()),
+    }
+}
+
+fn failed(job: &Job, call: Call, status: RegisterStatus) -> Error {
+    let (name, meaning, fix) = status.explained();
+    let problem = Problem::new(
+        Cause::Status,
+        format!("the {} in pid {} failed with status {} ({name})", call.name(), pid(job), status.0),
+    )
+    .detail(meaning);
+    let aftermath = if call == Call::Attach {
+        "The job runs on, and the profiler is not attached."
+    } else {
+        "The job runs on. The capture may be incomplete."
+    };
+    Error::failed(Problem { fix: fix.map(Into::into), ..problem }, aftermath)
+}
+
+fn crashed(job: &Job, call: Call, fault: &Fault) -> Error {
+    let signal = Signal::try_from(fault.signal).map_or("a signal", Signal::as_str);
+    // The call has loaded libraries of its own.
+    let maps = Maps::read(job.process());
+    let file_at = |address: &u64| Some(&maps.as_ref().ok()?.object_at(*address)?.file);
+    let is_runtime = |file: &crate::process::MappedFile| {
+        Libc::is_named_so(file)
+            || Libc::is_loader(file)
+            || file.is_called("libstdc++")
+            || file.is_called("libgcc_s")
+    };
+    let at = fault.trail.first().and_then(file_at);
+    let caller = fault
+        .trail
+        .iter()
+        .filter_map(file_at)
+        .find(|file| !is_runtime(file))
+        .filter(|caller| Some(*caller) != at);
+    let place = at.map_or("code that belongs to no library".into(), |file| shown(job.spelled(&file.path)));
+    let problem = Problem::new(
+        Cause::Crashed,
+        format!("the {} crashed in pid {} with {signal}", call.name(), pid(job)),
+    )
+    .detail(format!("It happened in {place}"))
+    .details(caller.map(|file| format!("called from {}", shown(job.spelled(&file.path)))))
+    .fix(CHECKPOINT);
+    Error::failed(problem, "The signal was dropped, and the job runs on. Later attaches to it are refused.")
+}
