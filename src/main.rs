@@ -1,3 +1,18 @@
-//! The command.
+//! The `rocattach` command.
 
-fn main() {}
+mod args;
+mod cluster;
+mod commands;
+mod console;
+mod crew;
+mod exit;
+mod hold;
+mod interrupts;
+mod render;
+mod report;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    commands::run(args::Cli::from_command_line()).into()
+}

@@ -1,0 +1,6 @@
+//! The arguments of `rocattach doctor`.
+
+use clap::Args;
+
+#[derive(Debug, Args)]
+pub struct DoctorArgs {}

@@ -1,0 +1,233 @@
+//! The command line, defined once for parsing, help, the man page and completions.
+
+mod doctor;
+mod values;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use attach_lib::discover::{Ranks, Selection, SlurmJob};
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+pub use doctor::DoctorArgs;
+use values::{Pids, boolean, duration, instant, milliseconds, named, pid, pids, timeout};
+
+const PROCESSES: &str = "Which processes";
+const WHEN: &str = "When";
+const RESULTS: &str = "Tool and results";
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  all done, and the files are complete
+  1  failed in or after a call
+  2  wrong usage
+  3  refused; the job was not touched
+  4  timed out or let go; the outcome is not known yet
+  5  only some of several processes succeeded";
+
+/// Attach AMD's ROCm profiler to a running GPU job, and detach again.
+///
+/// The job must have been started with ROCP_TOOL_ATTACH=1. It carries on whatever happens to
+/// rocattach. Variables named ROCP* are forwarded to it.
+#[derive(Debug, Parser)]
+#[command(name = "rocattach", version, max_term_width = 100, after_long_help = EXIT_CODES)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
+#[command(disable_help_subcommand = true, args_override_self = true)]
+#[command(
+    override_usage = "rocattach (--pid PID | --container NAME | --slurm-job ID) [OPTIONS]\n       rocattach <COMMAND>"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub capture: CaptureArgs,
+}
+
+impl Cli {
+    /// Parses the command line, or exits with help or a usage error.
+    pub fn from_command_line() -> Self {
+        Self::parse()
+    }
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Attach and return, leaving the session open.
+    #[command(args_override_self = true)]
+    Start(StartArgs),
+    /// End an open session and deliver its results.
+    #[command(args_override_self = true)]
+    Stop(StopArgs),
+    /// Show each ROCm process and whether it can be attached to.
+    List(ListArgs),
+    /// Name what stands between you and a trace, and how to fix it.
+    #[command(long_flag = "doctor")]
+    Doctor(DoctorArgs),
+    /// Print the addresses of symbols in a process, without tracing it.
+    Resolve(ResolveArgs),
+    /// Print a shell's completion script.
+    Completions {
+        /// The shell.
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page.
+    #[command(hide = true)]
+    Man,
+}
+
+/// Attach, hold and detach.
+#[derive(Debug, Args)]
+pub struct CaptureArgs {
+    #[command(flatten)]
+    pub start: StartArgs,
+    /// Hold this long, as in 10s or 1m30s [default: until Enter]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = WHEN)]
+    duration: Option<Duration>,
+    /// The same as --duration, in milliseconds.
+    #[arg(long, value_name = "N", value_parser = milliseconds, conflicts_with = "duration", help_heading = WHEN, hide_short_help = true)]
+    attach_duration_msec: Option<Duration>,
+    /// Attach and detach this many times.
+    #[arg(long, value_name = "K", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=1_000_000), help_heading = WHEN, hide_short_help = true)]
+    pub cycles: u32,
+    /// Pause this long between cycles.
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "cycles", help_heading = WHEN, hide_short_help = true)]
+    pub interval: Option<Duration>,
+}
+
+impl CaptureArgs {
+    /// How long to hold, unless until the user says.
+    pub fn duration(&self) -> Option<Duration> {
+        self.duration.or(self.attach_duration_msec)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct StartArgs {
+    #[command(flatten)]
+    pub common: CommonArgs,
+    /// Wait up to this long for the job to become attachable.
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = WHEN, hide_short_help = true)]
+    pub wait: Option<Duration>,
+    /// Check now, and attach at this time: 14:30, 2027-01-31T14:30:00Z, @1801405800 or +1m.
+    #[arg(long, value_name = "TIME", value_parser = instant, help_heading = WHEN, hide_short_help = true)]
+    pub start_at: Option<SystemTime>,
+    /// Tool libraries, with colons between, as the job sees them [default: the job's own]
+    #[arg(short = 't', long, alias = "attach-tool-library", value_name = "PATH", env = "ROCPROF_ATTACH_TOOL_LIBRARY", help_heading = RESULTS, hide_short_help = true)]
+    pub tool_library: Option<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct StopArgs {
+    #[command(flatten)]
+    pub common: CommonArgs,
+}
+
+/// What every command that calls into a job takes.
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("selector").args(["pid", "container", "slurm_job"]).multiple(true).required(true)))]
+pub struct CommonArgs {
+    /// Processes, each with its descendants; repeat it or use commas.
+    #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1.., help_heading = PROCESSES)]
+    pid: Vec<Pids>,
+    /// A container, by name or id; --pid then means pids inside it.
+    #[arg(long, value_name = "NAME", value_parser = named, help_heading = PROCESSES)]
+    container: Option<String>,
+    /// A Slurm job or step: here, or from a login node everywhere.
+    #[arg(long, value_name = "ID[.STEP]", help_heading = PROCESSES)]
+    pub slurm_job: Option<SlurmJob>,
+    /// Only these ranks, as in 0,4-7.
+    #[arg(long, value_name = "LIST", help_heading = PROCESSES, hide_short_help = true)]
+    pub ranks: Option<Ranks>,
+    /// Whether descendants are included.
+    #[arg(long, value_name = "BOOL", value_parser = boolean, num_args = 0..=1, default_value = "true", default_missing_value = "true")]
+    #[arg(action = clap::ArgAction::Set, help_heading = PROCESSES, hide_short_help = true)]
+    attach_children: bool,
+    /// With --slurm-job on one of the job's nodes, go to all of them.
+    #[arg(long, requires = "slurm_job", conflicts_with_all = ["pid", "container"], help_heading = PROCESSES, hide_short_help = true)]
+    pub all_nodes: bool,
+    /// With --slurm-job, stay on this node without asking Slurm.
+    #[arg(long, requires = "slurm_job", conflicts_with = "all_nodes", help_heading = PROCESSES, hide_short_help = true)]
+    pub this_node: bool,
+    /// Take orders on stdin and report on stdout, as one node of a fan-out.
+    #[arg(long, hide = true)]
+    pub fanned_out: bool,
+    /// Which copy of librocprofiler-register to call, if the job has several.
+    #[arg(long, value_name = "PATH", help_heading = PROCESSES, hide_short_help = true)]
+    register_library: Option<PathBuf>,
+    /// Where results go [default: the current directory]
+    #[arg(short = 'd', long, value_name = "DIR", help_heading = RESULTS)]
+    pub output_directory: Option<PathBuf>,
+    /// Let go of a call that takes longer than this.
+    #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30m", help_heading = WHEN, hide_short_help = true)]
+    pub timeout: Duration,
+    /// Go on where a check that rests on a guess would refuse.
+    #[arg(long, help_heading = "Options", hide_short_help = true)]
+    pub force: bool,
+    /// Print one JSON result on stdout.
+    #[arg(long, help_heading = "Options", hide_short_help = true)]
+    pub json: bool,
+}
+
+impl CommonArgs {
+    /// Whether pids or a container are named, which ties the command to this machine.
+    pub fn names_processes(&self) -> bool {
+        !self.pid.is_empty() || self.container.is_some()
+    }
+
+    /// The arguments that point at the same processes again.
+    pub fn selector(&self) -> String {
+        let pids: Vec<_> = self.selection().pids.iter().map(ToString::to_string).collect();
+        let container =
+            self.container.as_ref().map(|name| format!("--container {}", attach_lib::text::quoted(name)));
+        let slurm_job = self.slurm_job.map(|job| format!("--slurm-job {job}"));
+        let pids = (!pids.is_empty()).then(|| format!("--pid {}", pids.join(",")));
+        [container, slurm_job, pids].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// What these arguments point at.
+    pub fn selection(&self) -> Selection {
+        let mut seen = std::collections::HashSet::new();
+        Selection {
+            pids: self.pid.iter().flat_map(|list| &list.0).copied().filter(|pid| seen.insert(*pid)).collect(),
+            container: self.container.clone(),
+            slurm_job: self.slurm_job,
+            ranks: self.ranks.clone(),
+            children: self.attach_children,
+            orphans: false,
+            register_library: self.register_library.clone(),
+            force: self.force,
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct ListArgs {
+    /// Print one JSON result on stdout.
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct ResolveArgs {
+    /// The process.
+    #[arg(short, long, value_parser = pid)]
+    pub pid: attach_lib::process::Pid,
+    /// A library's name, or the start of it up to a dot, or its path [default: librocprofiler-register.so]
+    #[arg(long, alias = "register-library", value_name = "NAME")]
+    pub library: Option<PathBuf>,
+    /// Functions to look up [default: the attach and detach entry points]
+    #[arg(value_name = "SYMBOL")]
+    pub symbols: Vec<String>,
+    /// Also show the segments, the mappings and every candidate for the load bias.
+    #[arg(short, long)]
+    pub verbose: bool,
+    /// Print one JSON result on stdout.
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,88 @@
+//! The lines that pass through `srun`.
+
+use std::time::{Duration, SystemTime};
+
+/// `srun` keeps only lines of up to 1,024 bytes whole, so longer messages are sent in pieces.
+const PIECE_CHARACTERS: usize = 160;
+const TAG: &str = "rocattach1";
+
+/// From the lead to every node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Attach at this time.
+    StartAt(SystemTime),
+    /// Finish cleanly, as for a first Ctrl-C.
+    Finish,
+    /// Let go, as for a second.
+    LetGo,
+}
+
+impl Order {
+    pub fn line(self) -> String {
+        match self {
+            Self::StartAt(time) => format!(
+                "start {}\n",
+                time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros()
+            ),
+            Self::Finish => "finish\n".into(),
+            Self::LetGo => "let-go\n".into(),
+        }
+    }
+
+    pub fn parse(line: &str) -> Option<Self> {
+        match line.trim_end() {
+            "finish" => Some(Self::Finish),
+            "let-go" => Some(Self::LetGo),
+            line => SystemTime::UNIX_EPOCH
+                .checked_add(Duration::from_micros(line.strip_prefix("start ")?.parse().ok()?))
+                .map(Self::StartAt),
+        }
+    }
+}
+
+/// From a node to the lead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// It has run its checks.
+    Ready,
+    /// It has attached to this many processes.
+    Attached(usize),
+    /// A piece of its report, which is JSON.
+    Piece(String),
+    /// Its report is complete.
+    End,
+}
+
+impl Message {
+    /// The messages that carry a report.
+    pub fn of_report(json: &str) -> Vec<Self> {
+        let characters: Vec<_> = json.chars().collect();
+        characters
+            .chunks(PIECE_CHARACTERS)
+            .map(|piece| Self::Piece(piece.iter().collect()))
+            .chain([Self::End])
+            .collect()
+    }
+
+    pub fn line(&self, node: &str) -> String {
+        match self {
+            Self::Ready => format!("{TAG} {node} ready \n"),
+            Self::Attached(count) => format!("{TAG} {node} attached {count}\n"),
+            Self::Piece(text) => format!("{TAG} {node} piece {text}\n"),
+            Self::End => format!("{TAG} {node} end \n"),
+        }
+    }
+
+    /// The node and the message. A site's task prolog may print other lines.
+    pub fn parse(line: &str) -> Option<(&str, Self)> {
+        let [TAG, node, kind, rest] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else { return None };
+        let message = match kind {
+            "ready" => Self::Ready,
+            "attached" => Self::Attached(rest.parse().ok()?),
+            "piece" => Self::Piece(rest.into()),
+            "end" => Self::End,
+            _ => return None,
+        };
+        Some((node, message))
+    }
+}

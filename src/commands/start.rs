@@ -1,0 +1,106 @@
+//! `rocattach start`: check, attach and return. A capture begins the same way.
+
+use std::path::PathBuf;
+use std::time::{Instant, SystemTime};
+
+use attach_lib::problem::{Cause, Problem};
+use attach_lib::rocm::{Settings, Wishes, names};
+use attach_lib::session::{Attacher, Plan};
+
+use super::{Context, execute, output_at, stop_short};
+use crate::args::StartArgs;
+use crate::cluster::Orders;
+use crate::console;
+use crate::crew::Crew;
+use crate::exit::Exit;
+use crate::hold::Hold;
+use crate::render::seconds;
+use crate::report::Report;
+
+pub fn run(args: &StartArgs) -> Exit {
+    with_checked_crew("start", args, Orders::default(), |mut crew, context| {
+        wait_for_start(&mut crew, args, context);
+        if !context.interrupts.must_finish() {
+            crew.attach();
+        }
+        if context.interrupts.must_finish()
+            && crew.active().any(|(_, attacher)| attacher.attached_since().is_some())
+        {
+            // Whoever interrupts a start does not expect a session to be left behind.
+            crew.detach();
+            let mut report = crew.finish(false);
+            report.errors.push(Problem::new(Cause::Abandoned, "interrupted, so the session was ended again"));
+            report.errors.last().into_iter().for_each(console::error);
+            return report;
+        }
+        if crew.active().any(|(_, attacher)| attacher.attached_since().is_some()) {
+            context.status(&format!(
+                "Attached to {}. `rocattach stop {}` detaches and delivers the results.",
+                crew.name(),
+                args.common.selector()
+            ));
+        }
+        crew.finish(false)
+    })
+}
+
+/// Finds and checks the processes on each node, and hands them to `work`.
+pub fn with_checked_crew(
+    command: &str,
+    args: &StartArgs,
+    orders: Orders,
+    work: impl FnOnce(Crew<'_>, &Context<'_>) -> Report,
+) -> Exit {
+    let (plan, warnings) = match plan(args) {
+        Ok(planned) => planned,
+        Err(problem) => return stop_short(command, &args.common, problem, Exit::Usage),
+    };
+    execute(command, &args.common, Orders { start_at: args.start_at, wait: args.wait, ..orders }, |context| {
+        let line = |elapsed| format!("waiting for the job to become attachable: {}", seconds(elapsed));
+        let selected = console::with_progress(line, || {
+            args.common.selection().find(args.wait, &|| context.interrupts.must_finish())
+        });
+        let check = |subject| Attacher::check(subject, &plan);
+        let mut crew =
+            Crew::check(selected, check, context.interrupts, args.common.timeout, context.uplink.is_none());
+        warnings.into_iter().for_each(|warning| crew.warn(warning));
+        work(crew, context)
+    })
+}
+
+/// What the arguments and our own environment ask of each job, and warnings about that.
+fn plan(args: &StartArgs) -> Result<(Plan, Vec<Problem>), Problem> {
+    let (mut settings, warnings) = Settings::forwarded(std::env::vars_os());
+    let inherited = settings.take(names::OUTPUT_PATH).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let output =
+        output_at(&args.common.output_directory.clone().or(inherited).unwrap_or_else(|| ".".into()))?;
+    settings.check()?;
+    let wishes = Wishes { tools: args.tool_library.clone(), settings };
+    Ok((Plan { wishes, output: Some(output), force: args.common.force }, warnings))
+}
+
+/// Waits for the time at which every node attaches, if there is one and it is still to come, and gives it.
+pub fn wait_for_start(crew: &mut Crew<'_>, args: &StartArgs, context: &Context<'_>) -> Option<Instant> {
+    let time = context
+        .uplink
+        .map_or(args.start_at, |uplink| uplink.ready(!crew.is_empty()))
+        .filter(|_| !crew.is_empty())?;
+    let left = match time.duration_since(SystemTime::now()) {
+        Ok(left) => left,
+        Err(late) => {
+            let message = format!(
+                "the start time had passed {:.2?} ago, so this capture begins and ends later than others",
+                late.duration()
+            );
+            crew.warn(Problem::new(Cause::Abandoned, message));
+            return None;
+        }
+    };
+    let until = Instant::now() + left;
+    context.status(&format!("Checked {}. Attaching in {}.", crew.name(), seconds(left)));
+    let line = |elapsed| format!("attaching in {}", seconds(left.saturating_sub(elapsed)));
+    console::with_progress(line, || {
+        Hold { until: Some(until), enter: false, processes: &[] }.wait(context.interrupts)
+    });
+    Some(until)
+}

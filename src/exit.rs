@@ -1,0 +1,24 @@
+//! The exit codes.
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// All was done.
+    Done = 0,
+    /// Something failed in or after a call.
+    Failed = 1,
+    /// The command line is wrong.
+    Usage = 2,
+    /// Refused; the job was not touched.
+    Refused = 3,
+    /// A call had not returned when we let go.
+    Unknown = 4,
+    /// Only some of several processes succeeded.
+    Partial = 5,
+}
+
+impl From<Exit> for std::process::ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}

@@ -1,0 +1,25 @@
+//! Results and messages as text.
+
+mod news;
+mod summary;
+mod table;
+
+use std::time::Duration;
+
+pub use news::{tell_news, tell_once};
+pub use summary::summary;
+pub use table::Table;
+
+/// A time in whole seconds, as in `1m 5s`.
+pub fn seconds(time: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(time.as_secs_f64().round() as u64)).to_string()
+}
+
+/// A size, as in `812 B` or `1.4 MB`.
+pub fn size(bytes: u64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    units
+        .iter()
+        .find(|(unit, _)| bytes as f64 >= *unit)
+        .map_or(format!("{bytes} B"), |(unit, name)| format!("{:.1} {name}", bytes as f64 / unit))
+}
