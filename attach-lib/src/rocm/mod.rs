@@ -1,5 +1,7 @@
 //! All that knows AMD's software: names, settings, install layouts and status codes.
 
+mod decoder;
+pub mod devices;
 mod frozen;
 pub mod install;
 mod job;
@@ -10,6 +12,7 @@ mod request;
 mod settings;
 mod status;
 
+pub use decoder::{Decoder, DecoderSearch};
 pub use frozen::Earlier;
 pub use job::{Job, choose_register, explain, load};
 pub use libraries::Libraries;

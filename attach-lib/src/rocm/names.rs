@@ -8,6 +8,8 @@ pub const ATTACH_LIBRARY: &str = "librocprofiler-sdk-attach.so";
 pub const SDK_LIBRARY: &str = "librocprofiler-sdk.so";
 /// rocprofv3's tool, below an install's library directory.
 pub const TOOL_LIBRARY: &str = "rocprofiler-sdk/librocprofiler-sdk-tool.so";
+/// The library that decodes thread traces, which is installed separately.
+pub const DECODER_LIBRARY: &str = "librocprof-trace-decoder.so";
 
 /// `int (const char *environment_buffer, const char *tool_path)`.
 pub const ATTACH: &str = "rocprofiler_register_attach";
@@ -49,6 +51,10 @@ pub const OUTPUT_FORMAT: &str = "ROCPROF_OUTPUT_FORMAT";
 pub const TMPDIR: &str = "ROCPROF_TMPDIR";
 /// Makes the tool write its results before detach returns.
 pub const SYNC_OUTPUT: &str = "ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC";
+/// The directory from which the tool loads the trace decoder.
+pub const ATT_LIBRARY_PATH: &str = "ROCPROF_ATT_LIBRARY_PATH";
+/// Where the trace decoder is installed. ROCm itself reads it only when it is built.
+pub const DECODER_ROOT: &str = "ROCPROFILER_SDK_TRACE_DECODER_ROOT";
 
 /// Whether the tool would take part of a path for a placeholder, such as `%pid%` or `{pid}`.
 pub fn has_placeholder(path: impl AsRef<std::ffi::OsStr>) -> bool {

@@ -1,0 +1,139 @@
+//! The GPU driver and the GPUs, as one process's file system shows them.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::process::{PathError, View};
+
+/// The device of the native driver.
+pub const KFD: &str = "/dev/kfd";
+/// The device through which WSL2 reaches Windows' driver.
+pub const DXG: &str = "/dev/dxg";
+/// One directory for each CPU and GPU that the native driver knows.
+const TOPOLOGY: [&str; 2] =
+    ["/sys/class/kfd/kfd/topology/nodes", "/sys/devices/virtual/kfd/kfd/topology/nodes"];
+/// A node's properties come to one page at most.
+const LONGEST_FILE: u64 = 16 << 10;
+const MOST_NODES: usize = 1024;
+
+fn under(root: &Path, path: &str) -> PathBuf {
+    root.join(path.trim_start_matches('/'))
+}
+
+/// The way to the GPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    /// There is a `/dev/kfd`.
+    Kfd,
+    /// There is a `/dev/dxg` and no `/dev/kfd`, as on WSL2.
+    Dxg,
+    /// There is neither.
+    Neither,
+}
+
+impl Driver {
+    /// The driver whose device is in `view`. No device is opened.
+    pub fn of(view: &View) -> Self {
+        Self::below(view, Path::new("/"))
+    }
+
+    /// The same for a tree that has its `dev` in the directory `root`.
+    pub fn below(view: &View, root: &Path) -> Self {
+        match view.find(under(root, KFD)) {
+            Ok(_) => Self::Kfd,
+            Err(PathError::Missing) if view.find(under(root, DXG)).is_ok() => Self::Dxg,
+            Err(_) => Self::Neither,
+        }
+    }
+}
+
+/// A GPU's architecture as the topology numbers it: 90402 is shown as `gfx942`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gfx(pub u32);
+
+impl Gfx {
+    /// The architecture of each GPU, in the topology's order. None where there is no topology to read.
+    pub fn all(view: &View) -> Vec<Self> {
+        Self::below(view, Path::new("/"))
+    }
+
+    /// The same for a tree that has its `sys` in the directory `root`.
+    pub fn below(view: &View, root: &Path) -> Vec<Self> {
+        let Some(nodes) = TOPOLOGY.iter().find_map(|path| view.find(under(root, path)).ok()) else {
+            return Vec::new();
+        };
+        let mut numbers: Vec<u32> =
+            nodes.names().iter().filter_map(|name| name.to_str()?.parse().ok()).collect();
+        numbers.sort_unstable();
+        let properties = |number| nodes.path.join(format!("{number}/properties"));
+        numbers.iter().take(MOST_NODES).filter_map(|number| Self::read(view, &properties(number))).collect()
+    }
+
+    /// Reads one node. A CPU has version 0, and a GPU that the cgroup hides cannot be read.
+    fn read(view: &View, properties: &Path) -> Option<Self> {
+        let mut bytes = Vec::new();
+        view.find(properties).ok()?.open().ok()?.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let version =
+            text.lines().find_map(|line| line.strip_prefix("gfx_target_version")?.trim().parse().ok());
+        version.filter(|version| *version != 0).map(Self)
+    }
+
+    fn parts(self) -> (u32, u32, u32) {
+        (self.0 / 10_000, self.0 / 100 % 100, self.0 % 100)
+    }
+
+    /// Whether `--att-no-intercept` works on it: the MI3xx series and gfx12.
+    pub fn traces_without_intercept(self) -> bool {
+        matches!(self.parts(), (9, 4 | 5, _) | (12, _, _))
+    }
+}
+
+impl fmt::Display for Gfx {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor, stepping) = self.parts();
+        write!(f, "gfx{major}{minor:x}{stepping:x}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::Process;
+
+    fn write(root: &Path, path: &str, text: &[u8]) {
+        let path = under(root, path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+
+    #[test]
+    fn wsl_is_dxg_without_kfd() {
+        let root = tempfile::tempdir().unwrap();
+        let view = View::of(&Process::ours().unwrap()).unwrap();
+        assert_eq!(Driver::below(&view, root.path()), Driver::Neither);
+        write(root.path(), DXG, b"");
+        assert_eq!(Driver::below(&view, root.path()), Driver::Dxg);
+        write(root.path(), KFD, b"");
+        assert_eq!(Driver::below(&view, root.path()), Driver::Kfd);
+    }
+
+    #[test]
+    fn the_topology_gives_gpus_and_passes_over_cpus_and_nonsense() {
+        let root = tempfile::tempdir().unwrap();
+        let view = View::of(&Process::ours().unwrap()).unwrap();
+        assert_eq!(Gfx::below(&view, root.path()), []);
+        for (node, version) in
+            [(0, "0"), (1, "90010"), (2, "90402"), (3, "-\u{1b}"), (4, "110000"), (10, "120001")]
+        {
+            let text = format!("simd_count 4\ngfx_target_version {version}\nvendor_id 4098\n");
+            write(root.path(), &format!("{}/{node}/properties", TOPOLOGY[0]), text.as_bytes());
+        }
+        let seen: Vec<_> = Gfx::below(&view, root.path())
+            .iter()
+            .map(|gfx| format!("{gfx} {}", gfx.traces_without_intercept()))
+            .collect();
+        assert_eq!(seen, ["gfx90a false", "gfx942 true", "gfx1100 false", "gfx1201 true"]);
+    }
+}
