@@ -36,17 +36,19 @@ impl<S: Source> Image<S> {
 
     /// The unbiased address of the `GLOB_DAT` slot in which the loader put the address of `name`.
     pub fn slot(&self, name: &str) -> Result<Option<u64>, ElfError> {
-        let Some(table) = self.pointer(tag::DT_RELA, RELOCATIONS)? else { return Ok(None) };
         let total = self.value(tag::DT_RELASZ).unwrap_or(0) / SIZEOF_RELA as u64;
         // Relative relocations come first and name no symbol.
         let skipped = self.value(tag::DT_RELACOUNT).unwrap_or(0).min(total);
+        // The pointer to an empty table may lie outside every segment.
+        if total == skipped {
+            return Ok(None);
+        }
+        let Some(table) = self.pointer(tag::DT_RELA, RELOCATIONS)? else { return Ok(None) };
         if total - skipped > MOST_RELOCATIONS {
             return Err(ElfError::TooMany { what: "relocations", limit: MOST_RELOCATIONS });
         }
         let mut bytes = vec![0; (total - skipped) as usize * SIZEOF_RELA];
-        if !bytes.is_empty() {
-            self.read(table.saturating_add(skipped * SIZEOF_RELA as u64), &mut bytes, RELOCATIONS)?;
-        }
+        self.read(table.saturating_add(skipped * SIZEOF_RELA as u64), &mut bytes, RELOCATIONS)?;
         for bytes in bytes.chunks_exact(SIZEOF_RELA) {
             let entry: Rela = decode(bytes, RELOCATIONS)?;
             if r_type(entry.r_info) == R_X86_64_GLOB_DAT
@@ -94,9 +96,14 @@ impl<S: Source> Image<S> {
         let buckets = self.word(table, 0)?;
         let Some(bucket) = u64::from(hash).checked_rem(buckets) else { return Ok(None) };
         let mut index = self.word(table, 2 + bucket)?;
-        for _ in 0..LONGEST_CHAIN {
+        let symbols = self.word(table, 1)?;
+        for step in 0..LONGEST_CHAIN {
             if index == 0 {
                 return Ok(None);
+            }
+            // A chain with more links than there are symbols runs in a circle.
+            if step == symbols {
+                return Err(ElfError::Damaged(HASH));
             }
             if let Some(symbol) = self.exported(index, name)? {
                 return Ok(Some(symbol));
