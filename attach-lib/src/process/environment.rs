@@ -5,8 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Process, ProcessError};
 
@@ -76,14 +75,22 @@ impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment 
 pub struct LiveEnvironment<M = Arc<Process>> {
     memory: M,
     variable: u64,
-    /// The index at which `get` last found what it was asked for.
-    hint: AtomicU64,
+    searched: Mutex<Searched>,
+}
+
+/// What `get` need not read again.
+#[derive(Debug, Default)]
+struct Searched {
+    /// The name that it last looked for.
+    name: String,
+    /// The pointers that came before that variable then.
+    passed: Vec<u64>,
 }
 
 impl<M: Memory> LiveEnvironment<M> {
     /// The environment behind the `char **` at the address `variable`.
     pub fn new(memory: M, variable: u64) -> Self {
-        Self { memory, variable, hint: AtomicU64::new(0) }
+        Self { memory, variable, searched: Mutex::default() }
     }
 
     /// The address of the `environ` variable.
@@ -95,31 +102,36 @@ impl<M: Memory> LiveEnvironment<M> {
     pub fn read(&self) -> Result<Environment, ProcessError> {
         self.steadily(|pages, array| {
             let mut environment = Environment::default();
-            pages.find(array, |entry| {
-                environment.add(entry);
-                false
-            })?;
+            for index in 0.. {
+                let Some(pointer) = pages.pointer(array, index)? else { break };
+                environment.add(&pages.string(pointer)?);
+            }
             Ok(environment)
         })
     }
 
-    /// One variable now. Asking for the same one again does not walk the whole array.
+    /// One variable now. Asking for the same one again reads the array, but only the strings that
+    /// are new in it.
     pub fn get(&self, name: &str) -> Result<Option<OsString>, ProcessError> {
-        let value = |entry: &[u8]| {
-            Some(OsStr::from_bytes(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?).to_owned())
-        };
-        self.steadily(|pages, array| {
-            let hinted = pages.entry(array, self.hint.load(Ordering::Relaxed));
-            let mut found = hinted.ok().flatten().and_then(|entry| value(&entry));
-            if found.is_none() {
-                let index = pages.find(array, |entry| {
-                    found = value(entry);
-                    found.is_some()
-                })?;
-                self.hint.store(index.unwrap_or(0), Ordering::Relaxed);
+        let mut searched = self.searched.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = if searched.name == name { &searched.passed[..] } else { &[] };
+        let (passed, value) = self.steadily(|pages, array| {
+            let mut passed = Vec::new();
+            while let Some(pointer) = pages.pointer(array, passed.len() as u64)? {
+                if known.get(passed.len()) != Some(&pointer)
+                    && let Some([b'=', value @ ..]) = pages.string(pointer)?.strip_prefix(name.as_bytes())
+                {
+                    return Ok((passed, Some(OsStr::from_bytes(value).to_owned())));
+                }
+                passed.push(pointer);
             }
-            Ok(found)
-        })
+            Ok((Vec::new(), None))
+        })?;
+        let skipped_some = !known.is_empty();
+        *searched = Searched { name: name.to_owned(), passed };
+        drop(searched);
+        // musl reuses the addresses of freed strings, so only a full search shows that it is absent.
+        if value.is_none() && skipped_some { self.get(name) } else { Ok(value) }
     }
 
     /// Runs `walk` until the array has stayed in place under it: a `setenv` can move and free it.
@@ -169,17 +181,23 @@ impl<M: Memory> Pages<'_, M> {
         rest.filter(|rest| !rest.is_empty()).ok_or(ProcessError::Memory(address))
     }
 
-    /// The string at `index` of the array, or nothing at its end.
-    fn entry(&mut self, array: u64, index: u64) -> Result<Option<Vec<u8>>, ProcessError> {
+    /// The pointer at `index` of the array, or nothing at its end.
+    fn pointer(&mut self, array: u64, index: u64) -> Result<Option<u64>, ProcessError> {
         if array == 0 {
             return Ok(None);
         }
         let slot = array.wrapping_add(index * 8);
-        let pointer =
-            u64::from_le_bytes(*self.rest_of_page(slot)?.first_chunk().ok_or(ProcessError::Memory(slot))?);
-        if pointer == 0 {
-            return Ok(None);
+        match u64::from_le_bytes(*self.rest_of_page(slot)?.first_chunk().ok_or(ProcessError::Memory(slot))?) {
+            0 => Ok(None),
+            _ if index == MOST_VARIABLES => {
+                Err(ProcessError::TooMany { what: "environment variables", limit: MOST_VARIABLES })
+            }
+            pointer => Ok(Some(pointer)),
         }
+    }
+
+    /// The string at `pointer`.
+    fn string(&mut self, pointer: u64) -> Result<Vec<u8>, ProcessError> {
         let mut text = Vec::new();
         while self.bytes + text.len() as u64 <= MOST_BYTES {
             let rest = self.rest_of_page(pointer.wrapping_add(text.len() as u64))?;
@@ -187,25 +205,9 @@ impl<M: Memory> Pages<'_, M> {
             text.extend_from_slice(&rest[..end.unwrap_or(rest.len())]);
             if end.is_some() {
                 self.bytes += text.len() as u64;
-                return Ok(Some(text));
+                return Ok(text);
             }
         }
         Err(ProcessError::TooMany { what: "bytes of environment", limit: MOST_BYTES })
-    }
-
-    /// The index of the first entry that is `wanted`.
-    fn find(
-        &mut self,
-        array: u64,
-        mut wanted: impl FnMut(&[u8]) -> bool,
-    ) -> Result<Option<u64>, ProcessError> {
-        for index in 0..=MOST_VARIABLES {
-            match self.entry(array, index)? {
-                None => return Ok(None),
-                Some(entry) if wanted(&entry) => return Ok(Some(index)),
-                Some(_) => {}
-            }
-        }
-        Err(ProcessError::TooMany { what: "environment variables", limit: MOST_VARIABLES })
     }
 }
