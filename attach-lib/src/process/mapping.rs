@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::io::{BufRead, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::ProcessError;
@@ -15,6 +15,8 @@ pub(super) const MOST_MAPPINGS: u64 = 1 << 21;
 const MOST_PATH_BYTES: u64 = 256 << 20;
 /// A path of `PATH_MAX` newlines, each written as four characters, fits.
 const LONGEST_LINE: u64 = 64 << 10;
+/// What the kernel adds to the path of a deleted file.
+const DELETED: &str = " (deleted)";
 
 /// A mapped file. Two mappings are of one file if all of this is equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,8 +34,20 @@ pub struct MappedFile {
 impl MappedFile {
     /// A file from the name that the kernel gives it.
     pub(super) fn named(device: (u32, u32), inode: u64, name: &[u8]) -> Self {
-        let path = name.strip_suffix(b" (deleted)");
+        let path = name.strip_suffix(DELETED.as_bytes());
         Self { device, inode, path: OsStr::from_bytes(path.unwrap_or(name)).into(), deleted: path.is_some() }
+    }
+
+    /// The name that the kernel gives it.
+    pub(super) fn kernel_name(&self) -> PathBuf {
+        let mut name = self.path.clone().into_os_string();
+        name.push(if self.deleted { DELETED } else { "" });
+        name.into()
+    }
+
+    /// Whether `link` is what a link in `/proc` to this file reads.
+    pub fn is_shown_as(&self, link: &Path) -> bool {
+        self.kernel_name() == link
     }
 
     /// Whether the file's name is `name`, alone or followed by a dot and more.
@@ -115,10 +129,13 @@ pub fn parse_maps(mut text: impl BufRead) -> Result<Vec<Mapping>, ProcessError> 
         if path_bytes > MOST_PATH_BYTES {
             return Err(ProcessError::TooMany { what: "bytes of mapped paths", limit: MOST_PATH_BYTES });
         }
-        // The file is written a page at a time. A mapping that grew in between shows up again, and
-        // the later line is the true one.
-        while mappings.last().is_some_and(|earlier| earlier.end > mapping.start) {
+        // The file is written a page at a time. A mapping that changed in between shows up again,
+        // and from its start on the later line is the true one.
+        while mappings.last().is_some_and(|earlier| earlier.start >= mapping.start) {
             mappings.pop();
+        }
+        if let Some(earlier) = mappings.last_mut() {
+            earlier.end = earlier.end.min(mapping.start);
         }
         mappings.push(mapping);
     }

@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io::BufReader;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, readlinkat};
+use nix::fcntl::{AtFlags, OFlag, readlinkat};
+use nix::sys::stat::fstatat;
 
 use super::mapping::MOST_MAPPINGS;
 use super::{MappedFile, Mapping, Process, ProcessError, parse_maps};
@@ -28,8 +30,8 @@ pub struct Object {
 pub struct Maps {
     process: Arc<Process>,
     file: File,
-    /// Every mapping, where the kernel cannot be asked for single ones.
-    text: Option<Vec<Mapping>>,
+    /// Every mapping, once the kernel could not be asked for a single one.
+    text: OnceLock<Vec<Mapping>>,
     objects: Vec<Object>,
 }
 
@@ -38,7 +40,7 @@ impl Maps {
     pub fn read(process: &Arc<Process>) -> Result<Self, ProcessError> {
         let mut maps = Self::open(process)?;
         match maps.scan(FILE_BACKED | EXECUTABLE) {
-            Ok(code) => maps.objects = group(code),
+            Ok(code) => maps.objects = group(process, code),
             Err(_) => return Self::read_text(process),
         }
         Ok(maps)
@@ -47,16 +49,40 @@ impl Maps {
     /// Reads the whole maps file, as kernels before 6.11 require.
     pub fn read_text(process: &Arc<Process>) -> Result<Self, ProcessError> {
         let mut maps = Self::open(process)?;
-        let mut mappings = parse_maps(BufReader::with_capacity(64 << 10, &maps.file))?;
-        mappings.iter_mut().for_each(|mapping| settle_newlines(process, mapping));
-        maps.objects = group(mappings.iter().filter(|mapping| mapping.executable).cloned());
-        maps.text = Some(mappings);
+        let mappings = maps.parse()?;
+        maps.objects = group(process, mappings.iter().filter(|mapping| mapping.executable).cloned());
+        maps.text = mappings.into();
         Ok(maps)
     }
 
     fn open(process: &Arc<Process>) -> Result<Self, ProcessError> {
         let file = process.open_live("maps", OFlag::O_RDONLY)?.into();
-        Ok(Self { process: process.clone(), file, text: None, objects: Vec::new() })
+        Ok(Self { process: process.clone(), file, text: OnceLock::new(), objects: Vec::new() })
+    }
+
+    fn parse(&self) -> Result<Vec<Mapping>, ProcessError> {
+        let mut mappings = parse_maps(BufReader::with_capacity(64 << 10, &self.file))?;
+        mappings.iter_mut().for_each(|mapping| settle_newlines(&self.process, mapping));
+        Ok(mappings)
+    }
+
+    /// Asks the kernel, or else looks in the text. A query fails on a path longer than `PATH_MAX`,
+    /// and may once the thread through which the file was opened has exited.
+    fn answer<T>(
+        &self,
+        by_query: impl FnOnce() -> Result<T, ProcessError>,
+        from_text: impl FnOnce(&[Mapping]) -> T,
+    ) -> Result<T, ProcessError> {
+        if let Some(all) = self.text.get() {
+            return Ok(from_text(all));
+        }
+        by_query().or_else(|_| {
+            let all = Self::open(&self.process)?.parse()?;
+            if self.is_stale() {
+                return Err(ProcessError::Gone);
+            }
+            Ok(from_text(self.text.get_or_init(|| all)))
+        })
     }
 
     /// The process.
@@ -85,25 +111,30 @@ impl Maps {
 
     /// The mapping that holds `address`.
     pub fn at(&self, address: u64) -> Result<Option<Mapping>, ProcessError> {
-        match &self.text {
-            Some(all) => Ok(all
-                .get(all.partition_point(|m| m.end <= address))
-                .filter(|m| m.contains(address))
-                .cloned()),
-            None => match self.ask(address, 0) {
-                Err(ProcessError::Gone) if !self.is_stale() => Self::open(&self.process)?.ask(address, 0),
-                answer => answer,
-            },
-        }
+        self.answer(
+            || self.ask(address, 0),
+            |all| from(all, address).first().filter(|mapping| mapping.contains(address)).cloned(),
+        )
     }
 
     /// Every mapping of an object's file, in ascending order.
     pub fn all_of(&self, object: &Object) -> Result<Vec<Mapping>, ProcessError> {
-        let of_object = |mapping: &Mapping| mapping.file.as_ref() == Some(&object.file);
-        match &self.text {
-            Some(all) => Ok(all.iter().filter(|mapping| of_object(mapping)).cloned().collect()),
-            None => Ok(self.scan(FILE_BACKED)?.into_iter().filter(of_object).collect()),
-        }
+        let file = self.file_now(object)?;
+        let of_object = |mapping: &Mapping| mapping.file.as_ref() == Some(&file);
+        self.answer(
+            || Ok(self.scan(FILE_BACKED)?.into_iter().filter(of_object).collect()),
+            |all| all.iter().filter(|mapping| of_object(mapping)).cloned().collect(),
+        )
+    }
+
+    /// An object's file as its mappings name it now: it may have been renamed or deleted since.
+    ///
+    /// Device and inode alone would not do, since btrfs snapshots share both.
+    fn file_now(&self, object: &Object) -> Result<Arc<MappedFile>, ProcessError> {
+        let now = object.code.first().map(|code| self.at(code.start)).transpose()?.flatten();
+        let is_same =
+            |file: &Arc<MappedFile>| (file.device, file.inode) == (object.file.device, object.file.inode);
+        Ok(now.and_then(|mapping| mapping.file).filter(is_same).unwrap_or_else(|| object.file.clone()))
     }
 
     /// The mappings of an object's file that lie in a run with its code, in ascending order.
@@ -111,15 +142,19 @@ impl Maps {
     /// For an object that a dynamic loader mapped, these are all of its segments, found at a cost
     /// that does not grow with the process.
     pub fn around(&self, object: &Object) -> Result<Vec<Mapping>, ProcessError> {
+        let file = self.file_now(object)?;
         let mut found = BTreeMap::new();
         let mut add = |mapping: Option<Mapping>| {
-            let mapping = mapping.filter(|mapping| mapping.file.as_ref() == Some(&object.file))?;
+            let mapping = mapping.filter(|mapping| mapping.file.as_ref() == Some(&file))?;
             let span = (mapping.start, mapping.end);
             (found.len() as u64 <= MOST_MAPPINGS && found.insert(mapping.start, mapping).is_none())
                 .then_some(span)
         };
         for code in &object.code {
-            let Some((mut low, mut high)) = add(Some(code.clone())) else { continue };
+            let Some((mut low, mut high)) = add(Some(Mapping { file: Some(file.clone()), ..code.clone() }))
+            else {
+                continue;
+            };
             while let Some((start, _)) = add(self.at(low.wrapping_sub(1))?) {
                 low = start;
             }
@@ -131,13 +166,10 @@ impl Maps {
     }
 
     fn next_of_a_file(&self, address: u64) -> Result<Option<Mapping>, ProcessError> {
-        match &self.text {
-            Some(all) => Ok(all[all.partition_point(|m| m.end <= address)..]
-                .iter()
-                .find(|m| m.file.is_some())
-                .cloned()),
-            None => self.ask(address, FILE_BACKED | OR_NEXT),
-        }
+        self.answer(
+            || self.ask(address, FILE_BACKED | OR_NEXT),
+            |all| from(all, address).iter().find(|mapping| mapping.file.is_some()).cloned(),
+        )
     }
 
     fn scan(&self, filter: u64) -> Result<Vec<Mapping>, ProcessError> {
@@ -178,6 +210,31 @@ impl Maps {
     }
 }
 
+/// The mappings that end after `address`.
+fn from(all: &[Mapping], address: u64) -> &[Mapping] {
+    &all[all.partition_point(|mapping| mapping.end <= address)..]
+}
+
+/// A deleted file and one whose name ends in ` (deleted)` look alike; only the second is still there.
+fn settle_deletion(process: &Process, file: Arc<MappedFile>) -> Arc<MappedFile> {
+    if !file.deleted {
+        return file;
+    }
+    let name = file.kernel_name();
+    let is_it = |path: &Path| {
+        fstatat(&process.directory, path, AtFlags::AT_SYMLINK_NOFOLLOW)
+            .is_ok_and(|stat| stat.st_ino == file.inode)
+    };
+    // The path is in our root where that reaches the file, and otherwise in the process's.
+    let in_its_root =
+        Path::new(&format!("task/{}/root", process.reader())).join(name.strip_prefix("/").unwrap_or(&name));
+    if is_it(&name) || is_it(&in_its_root) {
+        Arc::new(MappedFile { path: name, deleted: false, ..*file })
+    } else {
+        file
+    }
+}
+
 /// In the text a newline and the four characters `\012` look alike; `map_files` tells them apart.
 fn settle_newlines(process: &Process, mapping: &mut Mapping) {
     let Some(file) = mapping.file.as_ref().filter(|file| file.path.as_os_str().as_bytes().contains(&b'\n'))
@@ -191,7 +248,7 @@ fn settle_newlines(process: &Process, mapping: &mut Mapping) {
     }
 }
 
-fn group(code: impl IntoIterator<Item = Mapping>) -> Vec<Object> {
+fn group(process: &Process, code: impl IntoIterator<Item = Mapping>) -> Vec<Object> {
     let mut objects: Vec<Object> = Vec::new();
     let mut index = HashMap::new();
     for mapping in code {
@@ -200,7 +257,7 @@ fn group(code: impl IntoIterator<Item = Mapping>) -> Vec<Object> {
             |file: &Arc<MappedFile>| file.path.starts_with("/dev") && !file.path.starts_with("/dev/shm");
         let Some(file) = mapping.file.clone().filter(|file| !is_device(file)) else { continue };
         let at = *index.entry(file.clone()).or_insert_with(|| {
-            objects.push(Object { file, code: Vec::new() });
+            objects.push(Object { file: settle_deletion(process, file), code: Vec::new() });
             objects.len() - 1
         });
         objects[at].code.push(mapping);
