@@ -79,7 +79,8 @@ fn resolve(args: &ResolveArgs, resolved: &mut Resolved) -> Result<(), Problem> {
         args.verbose.then(|| Layout::whole(&maps, object).ok()).flatten().map(|layout| lines(&layout));
 
     let library = load(&maps, object)?;
-    resolved.bias = Some(format!("{:#x}", library.bias));
+    resolved.bias =
+        Some(format!("{}{:#x}", if library.bias < 0 { "-" } else { "" }, library.bias.unsigned_abs()));
     let defaults = [names::ATTACH, names::DETACH].map(String::from);
     for name in if args.symbols.is_empty() { &defaults[..] } else { &args.symbols } {
         match library.function(name) {

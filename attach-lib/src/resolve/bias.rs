@@ -15,7 +15,7 @@ pub enum Fall {
     WrongOffset(usize),
     /// The segment holds code and would land where nothing can run.
     NotExecutable(usize),
-    /// The segment holds data and would land where nothing can be written, unlike under another bias.
+    /// The segment holds data and would land where nothing can be written.
     NotWritable(usize),
 }
 
@@ -76,7 +76,7 @@ pub fn candidates(headers: &Headers, mappings: &[Mapping]) -> Vec<Candidate> {
     let proposed: BTreeSet<i64> =
         mapped.iter().flat_map(|run| gaps.iter().flat_map(|gap| i64::try_from(run.shift + gap))).collect();
     let numbered = || headers.segments.iter().enumerate();
-    let judge = |bias| {
+    let misplaced = |bias| {
         numbered().find_map(|(n, segment)| match lands(&mapped, segment, bias) {
             None => Some(Fall::Unmapped(n)),
             Some(false) => Some(Fall::WrongOffset(n)),
@@ -84,33 +84,26 @@ pub fn candidates(headers: &Headers, mappings: &[Mapping]) -> Vec<Candidate> {
                 .then_some(Fall::NotExecutable(n)),
         })
     };
-    let mut candidates: Vec<_> =
-        proposed.into_iter().map(|bias| Candidate { bias, fell: judge(bias) }).collect();
-
-    // A plain executable mapping of the whole file fits too when the file's layout is its layout in
-    // memory. Only a real load has writable data.
+    // A plain executable mapping of the whole file has every segment in place too, when the file's
+    // layout is its layout in memory. Only a real load has writable data.
     let read_only_data = |bias| {
-        let last_byte = |segment: &Segment| {
-            let last = segment.size.saturating_sub(1);
-            Segment {
-                offset: segment.offset.saturating_add(last),
-                address: segment.address.saturating_add(last),
-                size: 1,
-                ..*segment
-            }
-        };
         let mut data = numbered()
             .map(|(n, segment)| (n, last_byte(segment)))
             .filter(|(_, end)| end.writable && !headers.relro.contains(&end.address));
         data.find(|(_, end)| lands(&writable, end, bias) != Some(true)).map(|(n, _)| Fall::NotWritable(n))
     };
-    if candidates.iter().any(|candidate| candidate.fell.is_none() && read_only_data(candidate.bias).is_none())
-    {
-        candidates
-            .iter_mut()
-            .for_each(|candidate| candidate.fell = candidate.fell.or_else(|| read_only_data(candidate.bias)));
+    let judge = |bias| Candidate { bias, fell: misplaced(bias).or_else(|| read_only_data(bias)) };
+    proposed.into_iter().map(judge).collect()
+}
+
+fn last_byte(segment: &Segment) -> Segment {
+    let last = segment.size.saturating_sub(1);
+    Segment {
+        offset: segment.offset.saturating_add(last),
+        address: segment.address.saturating_add(last),
+        size: 1,
+        ..*segment
     }
-    candidates
 }
 
 /// The bias, if exactly one candidate survives.

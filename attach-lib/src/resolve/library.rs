@@ -128,6 +128,14 @@ impl Library {
         Self::from_layout(maps, object, layout)
     }
 
+    /// Reads the lowest load of an object, for what all of its loads have in common.
+    fn any_load(maps: &Maps, object: &Object) -> Result<Self, ResolveError> {
+        let mut layout = Layout::sufficient(maps, object)?;
+        layout.candidates.retain(|candidate| candidate.fell.is_none());
+        layout.candidates.truncate(1);
+        Self::from_layout(maps, object, layout)
+    }
+
     fn from_layout(maps: &Maps, object: &Object, layout: Layout) -> Result<Self, ResolveError> {
         let bias = unique(&layout.candidates).ok_or(ResolveError::Bias(layout.candidates))?;
         let image = Image::from_memory(Loaded(maps.process().clone()), layout.headers, bias)?;
@@ -170,7 +178,7 @@ pub fn copies_of<'a>(maps: &'a Maps, name: &OsStr) -> Vec<&'a Object> {
         return plain;
     }
     if !is_path {
-        let soname = |object: &Object| Library::of(maps, object).ok()?.image.soname().ok()?;
+        let soname = |object: &Object| Library::any_load(maps, object).ok()?.image.soname().ok()?;
         return such_that(&|object| {
             soname(object).is_some_and(|soname| MappedFile::name_matches(&soname, name))
         });

@@ -17,18 +17,32 @@ pub struct Libc {
 }
 
 impl Libc {
-    /// Finds the C library that `client` is bound to, or without a client the process's only one.
+    /// Finds the C library that `client` is bound to, or else the program's.
     ///
     /// An audit library or `dlmopen` brings in a second C library with its own environment, so a
-    /// name alone does not settle it.
+    /// name settles it only as a last resort, and only if one library has it.
     pub fn find(maps: &Maps, client: Option<&Library>) -> Result<Self, ResolveError> {
-        let bound = client.and_then(|client| client.binding("__cxa_finalize").ok()?);
-        let holder = bound.and_then(|address| Library::holding(maps, maps.object_at(address)?, address).ok());
-        if let Some(libc) = holder.and_then(|library| Self::read(maps, &library).ok()) {
+        let of_program = || {
+            let path = maps.process().link("exe").ok()?;
+            let program = maps.objects().iter().find(|object| object.file.is_shown_as(&path))?;
+            Self::bound_to(maps, &Library::of(maps, program).ok()?)
+        };
+        if let Some(libc) = client.and_then(|client| Self::bound_to(maps, client)).or_else(of_program) {
             return Ok(libc);
         }
-        let object = maps.objects().iter().find(|object| Self::is_named_so(&object.file));
-        Self::read(maps, &Library::of(maps, object.ok_or_else(|| ResolveError::Undefined("setenv".into()))?)?)
+        let mut named = maps.objects().iter().filter(|object| Self::is_named_so(&object.file));
+        match (named.next(), named.next()) {
+            (Some(only), None) => Self::read(maps, &Library::of(maps, only)?),
+            _ => Err(ResolveError::Undefined("setenv".into())),
+        }
+    }
+
+    /// The compiler's start files make every library refer to the first name, and a program to either.
+    fn bound_to(maps: &Maps, client: &Library) -> Option<Self> {
+        ["__cxa_finalize", "__libc_start_main"].iter().find_map(|name| {
+            let address = client.binding(name).ok()??;
+            Self::read(maps, &Library::holding(maps, maps.object_at(address)?, address).ok()?).ok()
+        })
     }
 
     /// Whether a file has one of the names that glibc and musl go by.
