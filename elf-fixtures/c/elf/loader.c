@@ -1,7 +1,7 @@
 /* Loads and maps files on command. Paths are in hexadecimal, and a handle is dlopen's.
  *
- *   dlopen PATH, bias HANDLE, dlsym HANDLE NAME, call ADDRESS,
- *   mmap PATH OFFSET LENGTH PROTECTION ADDRESS */
+ *   dlopen PATH, dlmopen PATH, bias HANDLE, dlsym HANDLE NAME, call ADDRESS,
+ *   mmap PATH OFFSET LENGTH PROTECTION ADDRESS, chdir PATH, errno */
 #include "common.h"
 
 #include <link.h>
@@ -22,6 +22,27 @@ static void open_library(char *rest) {
     void *handle = dlopen(take_path(&rest), RTLD_NOW | RTLD_LOCAL);
     if (!handle) die("%s", dlerror());
     reply_address(handle);
+}
+
+static void open_in_new_namespace(char *rest) {
+#ifdef __GLIBC__
+    void *handle = dlmopen(LM_ID_NEWLM, take_path(&rest), RTLD_NOW);
+    if (!handle) die("%s", dlerror());
+    reply_address(handle);
+#else
+    die("only glibc has dlmopen");
+#endif
+}
+
+static void change_directory(char *rest) {
+    if (chdir(take_path(&rest))) die("chdir: %s", strerror(errno));
+    reply("ok");
+}
+
+static void find_errno(void) {
+    char *thread;
+    __asm__("mov %%fs:0, %0" : "=r"(thread));
+    reply("%ld", (long)((char *)&errno - thread));
 }
 
 static void find_bias(char *rest) {
@@ -54,6 +75,9 @@ int main(void) {
     for (char *rest; (rest = read_line());) {
         const char *verb = next_word(&rest);
         if (equal(verb, "dlopen")) open_library(rest);
+        else if (equal(verb, "dlmopen")) open_in_new_namespace(rest);
+        else if (equal(verb, "chdir")) change_directory(rest);
+        else if (equal(verb, "errno")) find_errno();
         else if (equal(verb, "bias")) find_bias(rest);
         else if (equal(verb, "dlsym")) find_symbol(rest);
         else if (equal(verb, "call")) reply("%d", ((int (*)(void))take_number(&rest))());

@@ -41,6 +41,11 @@ pub struct Loader {
     next_low_address: AtomicU64,
 }
 
+impl Loaded {
+    /// `RTLD_DEFAULT`: the program and the libraries that it started with.
+    pub const DEFAULT: Self = Self { handle: 0, bias: 0 };
+}
+
 impl Loader {
     /// Starts one on this C library.
     #[track_caller]
@@ -55,8 +60,31 @@ impl Loader {
     /// Loads a library. Its path may hold any bytes.
     #[track_caller]
     pub fn dlopen(&self, path: impl AsRef<Path>) -> Loaded {
-        let handle = self.address(&format!("dlopen {}", encode(path.as_ref())));
+        self.open("dlopen", path.as_ref())
+    }
+
+    /// Loads a library, and what it needs, into a new namespace. Only glibc can.
+    #[track_caller]
+    pub fn dlmopen(&self, path: impl AsRef<Path>) -> Loaded {
+        self.open("dlmopen", path.as_ref())
+    }
+
+    #[track_caller]
+    fn open(&self, verb: &str, path: &Path) -> Loaded {
+        let handle = self.address(&format!("{verb} {}", encode(path)));
         Loaded { handle, bias: self.address(&format!("bias {handle}")) }
+    }
+
+    /// Changes the directory from which it follows relative paths.
+    #[track_caller]
+    pub fn chdir(&self, path: impl AsRef<Path>) {
+        self.dialogue.ask(&format!("chdir {}", encode(path.as_ref())));
+    }
+
+    /// Where its `errno` is, from the thread pointer.
+    #[track_caller]
+    pub fn errno_offset(&self) -> i64 {
+        self.dialogue.ask("errno").parse().expect("a number")
     }
 
     /// What `dlsym` gives for a name in that library.

@@ -2,11 +2,13 @@
 //!
 //! - [`Variant`] lists small libraries in the shapes that real tools give them.
 //! - [`Loader`] is a process that loads and maps them, and whose `dlsym` is the truth.
+//! - [`Environ`] is a process that changes its environment, and whose `getenv` is the truth.
 //! - [`Capture`] is a real load, kept as text.
 //! - [`Model`] is a loader as a pure function.
 
 mod captures;
 mod edits;
+mod environ;
 mod layout;
 mod loader;
 mod model;
@@ -15,6 +17,7 @@ mod written;
 
 pub use captures::Capture;
 pub use edits::{flip_build_id, zero_section_headers};
+pub use environ::Environ;
 pub use layout::{Layout, Mapping, Permissions, Segment, maps_text};
 pub use loader::{Address, Loaded, Loader, mappings_of};
 pub use model::{Holes, Model, merge};
