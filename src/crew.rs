@@ -120,7 +120,7 @@ impl<'a> Crew<'a> {
     pub fn name(&self) -> String {
         match self.active().collect::<Vec<_>>()[..] {
             [(row, _)] => format!("pid {}", row.who.pid),
-            ref all => format!("{} processes", all.len()),
+            ref all => render::processes(all.len()),
         }
     }
 

@@ -51,7 +51,8 @@ fn the_rules_that_deny_tracing_are_told_apart() {
 #[ignore = "needs root"]
 fn ptraces_own_privilege_is_enough() {
     need_root();
-    let job = Install::new().job().uid(1234).spawn();
+    let temporary = scratch_dir();
+    let job = Install::new().job().uid(1234).env("TMPDIR", temporary.path()).spawn();
     let only_ptrace = [
         "setpriv",
         "--reuid=4321",
@@ -60,8 +61,11 @@ fn ptraces_own_privilege_is_enough() {
         "--inh-caps=+sys_ptrace",
         "--ambient-caps=+sys_ptrace",
     ];
-    let ran = capture_under(&only_ptrace, &job).exits(0);
-    assert_eq!(ran.files()[0].metadata().unwrap().uid(), 4321);
+    for _ in 0..2 {
+        let ran = capture_under(&only_ptrace, &job).exits(0).says(&["could not be removed"]);
+        let [file] = &ran.files()[..] else { panic!("{:?}", ran.files()) };
+        assert_eq!(file.metadata().unwrap().uid(), 4321);
+    }
 }
 
 /// Runs a capture that sees `content` in place of the file at `path`.
@@ -87,8 +91,8 @@ fn a_shadow_stack_is_refused() {
 #[ignore = "needs root"]
 fn a_tool_is_judged_for_the_jobs_user_and_mounts() {
     need_root();
-    let rocm = Install::new();
-    let job = rocm.job().uid(1234).spawn();
+    let (rocm, temporary) = (Install::new(), scratch_dir());
+    let job = rocm.job().uid(1234).env("TMPDIR", temporary.path()).spawn();
     let mode = |path: &Path, mode| fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
     mode(&rocm.tool_file(), 0o700);
     capture(&job).exits(3).says(&["not readable for the job's user, uid 1234"]);
@@ -146,7 +150,8 @@ fn the_jobs_own_loader_cache_counts() {
     assert!(
         Command::new("/sbin/ldconfig").arg("-r").arg(root.path()).arg("/odd").status().unwrap().success()
     );
-    capture(&job).args("-t /libtool.so").exits(0);
+    // A new job, because a loader that has once found no cache does not look again.
+    capture(&root.chrooted_job().spawn()).args("-t /libtool.so").exits(0);
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn only_regular_files_without_set_id_bits_come_through() {
             .arg(out.path())
             .env("ROCP_STANDIN_DETACH", "untidy")
             .exits(0)
-            .says(&["left out 2 results"]);
+            .says(&["left 2 entries"]);
         let files = files_under(&out);
         assert_eq!((files.len(), ran.stdout.lines().count()), (3, 3), "{files:?}\n{}", ran.stdout);
         assert!(
@@ -164,7 +164,7 @@ fn a_file_that_the_job_could_not_read_is_not_read_for_it() {
     assert_eq!(staging.metadata().unwrap().mode() & 0o777, 0o700);
     fs::write(secrets.path().join("secret"), "x").unwrap();
     fs::hard_link(secrets.path().join("secret"), staging.join("secret")).unwrap();
-    stop(&job).exits(0).says(&["left out 1 result", "secret"]);
+    stop(&job).exits(0).says(&["left an entry", "secret"]);
     assert!(started.files().len() == 1 && !staging.exists());
 }
 

@@ -4,7 +4,9 @@
 //! that it gathers.
 
 mod lead;
+mod merge;
 mod nodes;
+mod srun;
 mod uplink;
 mod wire;
 
@@ -25,6 +27,8 @@ pub struct Orders {
     pub enter: bool,
     /// How the hold ends, in words, if there is one.
     pub holding: Option<String>,
+    /// How long all the holds and pauses last, if they end by themselves.
+    pub length: Option<Duration>,
     /// Whether the nodes end sessions, so that one that has none is no failure.
     pub stopping: bool,
 }

@@ -11,6 +11,8 @@ use super::wire::{Message, Order};
 use crate::interrupts::Interrupts;
 use crate::report::Report;
 
+const LINGER: Duration = Duration::from_secs(2);
+
 /// The line to the rocattach that started us.
 pub struct Uplink {
     start: Receiver<SystemTime>,
@@ -61,8 +63,11 @@ impl Uplink {
         self.say(&[Message::Attached(count)]);
     }
 
-    /// Sends the final report.
+    /// Sends the final report, and stays until the lead has all reports or a moment has passed.
+    ///
+    /// Once any task has been killed, `srun` drops what output is still on its way when the last ends.
     pub fn send(&self, report: &Report) {
         self.say(&Message::of_report(&serde_json::to_string(report).unwrap_or_default()));
+        while self.start.recv_timeout(LINGER).is_ok() {}
     }
 }

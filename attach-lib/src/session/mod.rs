@@ -7,7 +7,8 @@ mod results;
 mod target;
 mod verdict;
 
-use std::time::{Duration, Instant, SystemTime};
+use std::path::Path;
+use std::time::SystemTime;
 
 pub use error::{Error, ErrorKind};
 pub use group::in_parallel;
@@ -18,7 +19,7 @@ pub use target::Target;
 use crate::call::Patience;
 use crate::problem::{Cause, Problem, Remarks};
 use crate::process::Pid;
-use crate::rocm::{Job, Listener, Request, Settings, Wishes, names};
+use crate::rocm::{Job, Listener, Request, Wishes, names};
 use results::Pending;
 
 /// What the user asks of every process.
@@ -45,23 +46,24 @@ pub struct Subject {
 }
 
 /// An attach whose results have not been delivered.
-struct Open {
-    token: u64,
-    pending: Option<Pending>,
-    /// Whether the detach is still to be called.
-    attached: bool,
-    since: Option<SystemTime>,
+enum Open {
+    /// We made it.
+    Ours { token: u64, since: SystemTime, pending: Option<Pending> },
+    /// Another attacher did. Its results go to `output`, or else where that one was told.
+    Inherited { output: Option<Output> },
 }
 
 /// The means to attach to one process, again and again. Dropping it leaves the process as it is.
 pub struct Attacher {
     target: Target,
+    place: String,
     via: Option<(Pid, u64)>,
     /// Missing where a session was taken over only to be ended.
     request: Option<Request>,
     destination: Option<Destination>,
     open: Option<Open>,
-    touched: bool,
+    /// The token of our latest attach, if we have made one.
+    latest: Option<u64>,
     /// What there is to say so far. The caller may take it at any time.
     pub remarks: Remarks,
     /// The captures delivered so far. The caller may take them at any time.
@@ -72,16 +74,15 @@ impl Attacher {
     /// Runs every check for an attach, and changes nothing.
     pub fn check(subject: Subject, plan: &Plan) -> Result<Self, Error> {
         let checked = || {
-            let mut this = Self::new(subject.job, subject.listener, subject.via, plan)?;
-            let job = &this.target.job;
-            this.target.check(Call::Attach, &mut this.remarks)?;
-            let request = Request::new(job, &plan.wishes, &mut this.remarks)?;
+            let mut this = Self::new(subject, plan)?;
+            let (job, remarks) = (&this.target.job, &mut this.remarks);
+            this.target.check(Call::Attach, remarks)?;
+            let request = Request::new(job, &plan.wishes, remarks)?;
             match &plan.output {
                 Some(output) => {
-                    this.destination =
-                        Some(Destination::check(job, &request, output, &subject.place, &mut this.remarks)?)
+                    this.destination = Some(Destination::check(job, &request, output, &this.place, remarks)?)
                 }
-                None => check_in_place(job, &request, &mut this.remarks)?,
+                None => check_in_place(job, &request, remarks)?,
             }
             Ok(Self { request: Some(request), ..this })
         };
@@ -92,39 +93,24 @@ impl Attacher {
     ///
     /// They go where that attacher was told to put them, unless `plan` has an output.
     pub fn resume(subject: Subject, plan: &Plan) -> Result<Self, Error> {
-        let resumed = || {
-            let mut this = Self::new(subject.job, subject.listener, subject.via, plan)?;
-            let job = &this.target.job;
-            let refusal = this.target.check(Call::Detach, &mut this.remarks).err();
-            let mark = this.target.marker.capture()?;
-            match (refusal, &mark) {
-                (None, _) => {}
-                (Some(problem), Some(mark))
-                    if problem.cause == Cause::NoSession && Pending::is_owed(job, mark) => {}
-                (Some(problem), _) => return Err(problem),
-            }
-            let pending = mark.as_ref().and_then(|mark| {
-                Pending::resume(job, mark, plan.output.as_ref(), &subject.place, &mut this.remarks)
-            });
-            let attached = this.target.marker.state()? == State::Attached;
-            Ok(Self {
-                open: Some(Open { token: mark.map_or(0, |mark| mark.token), pending, attached, since: None }),
-                ..this
-            })
-        };
-        resumed().map_err(Error::refused)
+        let mut this = Self::new(subject, plan).map_err(Error::refused)?;
+        match this.target.check(Call::Detach, &mut this.remarks) {
+            Err(problem) if problem.cause != Cause::NoSession => Err(Error::refused(problem)),
+            _ => Ok(Self { open: Some(Open::Inherited { output: plan.output.clone() }), ..this }),
+        }
     }
 
-    fn new(job: Job, listener: Listener, via: Option<(Pid, u64)>, plan: &Plan) -> Result<Self, Problem> {
-        let target = Target::new(job, listener, plan.force)?;
+    fn new(Subject { job, listener, place, via }: Subject, plan: &Plan) -> Result<Self, Problem> {
+        let (target, remarks) = (Target::new(job, listener, plan.force)?, Remarks::new(plan.force));
         Ok(Self {
             target,
+            place,
             via,
             request: None,
             destination: None,
             open: None,
-            touched: false,
-            remarks: Remarks::new(plan.force),
+            latest: None,
+            remarks,
             captures: Vec::new(),
         })
     }
@@ -141,52 +127,58 @@ impl Attacher {
         Some(request)
     }
 
-    /// The directory in which the open session's results will be.
-    pub fn capture_directory(&self) -> Option<&std::path::Path> {
-        self.open.as_ref()?.pending.as_ref().map(Pending::directory)
+    /// The directory in which the results of our open session will be.
+    pub fn capture_directory(&self) -> Option<&Path> {
+        let Some(Open::Ours { pending, .. }) = &self.open else { return None };
+        pending.as_ref().map(Pending::directory)
     }
 
-    /// When the open session began, if it began here.
+    /// When our open session began.
     pub fn attached_since(&self) -> Option<SystemTime> {
-        self.open.as_ref()?.since
+        let Some(Open::Ours { since, .. }) = &self.open else { return None };
+        Some(*since)
     }
 
     /// Attaches. After an error nothing is left open, unless its kind is [`ErrorKind::Unknown`].
     pub fn attach(&mut self, patience: Patience<'_>) -> Result<(), Error> {
-        let touched = self.touched;
+        let (target, job, first) = (&self.target, &self.target.job, self.latest.is_none());
         let refuse = |problem| {
-            if touched {
-                Error::failed(problem, "The profiler is not attached.")
-            } else {
+            if first {
                 Error::refused(problem)
+            } else {
+                Error::failed(problem, "The profiler is not attached.")
             }
         };
-        let (target, job) = (&self.target, &self.target.job);
-        let request = self.request.as_mut().ok_or_else(|| refuse(verdict::no_session(job, State::Idle)))?;
-        let _lock = target.claim(Call::Attach).map_err(refuse)?;
-        if request.first
-            && job.environment.get(names::TOOL_ATTACHED).is_none()
-            && matches!(job.libc.environment.get(names::TOOL_ATTACHED), Ok(Some(_)))
+        let request = self.request.as_ref().ok_or_else(|| refuse(verdict::no_session(job, State::Idle)))?;
+
+        let (_lock, state) = target.claim().map_err(refuse)?;
+        verdict::of_state(job, state, Call::Attach).map_err(refuse)?;
+        if first
+            && request.first
+            && job
+                .libc
+                .environment
+                .get(names::TOOL_ATTACHED)
+                .is_ok_and(|now| now.as_deref() != job.environment.get(names::TOOL_ATTACHED))
         {
             return Err(refuse(verdict::overtaken(job)));
         }
-        let earlier =
-            target.marker.capture().map_err(refuse)?.filter(|mark| mark.token != target.last_token());
-        if let Some(owed) = earlier.as_ref().filter(|mark| Pending::is_owed(job, mark)) {
-            // This attach would overwrite the only record of where they are.
-            let pending = Pending::resume(job, owed, None, "", &mut self.remarks);
-            let delivered = pending
-                .map(|pending| pending.deliver(job, patience, &mut self.remarks))
-                .transpose()
-                .map_err(refuse)?;
-            delivered
-                .into_iter()
-                .filter(|capture| !capture.files.is_empty())
-                .for_each(|capture| self.remarks.note(verdict::delivered_late(&capture)));
+        // This attach overwrites the only record of where an earlier one's results are.
+        let earlier = target.marker.capture().map_err(refuse)?.filter(|mark| Some(mark.token) != self.latest);
+        if let Some(leftover) = earlier
+            .as_ref()
+            .and_then(|mark| Pending::left_by(job, mark))
+            .filter(|leftover| leftover.is_owed())
+            && let Ok(Some(pending)) = leftover
+                .take_over(job, None, &self.place, &mut self.remarks)
+                .inspect_err(|lost| self.remarks.warn(lost.clone()))
+        {
+            let capture = pending.deliver(job, patience, &mut Remarks::default()).map_err(refuse)?;
+            verdict::delivered_late(&capture).into_iter().for_each(|note| self.remarks.note(note));
         }
 
-        let token = target.new_token().map_err(refuse)?;
-        let mut settings: Settings = request.settings.clone();
+        let token = crate::sys::random().map_err(|errno| refuse(job.process().explain(errno.into())))?;
+        let mut settings = request.settings.clone();
         let pending = self
             .destination
             .as_mut()
@@ -198,11 +190,10 @@ impl Attacher {
         let result = target
             .call(Call::Attach, Some((&settings, &request.path)), patience)
             .map_err(|error| error.or_refuse(refuse));
-        self.touched |= !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Refused);
         match &result {
             Ok(()) => {
-                request.first = false;
-                self.open = Some(Open { token, pending, attached: true, since: Some(SystemTime::now()) });
+                (self.latest, self.open) =
+                    (Some(token), Some(Open::Ours { token, since: SystemTime::now(), pending }))
             }
             Err(error) if error.kind() == ErrorKind::Unknown => {}
             Err(_) => pending
@@ -213,45 +204,67 @@ impl Attacher {
     }
 
     /// Detaches and delivers the results. Those of a job that has exited are delivered too.
+    ///
+    /// After an error that leaves the session open, this can be tried again.
     pub fn detach(&mut self, patience: Patience<'_>) -> Result<(), Error> {
         let (target, job) = (&self.target, &self.target.job);
         let Some(open) = self.open.take() else {
             return Err(Error::refused(verdict::no_session(job, State::Idle)));
         };
-        let touched = self.touched;
-        let refuse =
-            |problem| if touched { verdict::not_detached(job, problem) } else { Error::refused(problem) };
+        let ours = if let Open::Ours { token, .. } = open { Some(token) } else { None };
+        let refuse = |problem| {
+            if ours.is_some() { verdict::not_detached(job, problem) } else { Error::refused(problem) }
+        };
 
-        let lock = if open.attached { target.claim(Call::Detach) } else { target.claim(Call::Attach) };
-        let result = lock.as_ref().map_err(|problem| refuse(problem.clone())).and_then(|_| {
-            match target.marker.capture().map_err(refuse)? {
-                Some(mark) if mark.token != open.token => Err(refuse(verdict::no_session(job, State::Idle))),
-                _ if open.attached => {
-                    target.call(Call::Detach, None, patience).map_err(|error| error.or_refuse(refuse))
+        let (claimed, mut leftover) = (target.claim(), None);
+        let result = claimed.as_ref().map_err(|problem| refuse(problem.clone())).and_then(|(_, state)| {
+            let mark = target.marker.capture().map_err(refuse)?;
+            // Found before the call, so that it stays within reach if the job exits during it.
+            leftover = mark.as_ref().filter(|_| ours.is_none()).and_then(|mark| Pending::left_by(job, mark));
+            match verdict::of_state(job, *state, Call::Detach) {
+                Ok(()) if ours.is_some() && mark.is_some_and(|mark| Some(mark.token) != ours) => {
+                    Err(refuse(verdict::no_session(job, *state)))
                 }
-                _ => verdict::of_earlier_call(job, target.marker.state().map_err(refuse)?),
+                Ok(()) => target.call(Call::Detach, None, patience).map_err(|error| error.or_refuse(refuse)),
+                Err(problem)
+                    if problem.cause == Cause::NoSession
+                        && leftover.as_ref().is_some_and(|leftover| leftover.is_owed()) =>
+                {
+                    verdict::of_earlier_call(job, *state)
+                }
+                Err(problem) => Err(refuse(problem)),
             }
         });
-        let ended = SystemTime::now();
-        match &result {
-            Err(error) if error.cause() == Cause::Gone => wait_for_exit(job),
-            Err(error) if !matches!(error.cause(), Cause::Status | Cause::Crashed) => {
-                // The session may still be open, and this can be tried again.
-                self.open = Some(open)
-                    .filter(|_| error.cause() != Cause::NoSession && error.kind() != ErrorKind::Unknown);
-                return result;
-            }
-            _ => {}
+        let detached = Some(SystemTime::now());
+        let is_over = |error: &Error| {
+            error.kind() == ErrorKind::Failed
+                && matches!(error.cause(), Cause::Gone | Cause::Status | Cause::Crashed)
+        };
+        if let Some(error) = result.as_ref().err().filter(|error| !is_over(error)) {
+            self.open = Some(open)
+                .filter(|_| error.cause() != Cause::NoSession && error.kind() != ErrorKind::Unknown);
+            return result;
         }
 
-        let capture = open.pending.map_or_else(
-            || Ok(Capture::default()),
-            |pending| pending.deliver(job, patience, &mut self.remarks),
-        );
-        let capture = capture.map_err(|problem| {
-            result.clone().err().unwrap_or_else(|| Error::failed(problem, "The profiler is detached."))
-        })?;
-        self.captures.push(Capture { attached: open.since, detached: Some(ended), ..capture });
+        let (attached, pending) = match open {
+            Open::Ours { since, pending, .. } => (Some(since), Ok(pending)),
+            Open::Inherited { output } => (
+                None,
+                leftover.map_or(Ok(None), |leftover| {
+                    leftover.take_over(job, output.as_ref(), &self.place, &mut self.remarks)
+                }),
+            ),
+        };
+        let delivered = pending.and_then(|pending| {
+            pending.map(|pending| pending.deliver(job, patience, &mut self.remarks)).transpose()
+        });
+        match delivered {
+            Ok(capture) => self.captures.push(Capture { attached, detached, ..capture.unwrap_or_default() }),
+            Err(problem) if result.is_ok() => {
+                return Err(Error::failed(problem, "The profiler is detached."));
+            }
+            Err(problem) => self.remarks.warn(problem),
+        }
         result
     }
 }
@@ -259,14 +272,7 @@ impl Attacher {
 /// Whether there is anything for `stop` to do or to report: a session, a call, or results to deliver.
 pub fn has_unfinished_session(job: &Job) -> bool {
     let marker = Marker::of(job);
+    let leftover = || Pending::left_by(job, &marker.capture().ok()??);
     !matches!(marker.state(), Ok(State::Idle | State::Failed(..)))
-        || marker.capture().is_ok_and(|mark| mark.is_some_and(|mark| Pending::is_owed(job, &mark)))
-}
-
-/// Gives a process that is on its way out the moment that it needs to finish its files.
-fn wait_for_exit(job: &Job) {
-    let start = Instant::now();
-    while job.process().is_alive() && !job.maps.is_stale() && start.elapsed() < Duration::from_secs(1) {
-        std::thread::sleep(Duration::from_millis(2));
-    }
+        || leftover().is_some_and(|leftover| leftover.is_owed())
 }

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::marker::STATE;
@@ -53,7 +52,6 @@ pub struct Target {
     /// Whether a thread that is not parked may be borrowed.
     force: bool,
     looked: Mutex<Option<Instant>>,
-    token: AtomicU64,
 }
 
 impl Target {
@@ -76,29 +74,20 @@ impl Target {
         let gadgets = Gadgets::find(process, code.into_iter().map(|(_, code)| code))
             .map_err(|error| verdict::missed(&job, None, error.into()))?;
         let lock = Lock::open(process).map_err(|error| process.explain(error))?;
-        Ok(Self {
-            marker: Marker::of(&job),
-            job,
-            listener,
-            gadgets,
-            lock,
-            force,
-            looked: Mutex::new(None),
-            token: AtomicU64::new(0),
-        })
+        Ok(Self { marker: Marker::of(&job), job, listener, gadgets, lock, force, looked: Mutex::new(None) })
     }
 
     /// Refuses a job that could not take `call` now.
     pub fn check(&self, call: Call, remarks: &mut Remarks) -> Result<(), Problem> {
-        drop(self.claim(call)?);
+        verdict::of_state(&self.job, self.claim()?.1, call)?;
         if self.listener == Listener::Threadless && !wait_for(|| !self.parked_threads().is_empty()) {
             remarks.guess(verdict::missed(&self.job, None, Miss::Unfit))?;
         }
         Ok(())
     }
 
-    /// Keeps other attachers out, provided that the job can take `call`.
-    pub(super) fn claim(&self, call: Call) -> Result<LockGuard<'_>, Problem> {
+    /// Keeps other attachers out, provided that the job is fit to be called, and gives its state.
+    pub(super) fn claim(&self) -> Result<(LockGuard<'_>, State), Problem> {
         let process = self.job.process();
         let claimed = || {
             let guard = self
@@ -119,21 +108,9 @@ impl Target {
                 state = self.marker.state();
                 !matches!(state, Ok(State::Running(_)))
             });
-            verdict::of_state(&self.job, state?, call).map(|()| guard)
+            Ok((guard, state?))
         };
         claimed().map_err(|problem| verdict::departure(&self.job).unwrap_or(problem))
-    }
-
-    /// A token for a new attach.
-    pub(super) fn new_token(&self) -> Result<u64, Problem> {
-        let token = crate::sys::random().map_err(|errno| self.job.process().explain(errno.into()))?;
-        self.token.store(token, Ordering::Relaxed);
-        Ok(token)
-    }
-
-    /// The token of the latest attach made through this value.
-    pub(super) fn last_token(&self) -> u64 {
-        self.token.load(Ordering::Relaxed)
     }
 
     /// The job's threads, with the main one last: signals go to it first, and it may depend on EINTR.

@@ -1,5 +1,7 @@
 //! Puts a session's states and a call's endings into words.
 
+use std::time::{Duration, Instant};
+
 use nix::sys::signal::Signal;
 
 use super::target::Miss;
@@ -82,11 +84,18 @@ pub(super) fn overtaken(job: &Job) -> Problem {
         .fix("run the command again.")
 }
 
-pub(super) fn delivered_late(capture: &Capture) -> String {
-    format!(
-        "an earlier session's results had not been delivered, and are now in {}",
-        shown(&capture.directory)
-    )
+pub(super) fn delivered_late(capture: &Capture) -> Option<String> {
+    let directory = Some(shown(&capture.directory)).filter(|_| !capture.files.is_empty())?;
+    Some(format!("an earlier session's results had not been delivered, and are now in {directory}"))
+}
+
+/// Gives a process that is on its way out, or into another program, the moment that this takes.
+fn wait_for_departure(job: &Job) -> Option<Problem> {
+    let start = Instant::now();
+    while departure(job).is_none() && start.elapsed() < Duration::from_secs(1) {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    departure(job)
 }
 
 /// The problem of a job that has exited or has become another program, if it has.
@@ -170,9 +179,8 @@ pub(super) fn of_call(
         }
         (Ending::Over, Ok(State::Failed(call, status))) => Err(failed(job, call, status)),
         (Ending::Over, _) => {
-            super::wait_for_exit(job);
             let lost = || Problem::new(Cause::System, format!("pid {pid} did not record the result"));
-            let problem = departure(job).unwrap_or_else(lost);
+            let problem = wait_for_departure(job).unwrap_or_else(lost);
             Err(Error::failed(
                 Problem { message: format!("{} during the {name}", problem.message), ..problem },
                 "The capture may be incomplete.",
@@ -186,7 +194,7 @@ pub(super) fn of_call(
         (Ending::Frozen, _) => {
             unknown(Cause::Frozen, format!("pid {pid} was frozen during the {name}"), "once it is thawed, ")
         }
-        (Ending::Abandoned, _) if patience.is_over(std::time::Duration::ZERO) => {
+        (Ending::Abandoned, _) if patience.is_over(Duration::ZERO) => {
             unknown(Cause::Abandoned, format!("interrupted before the {name} in pid {pid} returned"), "")
         }
         (Ending::Abandoned, _) => unknown(

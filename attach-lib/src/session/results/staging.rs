@@ -11,7 +11,7 @@ use nix::unistd::{UnlinkatFlags, geteuid, setfsgid, setfsuid, unlinkat};
 use super::Owner;
 use super::tree::open_directory;
 use crate::problem::{Cause, Problem};
-use crate::process::{Entry, path_of};
+use crate::process::{Access, Credentials, Entry, Process, path_of};
 use crate::rocm::{Job, names};
 use crate::text::shown;
 
@@ -75,8 +75,13 @@ impl Staging {
             if stat.st_nlink > 2 || (stat.st_uid != geteuid().as_raw() && stat.st_uid != uid) {
                 return Err(Errno::EEXIST);
             }
-            if !(Owner { uid, gid }).take(&directory, stat.st_uid) {
-                // We may trace the job and yet not give it a file. Others cannot list what is inside.
+            let can_get_back_in = || {
+                Process::ours().is_ok_and(|us| Credentials::of(&us).allow(Access::Create, uid, gid, 0o700))
+            };
+            if stat.st_uid != uid
+                && !(can_get_back_in() && (Owner { uid, gid }).take(&directory, stat.st_uid))
+            {
+                // We may trace the job and yet have no say over its files. Others cannot list what is inside.
                 std::fs::set_permissions(
                     path_of(&directory),
                     std::os::unix::fs::PermissionsExt::from_mode(0o733),
@@ -109,6 +114,16 @@ impl Staging {
             parent: parent.descriptor,
             directory,
         })
+    }
+
+    /// Renames a directory whose files have been delivered and cannot be removed, so that they are
+    /// not delivered again. Gives its path.
+    pub fn retire(&self) -> PathBuf {
+        let retired =
+            self.path.with_extension(format!("delivered-{:x}", crate::sys::random().unwrap_or(0) as u32));
+        let [old, new] = [&self.path, &retired].map(|path| path.file_name().unwrap_or_default());
+        nix::fcntl::renameat(&self.parent, old, &self.parent, new)
+            .map_or_else(|_| self.path.clone(), |()| retired.clone())
     }
 
     /// Removes the directory if it is empty.

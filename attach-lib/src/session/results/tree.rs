@@ -61,13 +61,11 @@ pub(super) struct Item<'a> {
 }
 
 impl Item<'_> {
-    /// Removes it, if it is not a directory with something in it.
-    pub fn remove(&self) {
-        let _ = unlinkat(
-            self.parent,
-            self.name,
-            if self.entry.is_directory() { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir },
-        );
+    /// Removes it, if it is not a directory with something in it, and says whether that worked.
+    pub fn remove(&self) -> bool {
+        let kind =
+            if self.entry.is_directory() { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
+        unlinkat(self.parent, self.name, kind).is_ok()
     }
 
     /// Copies a regular file to the same place below `top`, and makes sure that it has arrived.

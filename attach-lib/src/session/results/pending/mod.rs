@@ -1,0 +1,169 @@
+//! A capture that the job is still writing, and its delivery.
+
+mod claim;
+mod leftover;
+mod transfer;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub(super) use claim::Claim;
+
+use super::staging::Staging;
+use super::tree::{Item, Walk};
+use super::{Capture, CapturedFile};
+use crate::call::Patience;
+use crate::problem::{Cause, Problem, Remarks};
+use crate::process::path_of;
+use crate::rocm::{Job, names};
+use crate::text::shown;
+use claim::CLAIM_PREFIX;
+
+/// How long files that the job keeps open may go without growing before we stop waiting for them.
+const QUIET: Duration = Duration::from_secs(3);
+
+/// A capture between its attach and its delivery. Dropping it leaves everything for a later `stop`.
+pub struct Pending {
+    claim: Claim,
+    staging: Option<Staging>,
+}
+
+impl Pending {
+    pub(super) fn new(claim: Claim, staging: Option<Staging>) -> Self {
+        Self { claim, staging }
+    }
+
+    /// The capture's directory.
+    pub fn directory(&self) -> &Path {
+        &self.claim.path
+    }
+
+    /// The capture's directory, and the staging directory if there is one.
+    pub fn paths(&self) -> (PathBuf, Option<PathBuf>) {
+        (self.claim.path.clone(), self.staging.as_ref().map(|staging| staging.path.clone()))
+    }
+
+    /// The directory that the job writes, as it spells it.
+    pub(super) fn written_path(&self) -> &Path {
+        self.staging.as_ref().map_or(&self.claim.path, |staging| &staging.path)
+    }
+
+    fn written(&self) -> &OwnedFd {
+        self.staging.as_ref().map_or(&self.claim.directory, |staging| &staging.directory)
+    }
+
+    /// Hands the files to the user. After an error the originals and the claim are still there.
+    pub fn deliver(
+        self,
+        job: &Job,
+        patience: Patience<'_>,
+        remarks: &mut Remarks,
+    ) -> Result<Capture, Problem> {
+        let pid = job.process().pid();
+        let (mut files, mut odd) = (Vec::new(), Vec::new());
+        let delivered = self.wait_for_writers(job, patience).and_then(|()| match &self.staging {
+            Some(staging) => {
+                self.move_out(job, staging, &mut files, &mut odd).map(|()| self.clear(job, staging, remarks))
+            }
+            None => self.adopt(job, &mut files, &mut odd),
+        });
+        delivered.map_err(|error| {
+            let problem = Problem::new(
+                Cause::Output,
+                format!("the results of pid {pid} could not be delivered to {}", shown(&self.claim.path)),
+            )
+            .detail(format!("Reason: {error}."));
+            let originals = format!("The originals stay in {} in the job's root", shown(self.written_path()));
+            if !job.process().is_alive() {
+                return problem.detail(format!("{originals}, if that has outlived it."));
+            }
+            problem
+                .detail(format!("{originals}: /proc/{pid}/root{}", shown(self.written_path())))
+                .fix(format!("`rocattach stop --pid {pid}` tries again, with -d into another directory."))
+        })?;
+        self.claim.release();
+        if !odd.is_empty() {
+            let count = if odd.len() == 1 { "an entry".into() } else { format!("{} entries", odd.len()) };
+            let problem = Problem::new(
+                Cause::Output,
+                format!("pid {pid} left {count} that cannot be delivered safely"),
+            );
+            remarks.warn(
+                problem
+                    .details(odd.iter().take(5).map(shown))
+                    .detail("Only regular files that belong to the job are results."),
+            );
+        }
+        if files.is_empty() {
+            remarks.warn(
+                Problem::new(Cause::Output, format!("a capture of pid {pid} wrote nothing"))
+                    .detail("The job did none of what is collected while the profiler was attached."),
+            );
+        }
+        let files = files
+            .into_iter()
+            .map(|(path, bytes)| CapturedFile { path: self.claim.path.join::<PathBuf>(path), bytes })
+            .collect();
+        Ok(Capture { directory: self.claim.path, files, ..Capture::default() })
+    }
+
+    /// Waits while the job still writes, as a tool does that knows no synchronous output.
+    fn wait_for_writers(&self, job: &Job, patience: Patience<'_>) -> io::Result<()> {
+        let start = Instant::now();
+        let (mut before, mut changed) = (Vec::new(), start);
+        loop {
+            let files = files_below(self.written())?;
+            if files.is_empty() {
+                return Ok(());
+            }
+            // The job's descriptors are spelled without links, as is this.
+            let top = std::fs::read_link(path_of(self.written()))?;
+            let open = job.process().files_being_written().unwrap_or_default();
+            let writing =
+                open.iter().filter_map(|path| path.strip_prefix(&top).ok()).find(|path| is_result(path));
+            let buffered = files.iter().any(|(path, _)| !is_result(path)) && job.process().is_alive();
+            if files != before {
+                (before, changed) = (files, Instant::now());
+            }
+            match writing {
+                None if !buffered || changed.elapsed() > QUIET => return Ok(()),
+                _ if changed.elapsed() <= QUIET && !patience.is_over(start.elapsed()) => {
+                    std::thread::sleep(Duration::from_millis(10))
+                }
+                Some(path) => {
+                    return Err(io::Error::other(format!(
+                        "the job still has {} open for writing",
+                        shown(path)
+                    )));
+                }
+                None => return Err(io::Error::other("the job is still writing them")),
+            }
+        }
+    }
+}
+
+fn is_claim(path: &Path) -> bool {
+    path.iter().any(|name| name.as_encoded_bytes().starts_with(CLAIM_PREFIX.as_bytes()))
+}
+
+fn is_temporary(path: &Path) -> bool {
+    path.starts_with(names::TEMPORARY_FILES)
+}
+
+fn is_result(path: &Path) -> bool {
+    !is_claim(path) && !is_temporary(path)
+}
+
+/// The regular files below a directory, other than claims, with their sizes.
+fn files_below(top: &OwnedFd) -> io::Result<Vec<(PathBuf, u64)>> {
+    let mut files = Vec::new();
+    let mut visit = |item: &Item<'_>| {
+        if item.entry.is_file() && !is_claim(&item.entry.path) {
+            files.push((item.entry.path.clone(), item.entry.stat.st_size as u64));
+        }
+        Ok(())
+    };
+    Walk { enter: &|_| true, visit: &mut visit }.below(top).map(|()| files)
+}

@@ -1,0 +1,68 @@
+//! Makes one report of the nodes' reports, and names what is missing from it.
+
+use std::collections::BTreeMap;
+
+use attach_lib::discover::Ranks;
+use attach_lib::problem::{Cause, Problem};
+
+use super::Orders;
+use super::lead::Node;
+use super::nodes::Nodes;
+use crate::args::CommonArgs;
+use crate::report::{Report, Row};
+
+pub fn merge(
+    heard: BTreeMap<String, Node>,
+    complaints: &[String],
+    nodes: &Nodes,
+    args: &CommonArgs,
+    orders: &Orders,
+) -> Report {
+    let (mut merged, mut silent, mut absent) = (Report::default(), Vec::new(), Vec::new());
+    for (name, node) in heard {
+        let Some(report) = serde_json::from_str::<Report>(&node.json).ok().filter(|_| node.ended) else {
+            merged.lost |= node.ready || orders.stopping;
+            silent.push(name);
+            continue;
+        };
+        let named = |problem: Problem| Problem { message: format!("{name}: {}", problem.message), ..problem };
+        // A node has only its own ranks, and may have nothing to stop. The whole is judged below.
+        let is_partial_view = |problem: &Problem| {
+            matches!(problem.cause, Cause::NotFound | Cause::NotRocm)
+                && (args.ranks.is_some() || orders.stopping)
+        };
+        let (partial, real): (Vec<_>, Vec<_>) = report.errors.into_iter().partition(is_partial_view);
+        absent.extend(partial.into_iter().map(named));
+        merged.errors.extend(real.into_iter().map(named));
+        merged.warnings.extend(report.warnings.into_iter().map(named));
+        merged.processes.extend(report.processes);
+    }
+    let had_session = |row: &Row| {
+        row.error
+            .as_ref()
+            .is_none_or(|problem| !matches!(problem.cause, Cause::NoSession | Cause::NotListening))
+    };
+    if orders.stopping && merged.processes.iter().any(had_session) {
+        merged.processes.retain(had_session);
+    }
+    let ranks = merged.processes.iter().filter_map(|row| row.who.rank);
+    match &args.ranks {
+        Some(wanted) if !orders.stopping => merged.errors.extend(wanted.missing(ranks)),
+        None if !orders.stopping => merged.errors.extend(Ranks::up_to(ranks.clone().max()).missing(ranks)),
+        _ if merged.processes.is_empty() => merged.errors.extend(absent),
+        _ => {}
+    }
+    if !silent.is_empty() {
+        let problem = Problem::new(Cause::Abandoned, format!("no result from node {}", silent.join(", ")));
+        let fix = if merged.lost {
+            format!(
+                "a session may still be open there: `rocattach stop --slurm-job {}` ends it and delivers its results.",
+                nodes.job
+            )
+        } else {
+            "run this as the job's user, with rocattach at a path that every node has.".into()
+        };
+        merged.errors.push(problem.details(complaints.iter().cloned()).fix(fix));
+    }
+    merged
+}

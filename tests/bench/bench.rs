@@ -1,0 +1,24 @@
+//! Measures rocattach beside a baseline for each figure, in one run, behind AMD's real library.
+//!
+//! `cargo run --release --example bench [WORD]` runs the measurements whose name holds WORD. It
+//! needs gdb, and `ROCATTACH_TEST_AMD_ROOT` as `.ci/fetch-amd-register` describes it.
+
+mod measure;
+#[path = "../support/release.rs"]
+mod release;
+mod scale;
+mod speed;
+
+use measure::Bench;
+
+fn main() {
+    let word = std::env::args().nth(1).unwrap_or_default();
+    if word == measure::PEAK_MEMORY {
+        return measure::report_peak_memory();
+    }
+    let bench = Bench::new(release::binary());
+    for (name, measure) in speed::ALL.into_iter().chain(scale::ALL).filter(|(name, _)| name.contains(&word)) {
+        println!("{name}");
+        measure(&bench);
+    }
+}
