@@ -14,5 +14,5 @@ mod report;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    commands::run(args::Cli::from_command_line()).into()
+    commands::run(args::Invocation::from_command_line()).into()
 }

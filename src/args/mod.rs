@@ -1,21 +1,31 @@
 //! The command line, defined once for parsing, help, the man page and completions.
 
+mod amd;
+mod collect;
 mod doctor;
 mod values;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use attach_lib::discover::{Ranks, Selection, SlurmJob};
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use attach_lib::rocm::Tool;
+use attach_lib::rocm::options::boolean;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use amd::{RocprofAttach, RocprofSysAttach};
 pub use doctor::DoctorArgs;
-use values::{Pids, boolean, duration, instant, milliseconds, named, pid, pids, timeout};
+use values::{Pids, duration, instant, milliseconds, named, pid, pids, timeout, variable};
 
 const PROCESSES: &str = "Which processes";
 const WHEN: &str = "When";
 const RESULTS: &str = "Tool and results";
+
+/// `-h` leaves out the headings, to fit one screen.
+const SHORT_HELP: &str = "{about}\n{usage-heading} {usage}\n\nCommands:\n{subcommands}\nOptions:\n{options}";
+const SHORT_HELP_OF_START: &str = "{about}\n{usage-heading} {usage}\n\n{options}";
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -25,6 +35,32 @@ Exit codes:
   3  refused; the job was not touched
   4  timed out or let go; the outcome is not known yet
   5  only some of several processes succeeded";
+
+/// A command line, read as the name under which we run demands.
+#[derive(Debug)]
+pub enum Invocation {
+    Own(Box<Cli>),
+    RocprofAttach(RocprofAttach),
+    RocprofSysAttach(RocprofSysAttach),
+}
+
+impl Invocation {
+    /// Parses the command line, or exits with help or a usage error.
+    pub fn from_command_line() -> Self {
+        let program = std::env::args_os().next().unwrap_or_default();
+        match Path::new(&program).file_name().and_then(|name| name.to_str()) {
+            Some("rocprof-attach") => Self::RocprofAttach(RocprofAttach::parse()),
+            // AMD's has no code of its own for wrong usage.
+            Some("rocprof-sys-attach") => {
+                Self::RocprofSysAttach(RocprofSysAttach::try_parse().unwrap_or_else(|error| {
+                    let _ = error.print();
+                    std::process::exit(error.use_stderr().into())
+                }))
+            }
+            _ => Self::Own(Box::new(Cli::from_command_line())),
+        }
+    }
+}
 
 /// Attach AMD's ROCm profiler to a running GPU job, and detach again.
 ///
@@ -49,9 +85,15 @@ pub struct Cli {
 }
 
 impl Cli {
-    /// Parses the command line, or exits with help or a usage error.
-    pub fn from_command_line() -> Self {
-        Self::parse()
+    fn from_command_line() -> Self {
+        let mut command = Self::command();
+        if std::env::args_os().len() < 2 || std::env::args_os().any(|argument| argument == "-h") {
+            command = command
+                .help_template(SHORT_HELP)
+                .mut_subcommand("start", |start| start.help_template(SHORT_HELP_OF_START));
+        }
+        Self::from_arg_matches_mut(&mut command.get_matches_mut())
+            .unwrap_or_else(|error| error.format(&mut command).exit())
     }
 }
 
@@ -59,7 +101,8 @@ impl Cli {
 pub enum Command {
     /// Attach and return, leaving the session open.
     #[command(args_override_self = true)]
-    Start(StartArgs),
+    #[command(override_usage = "rocattach start (--pid PID | --container NAME | --slurm-job ID) [OPTIONS]")]
+    Start(Box<StartArgs>),
     /// End an open session and deliver its results.
     #[command(args_override_self = true)]
     Stop(StopArgs),
@@ -68,7 +111,7 @@ pub enum Command {
     /// Name what stands between you and a trace, and how to fix it.
     #[command(long_flag = "doctor")]
     Doctor(DoctorArgs),
-    /// Print the addresses of symbols in a process, without tracing it.
+    /// Print the addresses of symbols in a process, untraced.
     Resolve(ResolveArgs),
     /// Print a shell's completion script.
     Completions {
@@ -86,12 +129,12 @@ pub enum Command {
 pub struct CaptureArgs {
     #[command(flatten)]
     pub start: StartArgs,
-    /// Hold this long, as in 10s or 1m30s [default: until Enter]
+    /// As in 10s or 1m30s [default: until Enter]
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = WHEN)]
     duration: Option<Duration>,
     /// The same as --duration, in milliseconds.
     #[arg(long, value_name = "N", value_parser = milliseconds, conflicts_with = "duration", help_heading = WHEN, hide_short_help = true)]
-    attach_duration_msec: Option<Duration>,
+    pub attach_duration_msec: Option<Duration>,
     /// Attach and detach this many times.
     #[arg(long, value_name = "K", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=1_000_000), help_heading = WHEN, hide_short_help = true)]
     pub cycles: u32,
@@ -120,6 +163,18 @@ pub struct StartArgs {
     /// Tool libraries, with colons between, as the job sees them [default: the job's own]
     #[arg(short = 't', long, alias = "attach-tool-library", value_name = "PATH", env = "ROCPROF_ATTACH_TOOL_LIBRARY", help_heading = RESULTS, hide_short_help = true)]
     pub tool_library: Option<OsString>,
+    /// The profiler: rocprofv3 or rocprof-sys [default: rocprofv3, or the first attach's]
+    #[arg(long, value_name = "NAME", help_heading = RESULTS, hide_short_help = true)]
+    pub tool: Option<Tool>,
+    /// Set a further variable in the job; repeat it for more.
+    #[arg(short = 'e', long = "env", value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(variable))]
+    #[arg(help_heading = RESULTS, hide_short_help = true)]
+    pub variables: Vec<(OsString, OsString)>,
+    /// Check, print what would be sent, and stop.
+    #[arg(long, help_heading = "Options")]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub collect: collect::CollectArgs,
 }
 
 #[derive(Debug, Args)]
@@ -132,13 +187,17 @@ pub struct StopArgs {
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("selector").args(["pid", "container", "slurm_job"]).multiple(true).required(true)))]
 pub struct CommonArgs {
-    /// Processes, each with its descendants; repeat it or use commas.
+    /// Processes, with their descendants.
     #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1.., help_heading = PROCESSES)]
     pid: Vec<Pids>,
-    /// A container, by name or id; --pid then means pids inside it.
+    /// A container, by name or id.
+    ///
+    /// --pid then means pids inside it.
     #[arg(long, value_name = "NAME", value_parser = named, help_heading = PROCESSES)]
     container: Option<String>,
-    /// A Slurm job or step: here, or from a login node everywhere.
+    /// A Slurm job or step.
+    ///
+    /// On one of its nodes that means this node, and from a login node all of them.
     #[arg(long, value_name = "ID[.STEP]", help_heading = PROCESSES)]
     pub slurm_job: Option<SlurmJob>,
     /// Only these ranks, as in 0,4-7.
@@ -147,7 +206,7 @@ pub struct CommonArgs {
     /// Whether descendants are included.
     #[arg(long, value_name = "BOOL", value_parser = boolean, num_args = 0..=1, default_value = "true", default_missing_value = "true")]
     #[arg(action = clap::ArgAction::Set, help_heading = PROCESSES, hide_short_help = true)]
-    attach_children: bool,
+    pub attach_children: bool,
     /// With --slurm-job on one of the job's nodes, go to all of them.
     #[arg(long, requires = "slurm_job", conflicts_with_all = ["pid", "container"], help_heading = PROCESSES, hide_short_help = true)]
     pub all_nodes: bool,
@@ -160,7 +219,7 @@ pub struct CommonArgs {
     /// Which copy of librocprofiler-register to call, if the job has several.
     #[arg(long, value_name = "PATH", help_heading = PROCESSES, hide_short_help = true)]
     register_library: Option<PathBuf>,
-    /// Where results go [default: the current directory]
+    /// Where results go [default: here]
     #[arg(short = 'd', long, value_name = "DIR", help_heading = RESULTS)]
     pub output_directory: Option<PathBuf>,
     /// Let go of a call that takes longer than this.

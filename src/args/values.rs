@@ -1,5 +1,7 @@
 //! Reads values as people type them.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime};
 
 use attach_lib::process::Pid;
@@ -30,11 +32,14 @@ pub fn named(text: &str) -> Result<String, String> {
     Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or_else(|| "no name is given".into())
 }
 
-pub fn boolean(text: &str) -> Result<bool, String> {
-    match text.trim().to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" | "y" | "t" => Ok(true),
-        "0" | "false" | "no" | "off" | "n" | "f" => Ok(false),
-        _ => Err("write true or false".into()),
+/// `NAME=VALUE`.
+pub fn variable(text: OsString) -> Result<(OsString, OsString), String> {
+    let mut parts = text.as_bytes().splitn(2, |b| *b == b'=');
+    match (parts.next().map(<[u8]>::trim_ascii), parts.next()) {
+        (Some(name @ [_, ..]), Some(value)) => {
+            Ok((OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into()))
+        }
+        _ => Err("write NAME=VALUE".into()),
     }
 }
 
@@ -62,6 +67,13 @@ pub fn milliseconds(text: &str) -> Result<Duration, String> {
         .parse()
         .map_err(|_| "write a whole number of milliseconds, or use --duration for units")?;
     duration(&format!("{count}ms"))
+}
+
+/// A number of seconds, or a time with its unit.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    duration(text)
+        .or_else(|_| duration(&format!("{}s", text.trim())))
+        .map_err(|_| "write a number of seconds".into())
 }
 
 pub fn instant(text: &str) -> Result<SystemTime, String> {

@@ -18,7 +18,7 @@ pub fn run(args: &CaptureArgs) -> Exit {
         None => format!("until {}.", if enter { "Enter or Ctrl-C" } else { "SIGINT or SIGTERM" }),
     };
     let orders = Orders { enter, holding: Some(until.clone()), ..Orders::default() };
-    with_checked_crew("attach", &args.start, orders, |mut crew, context| {
+    with_checked_crew("attach", &args.start, args.attach_duration_msec, orders, |mut crew, context| {
         // From a start time on, windows follow the clock, so that they agree with other nodes'.
         let mut scheduled = wait_for_start(&mut crew, &args.start, context);
         for cycle in 1..=args.cycles {

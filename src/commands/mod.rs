@@ -5,6 +5,9 @@ mod doctor;
 mod list;
 mod manual;
 mod resolve;
+mod rocprof_attach;
+mod rocprof_sys_attach;
+mod stand_in;
 mod start;
 mod stop;
 
@@ -15,7 +18,7 @@ use attach_lib::session::Output;
 use attach_lib::text::shown;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::args::{Cli, Command, CommonArgs};
+use crate::args::{Cli, Command, CommonArgs, Invocation};
 use crate::cluster::{self, Uplink};
 use crate::exit::Exit;
 use crate::interrupts::Interrupts;
@@ -23,7 +26,15 @@ use crate::report::{Envelope, Report};
 use crate::{console, render};
 
 /// Runs the command that the command line names.
-pub fn run(cli: Cli) -> Exit {
+pub fn run(invocation: Invocation) -> Exit {
+    match invocation {
+        Invocation::Own(cli) => run_own(*cli),
+        Invocation::RocprofAttach(args) => rocprof_attach::run(&args),
+        Invocation::RocprofSysAttach(args) => rocprof_sys_attach::run(&args),
+    }
+}
+
+fn run_own(cli: Cli) -> Exit {
     match cli.command {
         None => capture::run(&cli.capture),
         Some(Command::Start(args)) => start::run(&args),
@@ -53,6 +64,15 @@ impl Context<'_> {
     }
 }
 
+/// Gets this process ready to call into jobs, and starts to listen for signals.
+fn prepare() -> Result<Arc<Interrupts>, Problem> {
+    // Each process takes about ten descriptors.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    Interrupts::listen()
+        .map_err(|error| Problem::new(Cause::System, format!("cannot listen for signals: {error}")))
+}
+
 /// Runs `work` here, or has each node of a Slurm job run it, and prints the result.
 fn execute(
     command: &str,
@@ -60,19 +80,9 @@ fn execute(
     fan_out: cluster::Orders,
     work: impl FnOnce(&Context<'_>) -> Report,
 ) -> Exit {
-    // Each process takes about ten descriptors.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-    let interrupts = match Interrupts::listen() {
+    let interrupts = match prepare() {
         Ok(interrupts) => interrupts,
-        Err(error) => {
-            return stop_short(
-                command,
-                args,
-                Problem::new(Cause::System, format!("cannot listen for signals: {error}")),
-                Exit::Refused,
-            );
-        }
+        Err(problem) => return stop_short(command, args, problem, Exit::Refused),
     };
     if args.fanned_out {
         let uplink = Uplink::open(&interrupts);

@@ -1,11 +1,11 @@
 //! `rocattach start`: check, attach and return. A capture begins the same way.
 
-use std::path::PathBuf;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use attach_lib::problem::{Cause, Problem};
-use attach_lib::rocm::{Settings, Wishes, names};
+use attach_lib::rocm::{Tool, Wishes, names, options};
 use attach_lib::session::{Attacher, Plan};
+use attach_lib::text::unicode;
 
 use super::{Context, execute, output_at, stop_short};
 use crate::args::StartArgs;
@@ -15,10 +15,10 @@ use crate::crew::Crew;
 use crate::exit::Exit;
 use crate::hold::Hold;
 use crate::render::seconds;
-use crate::report::Report;
+use crate::report::{PlanRow, Report};
 
 pub fn run(args: &StartArgs) -> Exit {
-    with_checked_crew("start", args, Orders::default(), |mut crew, context| {
+    with_checked_crew("start", args, None, Orders::default(), |mut crew, context| {
         wait_for_start(&mut crew, args, context);
         if !context.interrupts.must_finish() {
             crew.attach();
@@ -44,17 +44,19 @@ pub fn run(args: &StartArgs) -> Exit {
     })
 }
 
-/// Finds and checks the processes on each node, and hands them to `work`.
+/// Finds and checks the processes on each node, and hands them to `work`, unless this is a dry run.
 pub fn with_checked_crew(
     command: &str,
     args: &StartArgs,
+    duration: Option<Duration>,
     orders: Orders,
     work: impl FnOnce(Crew<'_>, &Context<'_>) -> Report,
 ) -> Exit {
-    let (plan, warnings) = match plan(args) {
+    let (plan, warnings) = match plan(args, duration) {
         Ok(planned) => planned,
         Err(problem) => return stop_short(command, &args.common, problem, Exit::Usage),
     };
+    let orders = if args.dry_run { Orders::default() } else { orders };
     execute(command, &args.common, Orders { start_at: args.start_at, wait: args.wait, ..orders }, |context| {
         let line = |elapsed| format!("waiting for the job to become attachable: {}", seconds(elapsed));
         let selected = console::with_progress(line, || {
@@ -64,19 +66,46 @@ pub fn with_checked_crew(
         let mut crew =
             Crew::check(selected, check, context.interrupts, args.common.timeout, context.uplink.is_none());
         warnings.into_iter().for_each(|warning| crew.warn(warning));
+        if args.dry_run {
+            crew.describe(|row, attacher| row.plan = preview(attacher));
+            return crew.finish(true);
+        }
         work(crew, context)
     })
 }
 
 /// What the arguments and our own environment ask of each job, and warnings about that.
-fn plan(args: &StartArgs) -> Result<(Plan, Vec<Problem>), Problem> {
-    let (mut settings, warnings) = Settings::forwarded(std::env::vars_os());
-    let inherited = settings.take(names::OUTPUT_PATH).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let output =
-        output_at(&args.common.output_directory.clone().or(inherited).unwrap_or_else(|| ".".into()))?;
-    settings.check()?;
-    let wishes = Wishes { tools: args.tool_library.clone(), settings };
+///
+/// `-e` wins over an option, and an option over a variable of ours.
+fn plan(args: &StartArgs, duration: Option<Duration>) -> Result<(Plan, Vec<Problem>), Problem> {
+    let (mut wishes, mut warnings) = Wishes::from_environment();
+    (wishes.tool, wishes.tools) = (args.tool, args.tool_library.clone());
+    warnings.extend(args.collect.choices()?.apply(&mut wishes)?);
+    if wishes.named_tool() == Tool::Rocprofv3 {
+        wishes.settings.set("ROCPROF_ATTACH_CHILDREN", u8::from(args.common.attach_children).to_string());
+        duration
+            .iter()
+            .for_each(|time| wishes.settings.set("ROCPROF_ATTACH_DURATION", time.as_millis().to_string()));
+    }
+    args.variables.iter().for_each(|(name, value)| wishes.settings.set(name, value));
+    wishes.tools = wishes.settings.take(names::ATTACH_TOOL_LIBRARY).or(wishes.tools);
+    options::vet(&mut wishes.settings)?;
+    let named = wishes.take_output_directory();
+    let output = output_at(&args.common.output_directory.clone().or(named).unwrap_or_else(|| ".".into()))?;
     Ok((Plan { wishes, output: Some(output), force: args.common.force }, warnings))
+}
+
+/// The thread, the tool and the variables of the attach that would come next.
+fn preview(attacher: &Attacher) -> Option<PlanRow> {
+    let (request, target) = (attacher.preview()?, attacher.target());
+    let thread = target.candidates().first().map(|(tid, _)| *tid);
+    let status = thread.and_then(|tid| target.job.process().thread_status(tid).ok());
+    Some(PlanRow {
+        thread: thread.map(|tid| tid.as_raw()),
+        thread_name: status.map(|status| unicode(status.name)),
+        tool: unicode(&request.path),
+        variables: request.settings.iter().map(|(name, value)| (unicode(name), unicode(value))).collect(),
+    })
 }
 
 /// Waits for the time at which every node attaches, if there is one and it is still to come, and gives it.

@@ -6,7 +6,7 @@
 use std::ffi::{OsStr, OsString};
 
 use super::libraries::entries;
-use super::{Job, Settings, is_true, names};
+use super::{Job, Settings, Tool, is_true, names};
 use crate::problem::{Cause, Problem};
 use crate::process::Environment;
 use crate::text::{clipped, shown};
@@ -44,6 +44,7 @@ pub(super) fn collects((name, value): (&OsStr, &OsStr)) -> bool {
     let name = short(name);
     (name.ends_with("_TRACE") || name.ends_with("COUNTER_COLLECTION") || name == "PC_SAMPLING_METHOD")
         && is_true(Some(value))
+        && value != "none"
 }
 
 /// Whether sending `new` to a job that has `old` aborts it.
@@ -94,14 +95,23 @@ impl<'a> Earlier<'a> {
         if equal(entries(&self.tools)) || equal(entries(&self.path)) {
             return Ok(());
         }
-        Err(Problem::new(
-            Cause::Settings,
-            format!("pid {} has another tool already", self.job.process().pid()),
-        )
-        .detail(format!("first attach: {}", clipped(&shown(&self.tools), 400)))
-        .detail(format!("now:          {}", shown(wanted.join(":".as_ref()))))
-        .detail("ROCm loads tools once in a process's life.")
-        .fix("leave out -t, and the first attach's tool is used."))
+        Err(self.other_tool(&shown(wanted.join(":".as_ref())), "-t"))
+    }
+
+    /// Refuses another profiler than the first attach's.
+    pub(super) fn check_profiler(&self, wanted: Tool) -> Result<(), Problem> {
+        if wanted == Tool::of(&self.tools) {
+            return Ok(());
+        }
+        Err(self.other_tool(wanted.name(), "--tool"))
+    }
+
+    fn other_tool(&self, wanted: &str, option: &str) -> Problem {
+        Problem::new(Cause::Settings, format!("pid {} has another tool already", self.job.process().pid()))
+            .detail(format!("first attach: {}", clipped(&shown(&self.tools), 400)))
+            .detail(format!("now:          {wanted}"))
+            .detail("ROCm loads tools once in a process's life.")
+            .fix(format!("leave out {option}, and the first attach's tool is used."))
     }
 
     /// Refuses settings that would abort the job, and shows the difference.

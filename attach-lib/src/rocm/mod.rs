@@ -1,17 +1,22 @@
 //! All that knows AMD's software: names, settings, install layouts and status codes.
 
+mod attach_status;
 mod decoder;
 pub mod devices;
 mod frozen;
+mod hardware;
 pub mod install;
 mod job;
 mod libraries;
 mod listener;
 pub mod names;
+pub mod options;
 mod request;
 mod settings;
 mod status;
+mod tool;
 
+pub use attach_status::AttachStatus;
 pub use decoder::{Decoder, DecoderSearch};
 pub use frozen::Earlier;
 pub use job::{Job, choose_register, explain, load};
@@ -20,3 +25,4 @@ pub use listener::Listener;
 pub use request::{Request, Wishes};
 pub use settings::{Settings, is_true};
 pub use status::RegisterStatus;
+pub use tool::Tool;

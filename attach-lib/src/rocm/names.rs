@@ -8,6 +8,8 @@ pub const ATTACH_LIBRARY: &str = "librocprofiler-sdk-attach.so";
 pub const SDK_LIBRARY: &str = "librocprofiler-sdk.so";
 /// rocprofv3's tool, below an install's library directory.
 pub const TOOL_LIBRARY: &str = "rocprofiler-sdk/librocprofiler-sdk-tool.so";
+/// ROCm Systems Profiler's tool, in an install's library directory.
+pub const SYSTEMS_LIBRARY: &str = "librocprof-sys-dl.so";
 /// The library that decodes thread traces, which is installed separately.
 pub const DECODER_LIBRARY: &str = "librocprof-trace-decoder.so";
 
@@ -51,6 +53,10 @@ pub const OUTPUT_FORMAT: &str = "ROCPROF_OUTPUT_FORMAT";
 pub const TMPDIR: &str = "ROCPROF_TMPDIR";
 /// Makes the tool write its results before detach returns.
 pub const SYNC_OUTPUT: &str = "ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC";
+/// Where ROCm Systems Profiler writes its results.
+pub const SYSTEMS_OUTPUT_PATH: &str = "ROCPROFSYS_OUTPUT_PATH";
+/// Turns thread trace on.
+pub const THREAD_TRACE: &str = "ROCPROF_ADVANCED_THREAD_TRACE";
 /// The directory from which the tool loads the trace decoder.
 pub const ATT_LIBRARY_PATH: &str = "ROCPROF_ATT_LIBRARY_PATH";
 /// Where the trace decoder is installed. ROCm itself reads it only when it is built.

@@ -6,31 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::frozen::collects;
 use super::libraries::{any_version, entries};
-use super::{Earlier, Job, Libraries, Settings, is_true, names};
+use super::{Earlier, Job, Libraries, Settings, Tool, hardware, is_true, names, options};
 use crate::problem::{Cause, Problem, Remarks};
 use crate::text::{clipped, shown};
-
-/// What `--runtime-trace` turns on.
-const RUNTIME_TRACE: [&str; 18] = [
-    "HIP_RUNTIME_API",
-    "HIP_GRAPH",
-    "HIP_EVENT",
-    "MARKER_API",
-    "KERNEL",
-    "KFD_PAGE_MIGRATION",
-    "KFD_PAGE_MAPPING",
-    "KFD_QUEUE",
-    "KFD_DROPPED_EVENTS",
-    "MEMORY_COPY",
-    "MEMORY_ALLOCATION",
-    "SCRATCH_MEMORY",
-    "RCCL_API",
-    "OMPT",
-    "ROCDECODE_API",
-    "ROCJPEG_API",
-    "ROCSHMEM_API",
-    "HIPFILE_API",
-];
 
 /// What the user asks of every job.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +17,63 @@ pub struct Wishes {
     pub tools: Option<OsString>,
     /// The variables to send.
     pub settings: Settings,
+    /// The profiler. Without one it follows from the libraries, or from the job's first attach.
+    pub tool: Option<Tool>,
+    /// The install to take the tool from, in place of the job's own.
+    pub rocm_root: Option<PathBuf>,
+    /// The directories below which the trace decoder must be.
+    pub decoder_directories: Vec<PathBuf>,
+    /// The variables of switches that the user turned off, which no default may turn on.
+    pub declined: Vec<String>,
+}
+
+impl Wishes {
+    /// What our own `ROCP*` variables ask, as AMD's attach library reads them, and warnings about that.
+    ///
+    /// A set-id process has none: its environment is not its own.
+    pub fn from_environment() -> (Self, Vec<Problem>) {
+        let tools = std::env::var_os(names::ATTACH_TOOL_LIBRARY);
+        // AMD's front ends name the tool twice, which is no reason to warn.
+        let is_repeat = |name: &OsStr, value: &OsStr| {
+            name == names::TOOL_LIBRARIES
+                && tools.as_deref().is_some_and(|tools| entries(tools) == entries(value))
+        };
+        let trusted = std::env::vars_os().filter(|_| !crate::sys::is_secure_execution());
+        let (mut settings, warnings) =
+            Settings::forwarded(trusted.filter(|(name, value)| !is_repeat(name, value)));
+        (Self { tools: settings.take(names::ATTACH_TOOL_LIBRARY), settings, ..Self::default() }, warnings)
+    }
+
+    /// The profiler that these wishes name, by itself or by its library.
+    pub fn named_tool(&self) -> Tool {
+        self.tool.or(self.tools.as_deref().map(Tool::of)).unwrap_or(Tool::Rocprofv3)
+    }
+
+    /// Removes the variables that say where results go, and gives the directory that they name.
+    pub fn take_output_directory(&mut self) -> Option<PathBuf> {
+        let named =
+            [self.named_tool().output_variable(), names::OUTPUT_PATH].map(|name| self.settings.take(name));
+        named.into_iter().flatten().find(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    /// Whether no library is named, and the job has none of its own, loaded or installed.
+    pub fn lacks_tool(&self, job: &Job) -> bool {
+        self.tools.is_none() && Earlier::of(job).is_none() && installed(job, &self.places(job)).is_none()
+    }
+
+    /// The paths at which the tool is looked for, best first.
+    fn places(&self, job: &Job) -> Vec<PathBuf> {
+        let library = self.named_tool().library();
+        self.library_directories(job).iter().map(|directory| directory.join(library)).collect()
+    }
+
+    /// The library directories of the install that the tool comes from.
+    pub(super) fn library_directories(&self, job: &Job) -> Vec<PathBuf> {
+        match &self.rocm_root {
+            Some(root) => ["lib", "lib64"].map(|lib| settle(job, root).join(lib)).into(),
+            None => job.library_directories(),
+        }
+    }
 }
 
 /// The arguments of `rocprofiler_register_attach` for one job.
@@ -50,30 +85,35 @@ pub struct Request {
     pub settings: Settings,
     /// Whether this is the job's first attach, which loads the tool and freezes the settings.
     pub first: bool,
+    /// The profiler that the path stands for.
+    pub tool: Tool,
 }
 
 impl Request {
     /// Works out the request, and refuses one that would abort the job or fail in it.
     pub fn new(job: &Job, wishes: &Wishes, remarks: &mut Remarks) -> Result<Self, Problem> {
         let mut settings = wishes.settings.clone();
-        settings.check()?;
+        options::vet(&mut settings)?;
         let named = wishes.tools.as_deref().map(|list| named_tools(job, list)).transpose()?;
         let earlier = Earlier::of(job);
+        let loaded =
+            earlier.as_ref().filter(|_| wishes.tool.is_none()).map(|earlier| Tool::of(&earlier.tools));
+        let tool = loaded.unwrap_or(wishes.named_tool());
         let path = match &earlier {
-            Some(earlier) => repeat(earlier, named.as_deref(), &mut settings, remarks)?,
-            None => begin(job, named, &mut settings, remarks)?,
+            Some(earlier) => repeat(earlier, wishes, named.as_deref(), &mut settings)?,
+            None => begin(job, wishes, named, &mut settings, remarks)?,
         };
-        if settings.get(names::SYNC_OUTPUT).is_some_and(|value| !is_true(Some(value))) {
-            remarks.note("output is written during the detach all the same, so that exit code 0 means that it is complete");
+        if tool == Tool::Rocprofv3 {
+            settle_collection(job, wishes, earlier.as_ref(), &mut settings, remarks)?;
+        } else if settings.iter().any(collects) {
+            remarks.warn(Problem::new(
+                Cause::Settings,
+                "rocprof-sys ignores rocprofv3's options and ROCPROF_* variables",
+            ));
         }
-        settings.set(names::SYNC_OUTPUT, "1");
+        tool.complete(job, &mut settings);
         settings.set(names::ATTACH_TOOL_LIBRARY, &path);
-        settings.set("ROCPROFILER_LIBRARY_CTOR", "1");
-        settings.set("ROCPROF_ATTACH_PID", job.process().status().inner_pid.to_string());
-        if settings.get(names::OUTPUT_FORMAT).or(job.environment.filled(names::OUTPUT_FORMAT)).is_none() {
-            settings.set(names::OUTPUT_FORMAT, "rocpd");
-        }
-        Ok(Self { path, settings, first: earlier.is_none() })
+        Ok(Self { path, settings, first: earlier.is_none(), tool })
     }
 
     /// The value that the job will have for a variable: the one sent, or else its own.
@@ -82,14 +122,22 @@ impl Request {
     }
 }
 
-/// The tools that the user named. A relative path is ours if it exists here, or else the job's.
+/// A path that the user named, for the job. A relative one is ours if it exists here, or else the job's.
+pub(super) fn settle(job: &Job, path: &Path) -> PathBuf {
+    match &job.view {
+        _ if path.is_absolute() => path.into(),
+        Ok(view) if !path.exists() => view.absolute(path),
+        _ => std::path::absolute(path).unwrap_or_else(|_| path.into()),
+    }
+}
+
+/// The tools that the user named. A bare name is left to the job's loader.
 fn named_tools(job: &Job, list: &OsStr) -> Result<Vec<OsString>, Problem> {
-    let settle = |entry: OsString| match &job.view {
-        _ if !entry.as_bytes().contains(&b'/') || entry.as_bytes().starts_with(b"/") => entry,
-        Ok(view) if !Path::new(&entry).exists() => view.absolute(entry).into(),
-        _ => std::path::absolute(&entry).map_or(entry, PathBuf::into_os_string),
+    let settled = |entry: OsString| match entry.as_bytes().contains(&b'/') {
+        true => settle(job, entry.as_ref()).into(),
+        false => entry,
     };
-    let tools: Vec<_> = entries(list).into_iter().map(settle).collect();
+    let tools: Vec<_> = entries(list).into_iter().map(settled).collect();
     if tools.is_empty() {
         return Err(Problem::new(Cause::Library, "the tool library's name is empty")
             .fix("name a file, or none at all for the job's own."));
@@ -97,19 +145,33 @@ fn named_tools(job: &Job, list: &OsStr) -> Result<Vec<OsString>, Problem> {
     Ok(tools)
 }
 
-/// A first attach: chooses the tool and what to collect, and checks that all of it would load.
+/// The first of `places` at which the job has a library, under any version.
+fn installed(job: &Job, places: &[PathBuf]) -> Option<PathBuf> {
+    places.iter().find_map(|place| any_version(job.view.as_ref().ok()?, place))
+}
+
+/// A first attach: chooses the tool, and checks that all of it would load.
 fn begin(
     job: &Job,
+    wishes: &Wishes,
     named: Option<Vec<OsString>>,
     settings: &mut Settings,
     remarks: &mut Remarks,
 ) -> Result<OsString, Problem> {
-    let places: Vec<_> =
-        job.library_directories().iter().map(|directory| directory.join(names::TOOL_LIBRARY)).collect();
-    let own = || places.iter().find_map(|place| any_version(job.view.as_ref().ok()?, place));
+    let places = wishes.places(job);
+    let own = || installed(job, &places);
     let fix = match named.as_ref().and_then(|_| own()) {
-        Some(own) => format!("leave out -t, and the job's own copy in {} is used.", shown(own.parent().unwrap_or(&own))),
-        None => "install the rocprofiler-sdk of the job's ROCm release where the job runs, or name a tool there with -t.".into(),
+        Some(own) => format!(
+            "leave out -t, and the job's own copy in {} is used.",
+            shown(own.parent().unwrap_or(&own))
+        ),
+        None if wishes.rocm_root.is_some() => {
+            "leave out --rocm-root, and the job's own install is used.".into()
+        }
+        None => format!(
+            "install the {} of the job's ROCm release where the job runs, or name a tool there with -t.",
+            wishes.named_tool().package()
+        ),
     };
     let tools =
         named.unwrap_or_else(|| own().into_iter().chain(places.clone()).take(1).map(Into::into).collect());
@@ -132,10 +194,6 @@ fn begin(
         (None, unseen) => unseen.as_ref().err().into_iter().for_each(|problem| remarks.warn(problem.clone())),
     }
 
-    if !settings.iter().chain(job.environment.iter()).any(collects) {
-        RUNTIME_TRACE.iter().for_each(|name| settings.set(format!("ROCPROF_{name}_TRACE"), "1"));
-        remarks.note("nothing to collect was named, so --runtime-trace is used; that choice stays for the life of the job");
-    }
     let mut path = tools.join(":".as_ref());
     if tools.len() > 1 {
         // Most releases drop the last entry of a list that does not end in a colon.
@@ -144,25 +202,78 @@ fn begin(
     Ok(path)
 }
 
-/// A re-attach: everything is loaded, and nothing frozen may change.
+/// A re-attach: everything is loaded, and the tool cannot change.
 fn repeat(
     earlier: &Earlier<'_>,
+    wishes: &Wishes,
     named: Option<&[OsString]>,
     settings: &mut Settings,
-    remarks: &mut Remarks,
 ) -> Result<OsString, Problem> {
     named.map_or(Ok(()), |named| earlier.check_tools(named))?;
-    earlier.check_settings(settings)?;
-    let collected = earlier.collected();
-    if settings.iter().filter(|pair| collects(*pair)).count() < collected.len() {
-        remarks.note(format!(
-            "keeping what the first attach chose to collect: {}",
-            clipped(&collected.join(" "), 100)
-        ));
-    }
+    wishes.tool.filter(|_| named.is_none()).map_or(Ok(()), |tool| earlier.check_profiler(tool))?;
     if earlier.tools != earlier.path {
         // Attach overwrites this with the path, and the next attacher would lose sight of the tools.
         settings.set(names::TOOL_LIBRARIES, &earlier.tools);
     }
     Ok(earlier.path.clone())
+}
+
+/// Settles what rocprofv3's tool collects. After a first attach, nothing frozen may change.
+fn settle_collection(
+    job: &Job,
+    wishes: &Wishes,
+    earlier: Option<&Earlier<'_>>,
+    settings: &mut Settings,
+    remarks: &mut Remarks,
+) -> Result<(), Problem> {
+    if let Some(earlier) = earlier {
+        // Only the decoder's directory is not final yet.
+        let mut others = settings.clone();
+        others.take(names::ATT_LIBRARY_PATH);
+        earlier.check_settings(&others)?;
+        let collected = earlier.collected();
+        if settings.iter().filter(|pair| collects(*pair)).count() < collected.len() {
+            remarks.note(format!(
+                "keeping what the first attach chose to collect: {}",
+                clipped(&collected.join(" "), 100)
+            ));
+        }
+    } else {
+        options::vet_inherited(&job.environment, settings, remarks)?;
+        collect_something(job, wishes, settings, remarks)?;
+    }
+    hardware::choose_decoder(job, wishes, earlier.is_some(), settings, remarks)?;
+    earlier.map_or(Ok(()), |earlier| earlier.check_settings(settings))?;
+    if settings.get(names::SYNC_OUTPUT).is_some_and(|value| !is_true(Some(value))) {
+        remarks.note(
+            "output is written during the detach all the same, so that exit code 0 means that it is complete",
+        );
+    }
+    hardware::check_devices(job, settings, remarks)
+}
+
+/// Falls back on `--runtime-trace`, less what is turned off: a first attach that collects nothing
+/// would leave the job unable to collect anything.
+fn collect_something(
+    job: &Job,
+    wishes: &Wishes,
+    settings: &mut Settings,
+    remarks: &mut Remarks,
+) -> Result<(), Problem> {
+    let own = job.environment.iter().filter(|(name, _)| settings.get(name).is_none());
+    if settings.iter().chain(own).any(collects) {
+        return Ok(());
+    }
+    let mut defaults = options::switched_by("runtime-trace");
+    defaults.retain(|name| !wishes.declined.contains(name) && settings.get(name).is_none());
+    if defaults.is_empty() {
+        return Err(Problem::new(Cause::Settings, "everything that is collected by default is turned off")
+            .detail("The first attach fixes what is collected for the life of the job.")
+            .fix("name something to collect, such as --kernel-trace."));
+    }
+    defaults.into_iter().for_each(|name| settings.set(name, "1"));
+    remarks.note(
+        "nothing to collect was named, so --runtime-trace is used; that choice stays for the life of the job",
+    );
+    Ok(())
 }

@@ -53,6 +53,11 @@ impl Settings {
         self.0.insert(name.into(), value.into());
     }
 
+    /// Sets a variable, unless it has a value.
+    pub fn set_default(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.0.entry(name.into()).or_insert_with(|| value.into());
+    }
+
     /// Removes a variable and gives its value.
     pub fn take(&mut self, name: impl AsRef<OsStr>) -> Option<OsString> {
         self.0.remove(name.as_ref())

@@ -15,7 +15,7 @@ use super::tree::{make_directory, open_directory};
 use super::{Output, Owner, Pending, check_writable, stays_inside};
 use crate::problem::{Cause, Problem, Remarks};
 use crate::process::{Access, Entry, PathError};
-use crate::rocm::{Job, Request, Settings, names};
+use crate::rocm::{Job, Request, Settings, Tool, names};
 use crate::session::CaptureMark;
 use crate::text::shown;
 
@@ -100,6 +100,7 @@ impl Shelf {
 pub struct Destination {
     shelf: Shelf,
     pattern: PathBuf,
+    tool: Tool,
     /// A directory of the job's in which to stage them, unless it can write the user's itself.
     staging: Option<Entry>,
     /// The name of the last staging directory. The tool keeps the paths of its first temporary files.
@@ -129,7 +130,7 @@ impl Destination {
         let shelf = Shelf::new(job, output, place);
         let direct = is_direct(job, &shelf, shelf.writable_base()?);
         let staging = if direct { None } else { Some(Staging::base(job, temporary)?) };
-        Ok(Self { shelf, pattern: output.pattern.clone(), staging, staging_name: None })
+        Ok(Self { shelf, pattern: output.pattern.clone(), tool: request.tool, staging, staging_name: None })
     }
 
     /// Sets the output variables as an attach would, with stand-ins for what is chosen only then.
@@ -142,8 +143,11 @@ impl Destination {
     }
 
     fn point(&self, directory: &Path, settings: &mut Settings) {
-        settings.set(names::OUTPUT_PATH, directory.join(&self.pattern).components().collect::<PathBuf>());
-        if settings.get(names::TMPDIR).is_none() {
+        settings.set(
+            self.tool.output_variable(),
+            directory.join(&self.pattern).components().collect::<PathBuf>(),
+        );
+        if self.tool == Tool::Rocprofv3 && settings.get(names::TMPDIR).is_none() {
             settings.set(names::TMPDIR, directory);
         }
     }

@@ -20,7 +20,7 @@ pub(super) use pending::Pending;
 
 use crate::problem::{Cause, Problem, Remarks};
 use crate::process::{PathError, View};
-use crate::rocm::{Job, Request, names};
+use crate::rocm::{Job, Request, Tool, names};
 use crate::text::shown;
 
 /// Where the user wants results.
@@ -151,7 +151,8 @@ fn check_writable(
 
 /// Checks the directories of a request whose results stay where the job writes them.
 pub fn check_in_place(job: &Job, request: &Request, remarks: &mut Remarks) -> Result<(), Problem> {
-    for (what, variable) in [("output", names::OUTPUT_PATH), ("temporary", names::TMPDIR)] {
+    let temporary = (request.tool == Tool::Rocprofv3).then_some(("temporary", names::TMPDIR));
+    for (what, variable) in [("output", request.tool.output_variable())].into_iter().chain(temporary) {
         check_writable(
             job,
             Path::new(request.effective(job, variable).unwrap_or(".".as_ref())),

@@ -1,0 +1,187 @@
+//! What thread trace and PC sampling need in the job's own view: a decoder, a driver, a GPU.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::devices::{Driver, Gfx};
+use super::request::settle;
+use super::{Decoder, DecoderSearch, Job, Settings, Wishes, is_true, names};
+use crate::problem::{Cause, Problem, Remarks};
+use crate::process::{Environment, View};
+use crate::resolve::{LoadError, Loader};
+use crate::text::shown;
+
+/// The value that the job will have for a variable.
+fn value<'a>(job: &'a Job, settings: &'a Settings, name: &str) -> Option<&'a OsStr> {
+    settings.get(name).or(job.environment.get(name))
+}
+
+/// With thread trace on, points the job at a decoder that it can see, or refuses.
+///
+/// `frozen` says that an earlier attach has fixed the directory. That one is kept if the user names
+/// none, or the same one in other words. Any other is set, for the check of frozen settings to refuse.
+pub(super) fn choose_decoder(
+    job: &Job,
+    wishes: &Wishes,
+    frozen: bool,
+    settings: &mut Settings,
+    remarks: &mut Remarks,
+) -> Result<(), Problem> {
+    if !is_true(value(job, settings, names::THREAD_TRACE)) {
+        if frozen {
+            // Without thread trace it means nothing, and would still count as a change.
+            settings.take(names::ATT_LIBRARY_PATH);
+        }
+        return Ok(());
+    }
+    let view = job.view.as_ref().map_err(Clone::clone)?;
+    let sent = settings.take(names::ATT_LIBRARY_PATH).filter(|path| !path.is_empty());
+    let own = job.environment.filled(names::ATT_LIBRARY_PATH);
+    let lists = [sent.as_deref(), own].into_iter().flatten().collect::<Vec<_>>().join(":".as_ref());
+    let others =
+        [names::DECODER_ROOT, "LD_LIBRARY_PATH"].map(|name| Some((name, value(job, settings, name)?)));
+    let environment: Environment =
+        others.into_iter().flatten().chain([(names::ATT_LIBRARY_PATH, &*lists)]).collect();
+    let explicit: Vec<PathBuf> = wishes.decoder_directories.iter().map(|path| settle(job, path)).collect();
+    let libraries = [wishes.library_directories(job), job.library_directories()].concat();
+    let search =
+        DecoderSearch { view, explicit: &explicit, environment: &environment, libraries: &libraries };
+
+    let in_job = |problem: Problem| {
+        Problem { message: format!("pid {} cannot see the trace decoder", job.process().pid()), ..problem }
+            .detail(format!(
+                "Without {}, thread trace aborts the job when it writes its results.",
+                names::DECODER_LIBRARY
+            ))
+    };
+    let mut decoder = search.find().map_err(in_job)?;
+    if let Some(own) = own.filter(|_| frozen) {
+        let id = |path: &Path| view.find(path).ok().map(|entry| entry.id());
+        let is_named = !explicit.is_empty() || sent.is_some();
+        if !is_named || id(own.as_ref()) == id(&decoder.directory) {
+            let gone = Problem::new(Cause::Library, "")
+                .detail(format!("It is no longer in {}, which froze at the first attach.", shown(own)))
+                .fix("put it back there.");
+            decoder =
+                Decoder::within(view, own.as_ref(), names::ATT_LIBRARY_PATH).ok_or_else(|| in_job(gone))?;
+            decoder.directory = own.into();
+        }
+    }
+    check_loadable(job, view, &decoder, remarks)?;
+    settings.set(names::ATT_LIBRARY_PATH, decoder.directory);
+    Ok(())
+}
+
+/// Refuses a decoder that is there and would not load, which aborts the job just the same.
+fn check_loadable(job: &Job, view: &View, decoder: &Decoder, remarks: &mut Remarks) -> Result<(), Problem> {
+    let unusable = |error: LoadError| {
+        Problem::new(Cause::Library, format!("pid {} cannot load the trace decoder", job.process().pid()))
+            .detail(format!("{error}."))
+            .fix("name the directory of a build for the job's system with --att-library-path.")
+    };
+    match Loader::new(&job.maps, view, &job.environment, job.libc.musl, &[]).open(decoder.file.as_ref(), None)
+    {
+        Ok(_) | Err(LoadError::Unknown(_)) => {}
+        Err(error @ LoadError::NotFound { .. }) => remarks.guess(unusable(error))?,
+        Err(error) => return Err(unusable(error)),
+    }
+    if decoder.is_versioned_only() {
+        remarks.guess(
+            Problem::new(
+                Cause::Library,
+                format!("pid {} may not find the trace decoder", job.process().pid()),
+            )
+            .detail(format!(
+                "There is only {}, and some releases of ROCm try no versioned name.",
+                shown(&decoder.file)
+            ))
+            .fix(format!(
+                "make a link named {} to it, and name the link's directory with --att-library-path.",
+                names::DECODER_LIBRARY
+            )),
+        )?;
+    }
+    Ok(())
+}
+
+/// Refuses, or warns of, what the job's driver and GPUs cannot do.
+pub(super) fn check_devices(job: &Job, settings: &Settings, remarks: &mut Remarks) -> Result<(), Problem> {
+    let Ok(view) = &job.view else { return Ok(()) };
+    judge(view, Path::new("/"), &|name| value(job, settings, name).filter(|value| *value != "none"), remarks)
+}
+
+fn judge<'a>(
+    view: &View,
+    root: &Path,
+    value: &dyn Fn(&str) -> Option<&'a OsStr>,
+    remarks: &mut Remarks,
+) -> Result<(), Problem> {
+    let on = |name| is_true(value(name));
+    let is_wsl = || Driver::below(view, root) == Driver::Dxg;
+    if on("ROCPROF_PC_SAMPLING_METHOD") && is_wsl() {
+        return Err(Problem::new(Cause::Settings, "PC sampling does not work on WSL2")
+            .detail("It needs /dev/kfd, and the job has only /dev/dxg.")
+            .fix("leave out the --pc-sampling options; --att shows where a kernel spends its time."));
+    }
+    if on(names::THREAD_TRACE) && on("ROCPROF_SELECTED_REGIONS") && is_wsl() {
+        remarks.warn(
+            Problem::new(Cause::Settings, "on WSL2, --selected-regions gives empty thread traces")
+                .fix("choose kernels with --kernel-include-regex instead."),
+        );
+    }
+    if on(names::THREAD_TRACE) && on("ROCPROF_ATT_NO_INTERCEPT") {
+        let mut others = Gfx::below(view, root);
+        others.retain(|gfx| !gfx.traces_without_intercept());
+        others.sort();
+        others.dedup();
+        if !others.is_empty() {
+            let names: Vec<_> = others.iter().take(8).map(Gfx::to_string).collect();
+            remarks.warn(
+                Problem::new(Cause::Settings, "--att-no-intercept needs an MI3xx or gfx12 GPU")
+                    .detail(format!("The job's topology shows {}.", names.join(", "))),
+            );
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::Process;
+
+    /// The refusal or the warnings for a job that has these files and these variables on.
+    fn verdict(files: &[(&str, &str)], on: &[&str]) -> Result<Vec<String>, String> {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files.iter().map(|(path, text)| (root.path().join(path), text)) {
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        let (view, mut remarks) = (View::of(&Process::ours().unwrap()).unwrap(), Remarks::default());
+        let value = |name: &str| on.iter().any(|short| name.ends_with(short)).then_some("1".as_ref());
+        judge(&view, root.path(), &value, &mut remarks).map_err(|problem| problem.message)?;
+        Ok(remarks.warnings.iter().map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn wsl_has_thread_trace_without_regions_and_no_pc_sampling() {
+        let (wsl, native) = (&[("dev/dxg", "")], &[("dev/dxg", ""), ("dev/kfd", "")]);
+        assert_eq!(verdict(wsl, &["THREAD_TRACE"]), Ok(vec![]));
+        assert!(verdict(wsl, &["THREAD_TRACE", "REGIONS"]).unwrap()[0].contains("empty thread traces"));
+        assert!(verdict(wsl, &["SAMPLING_METHOD"]).unwrap_err().contains("WSL2"));
+        assert_eq!(verdict(native, &["THREAD_TRACE", "REGIONS", "SAMPLING_METHOD"]), Ok(vec![]));
+    }
+
+    #[test]
+    fn tracing_without_intercept_warns_only_of_other_gpus() {
+        let with = |version| {
+            verdict(
+                &[("sys/class/kfd/kfd/topology/nodes/1/properties", version)],
+                &["THREAD_TRACE", "INTERCEPT"],
+            )
+        };
+        assert!(with("gfx_target_version 90010").unwrap()[0].contains("shows gfx90a"));
+        assert_eq!(with("gfx_target_version 90402"), Ok(vec![]));
+        assert_eq!(with(""), Ok(vec![]));
+    }
+}

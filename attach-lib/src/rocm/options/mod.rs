@@ -1,0 +1,270 @@
+//! From rocprofv3's options to the variables that its tool reads.
+
+mod input;
+mod regex;
+mod rules;
+mod syntax;
+mod table;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+pub use rules::vet;
+pub(super) use rules::vet_inherited;
+pub use syntax::{boolean, items};
+pub use table::{Definition, TABLE, Takes};
+
+use super::{Settings, Tool, Wishes, is_true, names};
+use crate::problem::{Cause, Problem};
+use crate::text::{clipped, shown};
+use syntax::Syntax;
+use table::{ACTIVITY, Effect};
+
+/// The last two only make rocprofv3 itself print what it sets.
+const LOG_LEVELS: [&str; 7] = ["fatal", "error", "warning", "info", "trace", "env", "config"];
+/// The options that also mean something to ROCm Systems Profiler.
+const FOR_ANY_TOOL: [&str; 5] = ["input", "output-directory", "rocm-root", "log-level", "attach-sync-output"];
+
+/// Every option of the table.
+pub fn definitions() -> impl Iterator<Item = &'static Definition> {
+    TABLE.iter().flat_map(|(_, definitions)| *definitions)
+}
+
+/// The option that `name` means: with or without dashes, or as an input file spells it.
+fn definition(name: &str) -> Option<&'static Definition> {
+    let name = name.trim().trim_start_matches('-');
+    let long = name.to_ascii_lowercase().replace('_', "-");
+    definitions().find(|it| {
+        it.name == long || it.alias == Some(&long) || it.short.is_some_and(|c| name.chars().eq([c]))
+    })
+}
+
+/// The full name of a variable of the table.
+fn variable(short: &str) -> String {
+    if short.starts_with("ROCP") { short.into() } else { format!("ROCPROF_{short}") }
+}
+
+fn invalid(what: &str, value: &OsStr, why: &str) -> Problem {
+    Problem::new(Cause::Settings, format!("invalid value '{}' for {what}: {why}", clipped(&shown(value), 60)))
+}
+
+/// The variables that a switch turns on, with those of all that it implies.
+pub(super) fn switched_by(name: &str) -> Vec<String> {
+    let Some(definition) = definition(name) else { return Vec::new() };
+    let own = if let Effect::On(own) = definition.effect { Some(variable(own)) } else { None };
+    own.into_iter().chain(definition.implies.split_whitespace().flat_map(switched_by)).collect()
+}
+
+/// The options that a user has given, with their values.
+#[derive(Clone, Debug, Default)]
+pub struct Choices(BTreeMap<&'static str, Vec<OsString>>);
+
+impl Choices {
+    /// Adds one use of an option. A later use replaces an earlier one, or adds to a list.
+    pub fn add(&mut self, name: &str, values: Vec<OsString>) -> Result<(), Problem> {
+        let usage = |message: String| Err(Problem::new(Cause::Settings, message));
+        let Some(definition) = definition(name) else {
+            return usage(format!("rocprofv3 has no option '{}'", clipped(name, 60)));
+        };
+        let name = definition.name;
+        match (definition.takes, values.len()) {
+            _ if name == "pmc" && self.0.contains_key(name) => {
+                return Err(input::several_passes("--pmc is given more than once"));
+            }
+            (Takes::Switch | Takes::One(_), 2..) => return usage(format!("--{name} takes one value")),
+            (Takes::One(_) | Takes::Many(_), 0) => return usage(format!("--{name} needs a value")),
+            (Takes::Many(_), _) => self.0.entry(name).or_default().extend(values),
+            _ => _ = self.0.insert(name, values),
+        }
+        Ok(())
+    }
+
+    /// Adds what these options ask to `wishes`, over the variables there, and gives warnings.
+    pub fn apply(mut self, wishes: &mut Wishes) -> Result<Vec<Problem>, Problem> {
+        let mut warnings = Vec::new();
+        if let Some(path) = self.one("input") {
+            self.add_file(Path::new(&path), &mut warnings)?;
+        }
+        if wishes.named_tool() == Tool::RocprofSys {
+            self.apply_to_systems_profiler(&mut wishes.settings)?;
+        }
+        self.split_ompt();
+        for definition in definitions() {
+            let Some(values) = self.0.get(definition.name).cloned() else { continue };
+            let (option, settings) = (format!("--{}", definition.name), &mut wishes.settings);
+            let unheard = |why: &str| Problem::new(Cause::Settings, format!("{option} has no effect {why}"));
+            let needs_att = definition.name.starts_with("att-") && definition.implies.is_empty();
+            match definition.effect {
+                Effect::Refused(fix) => {
+                    return Err(Problem::new(
+                        Cause::Settings,
+                        format!("{option} cannot be used on an attach"),
+                    )
+                    .fix(fix));
+                }
+                Effect::Ignored => warnings.push(unheard("on an attach")),
+                _ if needs_att && !is_true(settings.get(names::THREAD_TRACE)) => {
+                    warnings.push(unheard("without --att"))
+                }
+                _ if self.apply_one(definition, &values, wishes)? => {
+                    definition
+                        .implies
+                        .split_whitespace()
+                        .for_each(|name| _ = self.0.entry(name).or_default());
+                }
+                _ => wishes.declined.extend(switched_by(definition.name)),
+            }
+        }
+        if self.0.contains_key("summary") && is_true(wishes.settings.get(variable("STATS_SUMMARY"))) {
+            wishes.settings.set_default(variable("STATS_SUMMARY_OUTPUT"), "stderr");
+        }
+        Ok(warnings)
+    }
+
+    fn one(&self, name: &str) -> Option<OsString> {
+        self.0.get(name)?.last().cloned()
+    }
+
+    /// Adds the options of an input file. Those of the command line win.
+    fn add_file(&mut self, path: &Path, warnings: &mut Vec<Problem>) -> Result<(), Problem> {
+        for (key, values) in input::read(path)? {
+            match definition(&key).map(|definition| definition.name) {
+                Some("pmc") if self.0.contains_key("pmc") => {
+                    return Err(input::several_passes(&format!(
+                        "Both --pmc and {} name counters",
+                        shown(path)
+                    )));
+                }
+                Some(name) if self.0.contains_key(name) => {}
+                Some(name) => self.add(name, values)?,
+                None => warnings.push(Problem::new(
+                    Cause::Settings,
+                    format!(
+                        "'{}' in {} says nothing about what to collect, and is ignored",
+                        clipped(&key, 60),
+                        shown(path)
+                    ),
+                )),
+            }
+        }
+        Ok(())
+    }
+
+    /// `--ompt-trace` is a switch, unless it is given categories.
+    fn split_ompt(&mut self) {
+        let is_switch = |values: &[OsString]| match values {
+            [] => true,
+            [only] => boolean(&only.to_string_lossy()).is_ok(),
+            _ => false,
+        };
+        if let Some(categories) = self.0.get_mut("ompt-trace").filter(|values| !is_switch(values)) {
+            let categories = std::mem::take(categories);
+            self.0.insert("ompt-trace-operations", categories);
+        }
+    }
+
+    fn apply_to_systems_profiler(&mut self, settings: &mut Settings) -> Result<(), Problem> {
+        if let Some(formats) = self.0.remove("output-format") {
+            let formats = formats.join(" ".as_ref());
+            Tool::set_systems_formats(&formats.to_string_lossy(), settings)
+                .map_err(|why| invalid("--output-format", &formats, &why))?;
+        }
+        match self.0.keys().find(|name| !FOR_ANY_TOOL.contains(name)) {
+            None => Ok(()),
+            Some(name) => Err(Problem::new(
+                Cause::Settings,
+                format!("--{name} does not apply to --tool rocprof-sys"),
+            )
+            .fix("choose what it collects with its own variables, as in -e ROCPROFSYS_USE_SAMPLING=true.")),
+        }
+    }
+
+    /// Carries out one option. Gives false for a switch that is turned off.
+    fn apply_one(
+        &self,
+        definition: &Definition,
+        values: &[OsString],
+        wishes: &mut Wishes,
+    ) -> Result<bool, Problem> {
+        let separator =
+            if let Effect::Sets(_, syntax) = definition.effect { syntax.separator() } else { " " };
+        let mut value = values.join(separator.as_ref());
+        let given = value.clone();
+        let text = given.to_string_lossy();
+        let wrong = |why: String| {
+            let name = definition.name.trim_end_matches("-operations");
+            let in_file = definition.takes == Takes::NoOption && name == definition.name;
+            invalid(&if in_file { name.replace('-', "_") } else { format!("--{name}") }, &given, &why)
+        };
+        let is_on = || if values.is_empty() { Ok(true) } else { boolean(&text).map_err(wrong) };
+        let settings = &mut wishes.settings;
+        match (definition.name, definition.effect) {
+            ("attach-sync-output", _) => settings.set(names::SYNC_OUTPUT, if is_on()? { "1" } else { "0" }),
+            (_, Effect::On(name) | Effect::Off(name)) if !is_on()? => {
+                settings.take(variable(name));
+                return Ok(false);
+            }
+            (_, Effect::On(name)) => settings.set(variable(name), "1"),
+            (_, Effect::Off(name)) => settings.set(variable(name), "0"),
+            _ if definition.takes == Takes::Switch => return is_on(),
+            _ if text.trim().is_empty() => return Err(wrong("it is empty".into())),
+            (option, Effect::Sets(name, syntax)) => {
+                match (option, settings.get(variable(name))) {
+                    ("extra-counters", _) => value = input::text_of(Path::new(&given))?.into(),
+                    ("output-format", Some(before)) => value = [before, &given].join(" ".as_ref()),
+                    ("minimum-output-data", _) => {
+                        value = (syntax::number(&text, 0, u64::MAX >> 10).map_err(wrong)? << 10)
+                            .to_string()
+                            .into();
+                    }
+                    _ => {}
+                }
+                settings.set(variable(name), syntax.read(&value).map_err(wrong)?);
+            }
+            ("att-library-path", _) => {
+                wishes.decoder_directories = values.iter().flat_map(std::env::split_paths).collect();
+            }
+            ("att-activity", _)
+                if self.0.contains_key("att-perfcounters") || self.0.contains_key("att-perfcounter-ctrl") =>
+            {
+                return Err(Problem::new(
+                    Cause::Settings,
+                    "--att-activity chooses the counters and their period itself",
+                )
+                .fix("leave out either it, or --att-perfcounters and --att-perfcounter-ctrl."));
+            }
+            ("att-activity", _) => {
+                let period = syntax::number(&text, 1, 16).map_err(wrong)?;
+                settings.set(variable("ATT_PARAM_PERFCOUNTER_CTRL"), period.to_string());
+                settings.set(variable("ATT_PARAM_PERFCOUNTERS"), ACTIVITY);
+            }
+            ("rocm-root", _) => wishes.rocm_root = Some(value.into()),
+            ("log-level", _) => {
+                let level = syntax::word(&text, &LOG_LEVELS).map_err(wrong)?;
+                if !["env", "config"].contains(&level) {
+                    ["ROCPROF_LOG_LEVEL", "ROCPROFILER_LOG_LEVEL"]
+                        .iter()
+                        .for_each(|name| settings.set(name, level));
+                }
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_implies_only_later_ones() {
+        let names: Vec<_> = definitions().map(|definition| definition.name).collect();
+        for (index, definition) in definitions().enumerate() {
+            for implied in definition.implies.split_whitespace() {
+                assert!(names[index + 1..].contains(&implied), "{} implies {implied}", definition.name);
+            }
+        }
+    }
+}

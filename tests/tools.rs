@@ -1,0 +1,181 @@
+//! What an attach needs in the job's own view (the decoder, the devices, the tool), and the dry run.
+
+mod support;
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use elf_fixtures::{Install, RootFs, add_systems_profiler, add_trace_decoder, scratch_dir};
+use support::{Ran, capture, need_root, rocattach, start, stop};
+
+const DECODER_PATH: &str = "ROCPROF_ATT_LIBRARY_PATH";
+const DECODER_ROOT: &str = "ROCPROFILER_SDK_TRACE_DECODER_ROOT";
+
+fn planned(ran: &Ran, name: &str) -> String {
+    ran.json()["processes"][0]["plan"]["variables"][name].as_str().unwrap().into()
+}
+
+#[test]
+fn thread_trace_is_refused_without_a_decoder_that_loads() {
+    let rocm = Install::new();
+    let job = rocm.job().spawn();
+    capture(&job).args("--att").exits(3).says(&["cannot see the trace decoder", "--att-library-path"]);
+    capture(&job).env("ROCPROF_ADVANCED_THREAD_TRACE", "1").exits(3);
+    let decoder = add_trace_decoder(rocm.lib());
+    capture(&job).args("--att --att-library-path /no/such").exits(3).says(&["/no/such"]);
+    fs::rename(&decoder, decoder.with_extension("so.0")).unwrap();
+    capture(&job).args("--att").exits(3).says(&["versioned name", "--force"]);
+    fs::write(&decoder, "<html>").unwrap();
+    capture(&job).args("--att").exits(3).says(&["cannot load the trace decoder"]);
+    assert!(job.calls().is_empty());
+}
+
+#[test]
+fn the_decoder_is_looked_for_in_the_promised_order() {
+    let (rocm, top) = (Install::new(), scratch_dir());
+    let at = |name| top.path().join(name);
+    let places = [at("option/deep"), at("variable"), at("root/lib"), rocm.lib(), at("path")];
+    let files = places.each_ref().map(add_trace_decoder);
+    let job = rocm.job().env("LD_LIBRARY_PATH", at("path")).spawn();
+    for (index, place) in places.iter().enumerate() {
+        let run = capture(&job)
+            .args("--att --dry-run --json")
+            .env(DECODER_PATH, at("variable"))
+            .env(DECODER_ROOT, at("root"));
+        let run = if index == 0 { run.args("--att-library-path /no/such").arg(at("option")) } else { run };
+        assert_eq!(planned(&run.exits(0), DECODER_PATH), place.to_str().unwrap());
+        fs::remove_file(&files[index]).unwrap();
+    }
+    // Our own library path says nothing about the job.
+    add_trace_decoder(at("ours"));
+    capture(&job).args("--att").env("LD_LIBRARY_PATH", at("ours")).exits(3);
+}
+
+#[test]
+fn a_re_attach_keeps_the_decoders_directory_as_it_was_spelled() {
+    let (rocm, top) = (Install::new(), scratch_dir());
+    let at = |name| top.path().join(name);
+    let (job, first) = (rocm.job().spawn(), add_trace_decoder(at("first/lib")));
+    add_trace_decoder(rocm.lib());
+    symlink("first", at("link")).unwrap();
+    let named = |path| capture(&job).args("--att --att-library-path").arg(path);
+    named(at("first")).exits(0);
+    named(at("link")).exits(0);
+    capture(&job).args("--att").env(DECODER_PATH, at("first")).exits(0);
+    capture(&job).exits(0);
+    assert_eq!(job.getenv(DECODER_PATH).as_deref(), at("first/lib").to_str());
+    named(rocm.lib()).exits(3).says(&["cannot change what it collects", DECODER_PATH]);
+    fs::remove_file(first).unwrap();
+    capture(&job).exits(3).says(&["no longer in"]);
+    assert_eq!(job.count("detached"), 4);
+    job.assert_healthy();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_decoder_and_the_devices_are_those_of_the_jobs_root() {
+    need_root();
+    let (root, ours) = (Install::builder().root_fs(), scratch_dir());
+    let write = |path: &str, text| {
+        fs::create_dir_all(root.outside(path).parent().unwrap()).unwrap();
+        fs::write(root.outside(path), text).unwrap();
+    };
+    write("/dev/dxg", "");
+    write("/sys/class/kfd/kfd/topology/nodes/1/properties", "gfx_target_version 110000\n");
+    let job = root.chrooted_job().spawn();
+    add_trace_decoder(ours.path());
+    capture(&job).args("--att --att-library-path").arg(ours.path()).exits(3);
+    let sampling = "--pc-sampling-beta-enabled --pc-sampling-unit time --pc-sampling-method host_trap --pc-sampling-interval 1";
+    capture(&job).args(sampling).exits(3).says(&["WSL2"]);
+
+    add_trace_decoder(root.outside(RootFs::LIB));
+    capture(&job)
+        .args("--att-no-intercept --selected-regions")
+        .exits(0)
+        .says(&["empty thread traces", "gfx1100"]);
+    assert_eq!(job.getenv(DECODER_PATH).unwrap(), RootFs::LIB);
+}
+
+#[test]
+fn rocm_root_names_the_install_that_the_tool_comes_from() {
+    let (job, other) = (Install::new().job().spawn(), Install::new());
+    capture(&job).args("--rocm-root /no/such").exits(3).says(&["/no/such/lib", "leave out --rocm-root"]);
+    capture(&job).arg("--rocm-root").arg(other.prefix()).exits(0);
+    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").as_deref(), other.tool().to_str());
+}
+
+#[test]
+fn the_systems_profiler_gets_its_own_variables_and_its_results_are_delivered() {
+    let rocm = Install::new();
+    let job = rocm.job().spawn();
+    capture(&job).args("--tool rocprof-sys").exits(3).says(&["librocprof-sys-dl.so", "rocprofiler-systems"]);
+    let tool = add_systems_profiler(rocm.lib());
+    capture(&job).args("--tool rocprof-sys --kernel-trace").exits(2).says(&["does not apply"]);
+    capture(&job).args("--tool rocprof-sys -f csv").exits(2).says(&["perfetto and rocpd"]);
+
+    let ran = capture(&job).args("--tool rocprof-sys -f perfetto -d out").exits(0);
+    let [file] = &ran.files()[..] else { panic!("{:?}", ran.files()) };
+    assert!(file.starts_with(ran.cwd().join("out")) && ran.stdout.contains(".proto"), "{}", ran.stdout);
+    let has = job.environ();
+    assert_eq!(has["ROCP_TOOL_LIBRARIES"], tool.to_str().unwrap());
+    let switches = ["TRACE", "USE_ROCPD", "REATTACH_ADD_SESSION_ID", "OUTPUT_USE_CURRENT_TIME"];
+    assert_eq!(switches.map(|name| &has[&format!("ROCPROFSYS_{name}")]), ["true", "false", "true", "true"]);
+    assert!(!has.contains_key("ROCPROF_KERNEL_TRACE") && !has.contains_key("ROCPROF_OUTPUT_PATH"));
+
+    // The job remembers its tool.
+    let started = start(&job).exits(0);
+    stop(&job).exits(0);
+    assert_eq!(started.files().len(), 1);
+    capture(&job).args("--tool rocprofv3").exits(3).says(&["another tool", "leave out --tool"]);
+}
+
+#[test]
+fn a_dry_run_prints_the_plan_and_touches_nothing() {
+    let rocm = Install::new();
+    let job = rocm.job().launcher(2).spawn();
+    let before = job.ask("rank 0 environ");
+    for command in ["", "start"] {
+        let run = rocattach(format!(
+            "{command} --pid {} --dry-run --kernel-trace -d out --start-at +1h",
+            job.pid()
+        ));
+        let ran = run.exits(0);
+        for worker in job.workers() {
+            let thread = worker.thread_named("rocp-bg-attach").unwrap().pid();
+            let plan = format!("\n  thread: {thread} (rocp-bg-attach)\n  tool: {}\n", rocm.tool().display());
+            assert!(
+                ran.stdout.contains(&format!("pid {} on", worker.pid())) && ran.stdout.contains(&plan),
+                "{}",
+                ran.stdout
+            );
+        }
+        assert!(ran.stdout.contains("    ROCPROF_KERNEL_TRACE=1\n"));
+        assert_eq!(fs::read_dir(ran.cwd()).unwrap().count(), 0);
+    }
+    assert_eq!((job.ask("rank 0 environ"), job.calls().len()), (before, 0));
+    capture(&job).args("--dry-run -t /no/such.so").exits(3);
+}
+
+#[test]
+fn a_dry_run_gathers_the_plans_of_every_node() {
+    let (rocm, bin, id) = (Install::new(), scratch_dir(), (900_000_000 + std::process::id()).to_string());
+    let srun = "while [ \"${1#-}\" != \"$1\" ]; do shift; done\nexec 3<&0\n\
+        for node in na nb; do SLURMD_NODENAME=$node \"$@\" <&3; done";
+    for (name, script) in [("squeue", "echo na,nb"), ("scontrol", "echo na nb"), ("srun", srun)] {
+        // A file that this process has open for writing could not be run while another test forks.
+        let mut write = std::process::Command::new("sh");
+        write.args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$0\" >\"$1\"", script]).arg(bin.path().join(name));
+        assert!(write.status().unwrap().success());
+        fs::set_permissions(bin.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let jobs =
+        ["na", "nb"].map(|node| rocm.job().env("SLURM_JOB_ID", &id).env("SLURMD_NODENAME", node).spawn());
+    let ran =
+        rocattach(format!("--slurm-job {id} --dry-run --json --pmc A B")).env("PATH", bin.path()).exits(0);
+    for (row, job) in ran.json()["processes"].as_array().unwrap().iter().zip(&jobs) {
+        assert_eq!((&row["pid"], &row["outcome"]), (&job.pid().into(), &"checked".into()));
+        assert_eq!(row["plan"]["variables"]["ROCPROF_COUNTERS"], "pmc: A B");
+        assert!(job.calls().is_empty());
+    }
+    assert_eq!(ran.json()["processes"][1]["host"], "nb");
+}
