@@ -1,6 +1,108 @@
 //! The arguments of `rocattach doctor`.
 
-use clap::Args;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use attach_lib::discover::Selection;
+use clap::{Args, ValueEnum};
+
+use super::values::{Pids, named, pids, timeout};
+
+const JOB: &str = "Which job";
+const CHECKS: &str = "Which checks";
+const REPORT: &str = "Report";
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  no check failed
+  1  a check failed
+  2  wrong usage, or a check broke and none failed";
+
+/// The form of a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
 
 #[derive(Debug, Args)]
-pub struct DoctorArgs {}
+#[command(args_override_self = true, after_long_help = EXIT_CODES)]
+pub struct DoctorArgs {
+    /// Judge these processes and their descendants, from their own view.
+    #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1.., help_heading = JOB)]
+    pid: Vec<Pids>,
+    /// Judge the jobs in a container; --pid then means pids inside it.
+    #[arg(long, value_name = "NAME", value_parser = named, help_heading = JOB)]
+    container: Option<String>,
+    /// Which copy of librocprofiler-register to judge, if the job has several.
+    #[arg(long, value_name = "PATH", help_heading = JOB, hide_short_help = true)]
+    register_library: Option<PathBuf>,
+    /// The tool libraries that an attach would load [default: the job's own]
+    #[arg(short = 't', long, value_name = "PATH", env = "ROCPROF_ATTACH_TOOL_LIBRARY", help_heading = JOB, hide_short_help = true)]
+    pub tool_library: Option<OsString>,
+    /// Where an attach would put its results [default: the current directory]
+    #[arg(short = 'd', long, value_name = "DIR", help_heading = JOB)]
+    pub output_directory: Option<PathBuf>,
+    /// Run only these groups, ids or globs, and what they need.
+    #[arg(long, value_name = "PATTERN", num_args = 1.., help_heading = CHECKS)]
+    pub only: Vec<String>,
+    /// Leave out these groups, ids or globs.
+    #[arg(long, value_name = "PATTERN", num_args = 1.., help_heading = CHECKS)]
+    pub skip: Vec<String>,
+    /// Also make a real remote call into a child, and run AMD's tools on the GPU.
+    #[arg(long, help_heading = CHECKS)]
+    pub run_smoke_test: bool,
+    /// List the checks instead of running them.
+    #[arg(long, help_heading = CHECKS)]
+    pub list_checks: bool,
+    /// Judge this ROCm install instead of the one that would be found.
+    #[arg(long, value_name = "DIR", help_heading = CHECKS)]
+    pub rocm_root: Option<PathBuf>,
+    /// End a child process that takes longer than this.
+    #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30s", help_heading = CHECKS, hide_short_help = true)]
+    pub timeout: Duration,
+    /// The form of the report.
+    #[arg(long, value_enum, ignore_case = true, default_value = "text", help_heading = REPORT)]
+    format: Format,
+    /// The same as --format json.
+    #[arg(long, overrides_with = "format", help_heading = REPORT)]
+    json: bool,
+    /// Also write the report to this file, without colour.
+    #[arg(long, value_name = "FILE", help_heading = REPORT)]
+    pub output: Option<PathBuf>,
+    /// Show every check.
+    #[arg(short, long, overrides_with = "quiet", help_heading = REPORT)]
+    pub verbose: bool,
+    /// Show only what warns or fails.
+    #[arg(short, long, help_heading = REPORT)]
+    pub quiet: bool,
+    /// Use no colour, even on a terminal.
+    #[arg(long, alias = "no-colour", help_heading = REPORT)]
+    pub no_color: bool,
+    /// Take the machine's dev, sys, proc, etc and opt from this directory, to test absent devices.
+    #[arg(long, value_name = "DIR", default_value = "/", hide = true)]
+    pub machine_root: PathBuf,
+    /// Load this library and exit, as a child of the doctor's.
+    #[arg(long, value_name = "PATH", hide = true)]
+    pub load_library: Option<PathBuf>,
+}
+
+impl DoctorArgs {
+    /// Whether the report is JSON.
+    pub fn json(&self) -> bool {
+        self.json || self.format == Format::Json
+    }
+
+    /// The jobs that these arguments point at, if any.
+    pub fn selection(&self) -> Option<Selection> {
+        let mut seen = std::collections::HashSet::new();
+        (!self.pid.is_empty() || self.container.is_some()).then(|| Selection {
+            pids: self.pid.iter().flat_map(|list| &list.0).copied().filter(|pid| seen.insert(*pid)).collect(),
+            container: self.container.clone(),
+            children: true,
+            register_library: self.register_library.clone(),
+            ..Selection::default()
+        })
+    }
+}

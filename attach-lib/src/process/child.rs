@@ -35,7 +35,8 @@ impl Finished {
 /// Runs `command` to its end, or ends it and everything that it started once `limit` has passed.
 pub fn run(command: &mut Command, limit: Duration) -> io::Result<Finished> {
     let start = Instant::now();
-    let mut child = command
+    // In a group of its own it gets no Ctrl-C, so it is made to die with us.
+    let mut child = crate::sys::probes::leave_nothing_behind(command)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod maps_query;
+pub mod probes;
 pub mod ptrace;
 
 use std::ffi::CStr;

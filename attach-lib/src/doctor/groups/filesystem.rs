@@ -1,0 +1,102 @@
+//! Whether this login has somewhere to put results.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::doctor::check::{Check, Finding, Verdict, fail, pass, warn};
+use crate::doctor::site::Site;
+use crate::rocm::names;
+use crate::text::shown;
+
+pub(super) const CHECKS: &[Check] = &[
+    Check::new("filesystem.output", "the output directory is writable", output),
+    Check::new("filesystem.temporary", "the temporary directory is writable", temporary),
+    Check::new("filesystem.space", "there is room for results", space).after(&["filesystem.output"]),
+];
+
+/// Below these many bytes even a short trace does not fit, and a long one may not.
+const TOO_LITTLE: u64 = 10_000_000;
+const LITTLE: u64 = 1_000_000_000;
+
+/// `path` made absolute and cut before its first placeholder, and the nearest directory of it that exists.
+fn with_base(path: &Path) -> (PathBuf, PathBuf) {
+    let path: PathBuf = std::path::absolute(path).unwrap_or_else(|_| path.into()).components().collect();
+    let base = path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(&path).to_owned();
+    let rest =
+        path.components().skip(base.components().count()).take_while(|part| !names::has_placeholder(part));
+    (base.components().chain(rest).collect(), base)
+}
+
+/// Creates a file that did not exist, and removes it again.
+fn probe(directory: &Path) -> io::Result<()> {
+    let path = directory.join(format!(".rocattach-probe-{:016x}", crate::sys::random()?));
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
+    std::fs::remove_file(path)
+}
+
+/// In the words of an attach, so that the two findings are known for one.
+pub(super) fn unwritable_output(directory: &Path, base: &Path, error: &io::Error) -> Finding {
+    fail(format!("cannot write results to {}", shown(directory)))
+        .detail(format!("{}: {error}.", shown(base)))
+        .fix("name a directory that you can write with -d.")
+}
+
+fn output(site: &Site<'_>) -> Verdict {
+    let (directory, base) = with_base(&site.options.output_directory);
+    probe(&base).map_err(|error| unwritable_output(&directory, &base, &error))?;
+    Ok(pass(format!(
+        "{} {}",
+        shown(&directory),
+        if directory == base { "is writable" } else { "can be created" }
+    )))
+}
+
+fn temporary(site: &Site<'_>) -> Verdict {
+    // With a job, ROCPROF_TMPDIR is a path of the job's, and target.output judges it.
+    let variables = [names::TMPDIR, "TMPDIR"].into_iter().skip(site.patient.is_some().into());
+    let named = variables.into_iter().find_map(|name| Some((name, site.us.variables.filled(name)?)));
+    let (variable, path) = named.unwrap_or(("TMPDIR", "/tmp".as_ref()));
+    let (directory, base) = with_base(Path::new(path));
+    // The tool creates its own, and nobody creates TMPDIR.
+    let tried = if variable == names::TMPDIR { &base } else { &directory };
+    probe(tried).map_err(|error| {
+        let message = format!("the temporary directory {} is not writable", shown(&directory));
+        let finding = if variable == names::TMPDIR { fail(message) } else { warn(message) };
+        finding
+            .detail(format!("{}: {error}.", shown(tried)))
+            .fix(format!("set {variable} to a directory that you can write."))
+    })?;
+    Ok(pass(format!("{} is writable", shown(directory))))
+}
+
+fn space(site: &Site<'_>) -> Verdict {
+    let (_, base) = with_base(&site.options.output_directory);
+    let unknown = || warn(format!("the free space in {} cannot be told", shown(&base)));
+    let stat = nix::sys::statvfs::statvfs(&base).ok().filter(|stat| stat.blocks() > 0).ok_or_else(unknown)?;
+    Ok(judge_space(stat.blocks_available().saturating_mul(stat.fragment_size()), &base))
+}
+
+fn judge_space(free: u64, directory: &Path) -> Finding {
+    let scarce = format!("only {} MB are free in {}", free / 1_000_000, shown(directory));
+    let fix = "free some space, or name another directory with -d.";
+    match free {
+        ..TOO_LITTLE => fail(scarce).fix(fix),
+        TOO_LITTLE..LITTLE => warn(scarce).fix(fix),
+        _ => pass(format!("{} GB are free in {}", free / LITTLE, shown(directory))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::Status;
+
+    #[test]
+    fn little_space_warns_and_none_fails() {
+        let statuses =
+            [0, TOO_LITTLE, LITTLE - 1, LITTLE].map(|free| judge_space(free, Path::new("/")).status);
+        assert_eq!(statuses, [Status::Fail, Status::Warn, Status::Warn, Status::Pass]);
+    }
+}

@@ -1,0 +1,312 @@
+//! Whether the install is there, whole, and the only one in use.
+
+use std::path::{Path, PathBuf};
+
+use super::tools::LAUNCHERS;
+use crate::doctor::check::{Check, Finding, Status, Verdict, blocked_by, fail, pass, warn};
+use crate::doctor::place::{Place, read};
+use crate::doctor::rocm::Rocm;
+use crate::doctor::site::Site;
+use crate::elf::Image;
+use crate::process::Entry;
+use crate::rocm::install::{Install, ROOT_VARIABLES, on_path, version_of, versions_of};
+use crate::rocm::names;
+use crate::text::{clipped, quoted, shown};
+
+const ROOT: &[&str] = &["install.root"];
+const SDK: &[&str] = &["install.sdk"];
+
+pub(super) const CHECKS: &[Check] = &[
+    Check::new("install.root", "a ROCm install is found", root),
+    Check::new("install.sdk", "it has rocprofiler-sdk 1", sdk).after(ROOT),
+    Check::new("install.attach", "it has the attach library", |site| part(site, &ATTACH)).after(SDK),
+    Check::new("install.tool", "it has rocprofv3's tool library", |site| part(site, &TOOL)).after(SDK),
+    Check::new("install.roctx", "it has the ROCTx library", |site| part(site, &ROCTX)).after(SDK),
+    Check::new("install.avail", "it has the library that lists counters", |site| part(site, &AVAIL))
+        .after(SDK),
+    Check::new("install.kokkos", "it has the Kokkos connector", |site| part(site, &KOKKOS)).after(SDK),
+    Check::new("install.versions", "the SDK's libraries are of one version", versions).after(SDK),
+    Check::new("install.conflicts", "no variable leads to another install", conflicts).after(ROOT),
+    Check::new("install.launchers", "no program leads into another install", launchers).after(ROOT),
+    Check::new("install.counter-definitions", "the counter definitions are found", definitions).after(SDK),
+];
+
+const PACKAGE: &str = "rocprofiler-sdk";
+/// The soversion of the releases that can attach.
+const SOVERSION: u32 = 1;
+const METRICS_PATH: &str = "ROCPROFILER_METRICS_PATH";
+/// The file of counter definitions, and its name in earlier releases.
+const DEFINITIONS: [&str; 2] = ["config.yaml", "counter_defs.yaml"];
+
+/// A library that is built with the SDK, and so shares its version.
+pub(super) struct Part {
+    /// Its path below the library directory.
+    pub name: &'static str,
+    lack: Status,
+    use_: &'static str,
+}
+
+pub(super) const ATTACH: Part = Part {
+    name: names::ATTACH_LIBRARY,
+    lack: Status::Fail,
+    use_: "A job needs it to listen for an attach; ROCm has it from 7.1 on.",
+};
+pub(super) const TOOL: Part =
+    Part { name: names::TOOL_LIBRARY, lack: Status::Fail, use_: "It writes the traces." };
+pub(super) const ROCTX: Part = Part {
+    name: "librocprofiler-sdk-roctx.so",
+    lack: Status::Warn,
+    use_: "Only a program with ROCTx markers needs it.",
+};
+const AVAIL: Part = Part {
+    name: "rocprofiler-sdk/librocprofv3-list-avail.so",
+    lack: Status::Warn,
+    use_: "Only rocprofv3-avail needs it.",
+};
+const KOKKOS: Part = Part {
+    name: "rocprofiler-sdk/librocprofiler-sdk-tool-kokkosp.so",
+    lack: Status::Warn,
+    use_: "Only tracing Kokkos needs it.",
+};
+
+fn root(site: &Site<'_>) -> Verdict {
+    let Ok(Rocm { install, place, found_by, .. }) = site.rocm() else { return Ok(no_root(site)) };
+    let release = place.view.find(install.root.join(".info/version")).ok().and_then(|file| read(&file));
+    let release = release.map(|release| format!(" {}", clipped(&release, 30))).unwrap_or_default();
+    Ok(pass(format!("ROCm{release} in {} ({})", shown(&install.root), install.kind))
+        .detail(format!("Found by {found_by}.")))
+}
+
+fn no_root(site: &Site<'_>) -> Finding {
+    let lacks = |root: &Path| match site.us.view.find(root) {
+        Ok(entry) if entry.is_directory() => "has no ROCm library in lib or lib64".into(),
+        Ok(_) => "is not a directory".into(),
+        Err(error) => error.to_string().replace("the job's user", "this login"),
+    };
+    if let Some(root) = &site.options.rocm_root {
+        return fail(format!("--rocm-root {} {}", shown(root), lacks(root)))
+            .fix("name the directory above ROCm's lib, such as /opt/rocm.");
+    }
+    // The job may well have a ROCm of its own that could not be looked at.
+    if let Some(patient) = site.patient {
+        return blocked_by(if patient.place.is_some() { "target.entry-points" } else { "target.process" });
+    }
+    let set =
+        ROOT_VARIABLES.iter().filter_map(|name| Some((name, Path::new(site.us.variables.filled(name)?))));
+    fail("no ROCm install was found")
+        .details(set.map(|(name, root)| format!("{name} is {}, which {}.", shown(root), lacks(root))))
+        .detail("Tried ROCM_PATH, ROCM_HOME, ROCM_DIR, rocprofv3 on PATH, the Python environment, /opt/rocm and /usr.")
+        .fix("name an install with --rocm-root, or a job that has its own with --pid or --container; else install ROCm 7.1 or later.")
+}
+
+/// What is wrong with a library file, as the rest of a sentence.
+pub(in crate::doctor) fn damage(file: &Entry) -> Option<String> {
+    let bytes = file.open().and_then(|file| crate::sys::map_file(&file)).ok()?;
+    match Image::from_file(&bytes[..]) {
+        Ok(image) => (image.headers().file_size() > bytes.len() as u64).then(|| "is cut short".into()),
+        Err(error) => Some(format!("is corrupt: {error}")),
+    }
+}
+
+/// A library's version: as its file's name has it, or else its SONAME.
+fn version(file: &Entry) -> Vec<u32> {
+    let by_soname = || {
+        let bytes = crate::sys::map_file(&file.open().ok()?).ok()?;
+        Some(version_of(&Image::from_file(&bytes[..]).ok()?.soname().ok()??))
+    };
+    let by_name =
+        Some(version_of(file.path.file_name().unwrap_or_default())).filter(|version| !version.is_empty());
+    by_name.or_else(by_soname).unwrap_or_default()
+}
+
+fn dotted(version: &[u32]) -> String {
+    version.iter().map(u32::to_string).collect::<Vec<_>>().join(".")
+}
+
+/// The copies of a library: the unversioned name first, then those of `soversion`.
+fn copies(rocm: &Rocm<'_>, name: &str, soversion: u32) -> Vec<(PathBuf, Vec<u32>)> {
+    let places = [rocm.install.lib.join(name), rocm.install.root.join("libexec").join(name)];
+    let found = places.iter().flat_map(|path| versions_of(&rocm.place.view, path));
+    let mut copies: Vec<_> = found.map(|(path, file)| (path, version(&file))).collect();
+    copies.sort_by_key(|(path, version)| (!path.ends_with(name), version.first() != Some(&soversion)));
+    copies
+}
+
+fn sdk_version(rocm: &Rocm<'_>) -> Option<(PathBuf, Vec<u32>)> {
+    copies(rocm, names::SDK_LIBRARY, SOVERSION).into_iter().next()
+}
+
+fn absent(rocm: &Rocm<'_>, name: &str, status: Status) -> Finding {
+    let path = rocm.install.lib.join(name);
+    let (directory, file) = (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default());
+    rocm.repair(
+        PACKAGE,
+        Finding::new(status, format!("{} is missing", shown(file)))
+            .detail(format!("It is not in {}.", shown(directory))),
+    )
+}
+
+fn sdk(site: &Site<'_>) -> Verdict {
+    let rocm = site.rocm()?;
+    let (path, version) = sdk_version(rocm).ok_or_else(|| absent(rocm, names::SDK_LIBRARY, Status::Fail))?;
+    let (path, number) = (shown(path), dotted(&version));
+    Ok(match version[..] {
+        [0, ..] | [SOVERSION, 0, ..] => fail(format!("rocprofiler-sdk {number} is too old to attach"))
+            .detail(format!("That is {path}."))
+            .fix("run the job on ROCm 7.1 or later, which has rocprofiler-sdk 1.1."),
+        [SOVERSION, ..] => pass(format!("{path} is version {number}")),
+        [] => warn(format!("the version of {path} cannot be told")),
+        _ => warn(format!("rocprofiler-sdk {number} is newer than any that rocattach knows"))
+            .detail(format!("That is {path}.")),
+    })
+}
+
+fn part(site: &Site<'_>, part: &Part) -> Verdict {
+    let rocm = site.rocm()?;
+    let wanted = sdk_version(rocm).and_then(|(_, version)| version.first().copied()).unwrap_or(SOVERSION);
+    let copy = copies(rocm, part.name, wanted).into_iter().next();
+    let (path, version) = copy.ok_or_else(|| absent(rocm, part.name, part.lack).detail(part.use_))?;
+    Ok(match version.first() {
+        Some(&found) if found != wanted => {
+            let message = format!(
+                "{} has soversion {found}, and the SDK {wanted}",
+                shown(path.file_name().unwrap_or_default())
+            );
+            rocm.repair(
+                PACKAGE,
+                Finding::new(part.lack, message)
+                    .detail(format!("That is {}.", shown(&path)))
+                    .detail(part.use_),
+            )
+        }
+        _ => pass(shown(path)),
+    })
+}
+
+fn versions(site: &Site<'_>) -> Verdict {
+    let rocm = site.rocm()?;
+    let (_, sdk) = sdk_version(rocm).ok_or_else(|| blocked_by("install.sdk"))?;
+    let soversion = sdk.first().copied().unwrap_or(SOVERSION);
+    let parts = [ATTACH, TOOL, ROCTX, AVAIL, KOKKOS]
+        .into_iter()
+        .filter_map(|part| copies(rocm, part.name, soversion).into_iter().next());
+    // Another soversion is that library's own finding, and a wheel's names stop at the soversion.
+    let skewed = parts.filter(|(_, version)| {
+        version.first() == sdk.first() && version.iter().zip(&sdk).any(|(a, b)| a != b)
+    });
+    let lines: Vec<_> =
+        skewed.map(|(path, version)| format!("{} is {}.", shown(path), dotted(&version))).collect();
+    if lines.is_empty() {
+        return Ok(pass("no file name shows another version than the SDK's"));
+    }
+    Ok(rocm.repair(
+        PACKAGE,
+        warn(format!("some libraries are not of the SDK's version, {}", dotted(&sdk))).details(lines),
+    ))
+}
+
+/// The variables of `place` that lead to another install than `rocm`, each with that install.
+pub(in crate::doctor) fn rivals(rocm: &Rocm<'_>, place: &Place) -> Vec<(&'static str, Install)> {
+    let view = &place.view;
+    let roots = ROOT_VARIABLES
+        .into_iter()
+        .filter_map(|name| Some((name, Install::at_or_in(view, Path::new(place.variables.filled(name)?))?)));
+    let directories = place.paths("LD_LIBRARY_PATH").into_iter().take(256);
+    let libraries = directories
+        .filter_map(|directory| Some(("LD_LIBRARY_PATH", Install::with_libraries_in(view, &directory)?)));
+    // A job's PATH is not ours to show, and an attach does not use it.
+    let launcher = place
+        .is_ours
+        .then(|| Install::of_program(view, &on_path(view, &place.variables, "rocprofv3")?))
+        .flatten();
+    let all = roots.chain(libraries).chain(launcher.map(|install| ("PATH", install)));
+    all.filter(|(_, install)| !install.is_same(&rocm.install)).take(8).collect()
+}
+
+fn conflicts(site: &Site<'_>) -> Verdict {
+    let rocm = site.rocm()?;
+    let rivals = rivals(rocm, rocm.place);
+    if rivals.is_empty() {
+        return Ok(pass("every search path that leads to ROCm leads to this one"));
+    }
+    let mut finding = warn(format!("another ROCm than {} is in use too", shown(&rocm.install.root)))
+        .details(rivals.iter().map(|(name, install)| format!("{name} leads to {}.", shown(&install.root))))
+        .fix(if rocm.place.is_ours {
+            "lead them to one install:"
+        } else {
+            "before the job starts, lead them to one install:"
+        });
+    for (name, _) in &rivals {
+        let bin = rocm.install.program_directories().into_iter().next().unwrap_or_default();
+        let value = match *name {
+            "PATH" => format!("{}:\"$PATH\"", quoted(bin)),
+            "LD_LIBRARY_PATH" => {
+                let is_rival = |directory: &PathBuf| {
+                    Install::with_libraries_in(&rocm.place.view, directory)
+                        .is_some_and(|other| !other.is_same(&rocm.install))
+                };
+                let kept =
+                    rocm.place.paths(name).into_iter().take(256).filter(|directory| !is_rival(directory));
+                quoted(std::env::join_paths(kept).unwrap_or_default())
+            }
+            _ => quoted(&rocm.install.root),
+        };
+        finding = finding.command(if value == "''" {
+            format!("unset {name}")
+        } else {
+            format!("export {name}={value}")
+        });
+    }
+    finding.commands.dedup();
+    Ok(finding)
+}
+
+fn launchers(site: &Site<'_>) -> Verdict {
+    let rocm = site.rocm()?;
+    let view = &rocm.place.view;
+    // A tree of links, as under update-alternatives, may mix two installs.
+    let tops =
+        [Some(rocm.place.machine.join("opt/rocm")), site.options.rocm_root.clone()].into_iter().flatten();
+    let trees =
+        tops.filter(|top| Install::at(view, top).is_some_and(|install| install.is_same(&rocm.install)));
+    let directories = rocm.install.program_directories().into_iter().chain(trees.map(|top| top.join("bin")));
+    let mut directories: Vec<_> =
+        directories.filter_map(|directory| view.find(directory).ok().map(|entry| entry.path)).collect();
+    directories.sort();
+    directories.dedup();
+    let stray = |path: PathBuf| {
+        let other = Install::of_program(view, &path).filter(|other| !other.is_same(&rocm.install))?;
+        Some(format!("{} leads into {}.", shown(path), shown(other.root)))
+    };
+    let strays: Vec<_> = directories
+        .iter()
+        .flat_map(|directory| LAUNCHERS.map(|name| directory.join(name)))
+        .filter_map(stray)
+        .collect();
+    if strays.is_empty() {
+        return Ok(pass("none leads elsewhere"));
+    }
+    Ok(rocm.repair(PACKAGE, warn("a program of this install runs another install").details(strays)))
+}
+
+fn definitions(site: &Site<'_>) -> Verdict {
+    let rocm = site.rocm()?;
+    let within = |directory: &PathBuf| {
+        let mut files = DEFINITIONS.iter().map(|name| directory.join(name));
+        files.find(|path| rocm.place.view.find(path).is_ok_and(|file| file.is_file()))
+    };
+    let (named, own) = (rocm.place.paths(METRICS_PATH), rocm.install.root.join("share/rocprofiler-sdk"));
+    Ok(match (named.iter().find_map(within), within(&own)) {
+        (Some(file), _) => pass(format!("{}, by {METRICS_PATH}", shown(file))),
+        (None, Some(file)) if named.is_empty() => pass(shown(file)),
+        (None, Some(file)) => warn(format!("no directory of {METRICS_PATH} has a config.yaml"))
+            .detail(format!("The install's {} is used instead.", shown(file)))
+            .fix("correct the variable, or drop it:")
+            .command(format!("unset {METRICS_PATH}")),
+        (None, None) => rocm.repair(
+            PACKAGE,
+            warn("the counter definitions are missing")
+                .detail(format!("{} has no config.yaml, so no counter can be collected.", shown(own))),
+        ),
+    })
+}

@@ -1,1 +1,0 @@
-//! Finds ROCm installs and tells their kinds apart.
