@@ -21,8 +21,11 @@ impl Tracer {
     /// Runs `work` on a new thread, and returns once all that it traced has been let go.
     pub fn run<T: Send>(work: impl FnOnce(&Self) -> T + Send) -> Result<T, CallError> {
         let (tid, result) = std::thread::scope(|scope| {
-            let thread =
-                std::thread::Builder::new().spawn_scoped(scope, || (gettid(), work(&Self(PhantomData))));
+            let thread = std::thread::Builder::new().spawn_scoped(scope, || {
+                // By default the kernel may add 50 µs to each nap, which is more than a whole stop takes.
+                let _ = nix::sys::prctl::set_timerslack(1);
+                (gettid(), work(&Self(PhantomData)))
+            });
             thread.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })
         .map_err(ProcessError::System)?;
@@ -60,6 +63,7 @@ pub(super) struct Pace {
 
 impl Pace {
     const EAGER: Duration = Duration::from_micros(300);
+    const SHORTEST_NAP: Duration = Duration::from_micros(8);
     const LONGEST_NAP: Duration = Duration::from_millis(5);
 
     pub fn new() -> Self {
@@ -82,11 +86,10 @@ impl Pace {
     }
 
     /// Waits a little, so that noticing late adds an eighth at most.
+    ///
+    /// It never yields: on a node whose cores are all busy that gives away a whole time slice, while
+    /// a thread that wakes from a nap runs at once.
     pub fn pause(&mut self) {
-        if self.is_slow() {
-            std::thread::sleep((self.news.elapsed() / 8).min(Self::LONGEST_NAP))
-        } else {
-            std::thread::yield_now()
-        }
+        std::thread::sleep((self.news.elapsed() / 8).clamp(Self::SHORTEST_NAP, Self::LONGEST_NAP));
     }
 }
