@@ -171,7 +171,7 @@ pub struct StartArgs {
     #[arg(help_heading = RESULTS, hide_short_help = true)]
     pub variables: Vec<(OsString, OsString)>,
     /// Check, print what would be sent, and stop.
-    #[arg(long, help_heading = "Options")]
+    #[arg(long, help_heading = None)]
     pub dry_run: bool,
     #[command(flatten)]
     pub collect: collect::CollectArgs,
@@ -226,10 +226,10 @@ pub struct CommonArgs {
     #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30m", help_heading = WHEN, hide_short_help = true)]
     pub timeout: Duration,
     /// Go on where a check that rests on a guess would refuse.
-    #[arg(long, help_heading = "Options", hide_short_help = true)]
+    #[arg(long, help_heading = None, hide_short_help = true)]
     pub force: bool,
     /// Print one JSON result on stdout.
-    #[arg(long, help_heading = "Options", hide_short_help = true)]
+    #[arg(long, help_heading = None, hide_short_help = true)]
     pub json: bool,
 }
 

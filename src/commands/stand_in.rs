@@ -1,6 +1,6 @@
 //! What our stand-ins for AMD's two attach commands share: one capture, with results left in place.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, IsTerminal};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -53,16 +53,17 @@ pub fn attach<'a>(
 }
 
 impl Held<'_> {
-    /// Waits for `duration`, or else for a line on stdin or its end. A signal ends either.
+    /// Waits for `duration`, or else for a line on stdin or the end of a pipe or file there. A signal ends either.
     pub fn hold(&mut self, duration: Option<Duration>) {
-        if duration.is_none() {
+        let at_terminal = duration.is_none() && io::stdin().is_terminal();
+        if duration.is_none() && !at_terminal {
             let interrupts = self.interrupts.clone();
             let _ = std::thread::Builder::new().spawn(move || {
                 let _ = io::stdin().lock().skip_until(b'\n');
                 interrupts.finish();
             });
         }
-        self.crew.hold(duration.map(|duration| Instant::now() + duration), false);
+        self.crew.hold(duration.map(|duration| Instant::now() + duration), at_terminal);
     }
 
     /// Detaches, and gives each process with how that went.

@@ -219,18 +219,19 @@ mod tests {
 
     #[test]
     #[ignore = "needs g++"]
-    fn libstdcxx_agrees_on_every_short_pattern() {
+    fn libstdcxx_agrees_on_random_patterns() {
         const ORACLE: &str = "#include <iostream>\n#include <regex>\nint main() {
             for (std::string line; std::getline(std::cin, line);)
                 try { std::regex{line}; std::cout << 'y'; } catch (std::regex_error &) { std::cout << 'n'; } }";
         let parts: Vec<_> =
-            r"a z ( ) (?= [ ] [^ - { } 1 , * ? | ^ \ \w \b \x é [:d:] {2}".split(' ').chain([""]).collect();
-        let longer = |patterns: Vec<String>, _| {
-            patterns.iter().flat_map(|start| parts.iter().map(move |part| format!("{start}{part}"))).collect()
+            r"a z ( ) (?= [ ] [^ - { } 1 , * ? | ^ \ \w \b \x é [:d:] {2}".split(' ').collect();
+        let mut seed = 1u64;
+        let mut part = |_| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            parts[(seed >> 33) as usize % parts.len()]
         };
-        let short = (0..4).fold(vec![String::new()], longer);
-        let patterns: Vec<_> =
-            short.iter().flat_map(|pattern| [pattern.clone(), format!("[{pattern}]")]).collect();
+        let drawn = (0..30_000).map(|n| (0..1 + n % 6).map(&mut part).collect::<String>());
+        let patterns: Vec<_> = drawn.flat_map(|pattern| [format!("[{pattern}]"), pattern]).collect();
 
         let directory = tempfile::tempdir().unwrap();
         let at = |name| directory.path().join(name);
@@ -242,8 +243,10 @@ mod tests {
         let verdicts =
             Command::new(at("oracle")).stdin(std::fs::File::open(at("patterns")).unwrap()).output().unwrap();
         assert_eq!(verdicts.stdout.len(), patterns.len());
-        for (pattern, verdict) in patterns.iter().zip(verdicts.stdout) {
-            assert_eq!(check(pattern).is_ok(), verdict == b'y', "{pattern}");
-        }
+        let differing = patterns
+            .iter()
+            .zip(verdicts.stdout)
+            .filter(|(pattern, y)| check(pattern).is_ok() != (*y == b'y'));
+        assert_eq!(differing.take(20).map(|(pattern, y)| (&pattern[..], y as char)).collect::<Vec<_>>(), []);
     }
 }
