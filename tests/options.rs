@@ -241,6 +241,7 @@ fn bad_values_and_what_an_attach_cannot_do_are_usage_errors() {
         ("-E /", "directory"),
         ("-e NAME", "NAME=VALUE"),
         ("-e ROCP_TOOL_LIBRARIES=x", "-t"),
+        ("--kernel-trace -- ./app", "starts no program"),
         ("--tool nsys", "rocprof-sys"),
     ] {
         capture(&job).args(options).exits(2).says(&[reason]);
@@ -293,7 +294,7 @@ fn input_files_are_read_in_each_format() {
         ("a.TXT", &utf16, single),
         ("a.json", br#"{"jobs": [{"pmc": ["A", "B"], "kernel_trace": false, "stats": null}]}"#, single),
         ("a.json", br#"{"jobs": [{"pmc_groups": [["A", "B"], ["C"]], "pmc_group_interval": 2, "truncate_kernels": true}]}"#, groups),
-        ("a.yml", b"jobs:\n  - pmc_groups: [[A, B], [C]]\n    pmc_group_interval: 2\n    truncate_kernels: yes\n", groups),
+        ("a.yml", b"jobs:\n  - pmc_groups: [[A, B], [C]]\n    pmc_group_interval: 2.0\n    truncate_kernels: yes\n", groups),
     ] {
         assert_eq!(sent(&with("-i", name, bytes).exits(0)), with_kernels(expected), "{name}");
     }

@@ -19,7 +19,9 @@ fn planned(ran: &Ran, name: &str) -> String {
 fn thread_trace_is_refused_without_a_decoder_that_loads() {
     let rocm = Install::new();
     let job = rocm.job().spawn();
-    capture(&job).args("--att").exits(3).says(&["cannot see the trace decoder", "--att-library-path"]);
+    let ran =
+        capture(&job).args("--att").exits(3).says(&["cannot see the trace decoder", "--att-library-path"]);
+    assert_eq!(ran.stderr.matches("Not in").count(), 1);
     capture(&job).env("ROCPROF_ADVANCED_THREAD_TRACE", "1").exits(3);
     let decoder = add_trace_decoder(rocm.lib());
     capture(&job).args("--att --att-library-path /no/such").exits(3).says(&["/no/such"]);

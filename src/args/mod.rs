@@ -13,6 +13,7 @@ use attach_lib::discover::{Ranks, Selection, SlurmJob};
 use attach_lib::rocm::Tool;
 use attach_lib::rocm::options::boolean;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use amd::{RocprofAttach, RocprofSysAttach};
@@ -92,8 +93,18 @@ impl Cli {
                 .help_template(SHORT_HELP)
                 .mut_subcommand("start", |start| start.help_template(SHORT_HELP_OF_START));
         }
-        Self::from_arg_matches_mut(&mut command.get_matches_mut())
-            .unwrap_or_else(|error| error.format(&mut command).exit())
+        let parsed = command.try_get_matches_from_mut(std::env::args_os());
+        parsed.and_then(|mut matches| Self::from_arg_matches_mut(&mut matches)).unwrap_or_else(|error| {
+            // What follows `--` is a program to rocprofv3, and an unknown command to clap.
+            if error.get(ContextKind::InvalidSubcommand).is_some()
+                && std::env::args_os().any(|argument| argument == "--")
+            {
+                let message =
+                    "rocattach starts no program: start it with ROCP_TOOL_ATTACH=1, and name its pid";
+                command.error(ErrorKind::UnknownArgument, message).exit();
+            }
+            error.exit()
+        })
     }
 }
 

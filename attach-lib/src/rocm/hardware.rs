@@ -43,7 +43,8 @@ pub(super) fn choose_decoder(
     let environment: Environment =
         others.into_iter().flatten().chain([(names::ATT_LIBRARY_PATH, &*lists)]).collect();
     let explicit: Vec<PathBuf> = wishes.decoder_directories.iter().map(|path| settle(job, path)).collect();
-    let libraries = [wishes.library_directories(job), job.library_directories()].concat();
+    let mut libraries = [wishes.library_directories(job), job.library_directories()].concat();
+    libraries.dedup();
     let search =
         DecoderSearch { view, explicit: &explicit, environment: &environment, libraries: &libraries };
 

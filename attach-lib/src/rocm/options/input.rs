@@ -99,7 +99,7 @@ fn jobs(document: Value) -> Result<Vec<Entries>, String> {
 fn values(value: &Value) -> Option<Vec<String>> {
     match value {
         Value::String(text) => Some(vec![text.clone()]),
-        Value::Bool(_) | Value::Number(_) => Some(vec![value.to_string()]),
+        Value::Bool(_) | Value::Number(_) => Some(vec![value.to_string().trim_end_matches(".0").into()]),
         Value::Array(list) => list.iter().map(|item| Some(values(item)?.join(" "))).collect(),
         Value::Null | Value::Object(_) => None,
     }
