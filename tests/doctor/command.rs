@@ -151,7 +151,7 @@ fn a_directory_that_cannot_be_written_is_named() {
 }
 
 #[test]
-#[ignore = "needs root, to mount a small file system"]
+#[ignore = "needs root"]
 fn a_full_disk_fails() {
     crate::support::need_root();
     let machine = Machine::bare();

@@ -87,6 +87,14 @@ fn a_wheel_is_found_by_its_launcher_or_its_python() {
 }
 
 #[test]
+#[ignore = "needs AMD's register library"]
+fn amd_s_register_library_is_judged_in_a_job() {
+    let job = Install::builder().amd_register().build().job().spawn();
+    let report = Machine::bare().check(&format!("target,install.tool,runtime.register -p {}", job.pid()));
+    assert_eq!(report.with("pass").len(), report.checks().len(), "{:#}", report.0);
+}
+
+#[test]
 fn a_wrong_root_is_named_and_not_replaced() {
     let machine = Machine::new();
     machine.check("install --rocm-root /no/such").fails_only("install.root", &["/no/such does not exist"]);

@@ -39,6 +39,7 @@ fn a_job_is_never_traced_or_written_to() {
 fn what_is_no_job_is_one_failure_even_on_a_host_without_rocm() {
     let machine = Machine::with_gpu();
     machine.doctor("--pid 2147483647").report().fails_only("target.process", &["no process"]);
+    machine.check("driver --pid 2147483647").fails_only("target.process", &[]);
     let zombie = Bystander::zombie();
     refused(&zombie, "target.process", &["zombie"]);
     let job = Install::new().job().spawn();
@@ -186,7 +187,7 @@ fn a_hip_runtime_without_registration_warns() {
 }
 
 #[test]
-#[ignore = "needs root, to run a job as another user"]
+#[ignore = "needs root"]
 fn another_user_s_job_is_judged_as_that_user_and_its_code_is_not_run() {
     need_root();
     let (machine, rocm) = (Machine::with_gpu(), Install::new());
@@ -218,7 +219,7 @@ fn assert_judged_from_inside(report: &Report) {
 }
 
 #[test]
-#[ignore = "needs root, for namespaces"]
+#[ignore = "needs root"]
 fn a_job_with_its_own_root_needs_no_rocm_on_the_host() {
     need_root();
     let job = Install::builder().root_fs().unshared_job().spawn();

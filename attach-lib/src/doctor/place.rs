@@ -98,5 +98,6 @@ impl Place {
 
 /// The start of a regular file as text, without the space around it.
 pub(super) fn read(file: &Entry) -> Option<String> {
-    text_of(file.open().ok()?, LONGEST_FILE)
+    // A job can lead us to a file of /proc whose reading blocks. Those have no size.
+    text_of(file.open().ok()?, LONGEST_FILE.min(file.stat.st_size as u64))
 }

@@ -44,7 +44,10 @@ pub fn run(args: &DoctorArgs) -> Exit {
 /// The exit code, and the report in the form that was asked for.
 fn answer(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
     let listing_all = args.list_checks && args.only.is_empty();
-    let checks = doctor::choose(&args.only, &args.skip, args.run_smoke_test || listing_all)?;
+    let mut only = args.only.clone();
+    // Otherwise a mistyped pid would have this login judged in the job's place, without a word.
+    only.extend(args.selection().filter(|_| !args.only.is_empty()).map(|_| "target.process".into()));
+    let checks = doctor::choose(&only, &args.skip, args.run_smoke_test || listing_all)?;
     if args.list_checks {
         let listed: Vec<_> =
             checks.iter().filter(|chosen| !chosen.left_out).map(|chosen| chosen.check).collect();

@@ -72,6 +72,8 @@ const KOKKOS: Part = Part {
 fn root(site: &Site<'_>) -> Verdict {
     let Ok(Rocm { install, place, found_by, .. }) = site.rocm() else { return Ok(no_root(site)) };
     let release = place.view.find(install.root.join(".info/version")).ok().and_then(|file| read(&file));
+    let release = release
+        .filter(|text| text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(char::is_whitespace));
     let release = release.map(|release| format!(" {}", clipped(&release, 30))).unwrap_or_default();
     Ok(pass(format!("ROCm{release} in {} ({})", shown(&install.root), install.kind))
         .detail(format!("Found by {found_by}.")))

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -80,6 +80,11 @@ fn call(site: &Site<'_>) -> Verdict {
     }
 
     let process = Process::open(Pid::from_raw(echo.0.id() as i32)).map_err(|error| failed(&error))?;
+    // Once it is back in its `read`, nothing of its own overwrites the result on its stack.
+    let start = Instant::now();
+    while process.stat().is_ok_and(|stat| stat.state == 'R') && start.elapsed() < timeout {
+        std::thread::sleep(Duration::from_millis(1));
+    }
     process.check_condition(process.pid())?;
     let maps = Maps::read(&process).map_err(|error| process.explain(error))?;
     let libc = maps.objects().iter().find(|object| Libc::is_named_so(&object.file));
