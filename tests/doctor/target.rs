@@ -25,6 +25,7 @@ fn refused(job: &Process, id: &str, parts: &[&str]) {
 }
 
 #[test]
+#[cfg_attr(target_feature = "crt-static", ignore = "a static binary takes no LD_PRELOAD")]
 fn a_job_is_never_traced_or_written_to() {
     let (machine, job, steps) = (Machine::new(), Install::new().job().spawn(), KillAt::step(0));
     let before = job.environ();
