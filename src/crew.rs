@@ -99,6 +99,15 @@ impl<'a> Crew<'a> {
         self.tell();
     }
 
+    /// Has every process that is left drop out with `problem`.
+    pub fn fail(&mut self, problem: &Problem) {
+        for member in &mut self.members {
+            if member.attacher.take().is_some() {
+                (member.row.outcome, member.row.error) = (Outcome::Failed, Some(problem.clone()));
+            }
+        }
+    }
+
     /// The processes that have not dropped out.
     pub fn active(&self) -> impl Iterator<Item = (&Row, &Attacher)> {
         self.members.iter().filter_map(|member| Some((&member.row, member.attacher.as_ref()?)))

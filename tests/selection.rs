@@ -133,6 +133,24 @@ fn start_and_stop_each_happen_once() {
 }
 
 #[test]
+fn an_interrupted_start_leaves_no_session() {
+    let (job, gate) = (Install::new().job().spawn(), Gate::new());
+    let running = start(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
+    job.wait_for_events("attach", 1);
+    running.signal(Signal::SIGTERM);
+    let attacher = running.process();
+    wait_until("the signal to be taken", || {
+        attacher.status("ShdPnd").is_some_and(|pending| pending.trim_matches('0').is_empty())
+    });
+    wait_until("its threads to sleep", || {
+        attacher.threads().iter().all(|thread| thread.state() == Some('S'))
+    });
+    gate.open();
+    running.exits(1).says(&["ended again"]);
+    assert_eq!(job.calls(), ["attach", "detach"]);
+}
+
+#[test]
 fn ranks_narrow_a_selection_and_a_missing_one_is_named() {
     let job = Install::new().job().launcher(5).spawn();
     let ran = start(&job).args("--ranks 0,3-4 --json").exits(0);

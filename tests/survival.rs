@@ -195,7 +195,7 @@ fn of_several_rivals_exactly_one_attaches_and_one_stops() {
             for rival in
                 [|job, out| start(job).arg("-d").arg(out), |job, _| stop(job)] as [fn(_, _) -> Run; 2]
             {
-                let rivals: Vec<_> = (0..4).map(|_| rival(&*job, out.path()).spawn()).collect();
+                let rivals: Vec<_> = (0..4).map(|_| rival(&job, out.path()).spawn()).collect();
                 let mut codes: Vec<_> = rivals.into_iter().map(|rival| rival.wait().code.unwrap()).collect();
                 codes.sort();
                 assert_eq!(codes, [0, 3, 3, 3]);

@@ -29,7 +29,9 @@ pub enum Cause {
     NotRocm,
     /// A library or symbol cannot be told apart, or found, in the process.
     Unresolved,
-    /// ROCm in the process does not listen for an attach.
+    /// The process was not started with `ROCP_TOOL_ATTACH=1`.
+    NotOptedIn,
+    /// ROCm in the process does not listen for an attach, for another reason.
     NotListening,
     /// The process is a forked child that only inherited ROCm's mappings.
     ForkedChild,
@@ -55,6 +57,14 @@ pub enum Cause {
     Abandoned,
     /// A system call or a helper program failed.
     System,
+}
+
+impl Cause {
+    /// Whether the process has loaded ROCm and, for whatever reason, does not listen.
+    #[doc(hidden)]
+    pub fn is_deaf(self) -> bool {
+        matches!(self, Self::NotOptedIn | Self::NotListening)
+    }
 }
 
 /// An obstacle or a warning. Its text holds no control characters.

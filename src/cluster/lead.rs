@@ -16,7 +16,7 @@ use crate::args::CommonArgs;
 use crate::console;
 use crate::hold::Hold;
 use crate::interrupts::Interrupts;
-use crate::render::{processes, seconds, tell_news};
+use crate::render::{left_open, processes, seconds, tell_news};
 use crate::report::{Outcome, Report};
 
 /// How long after the last node is ready they all attach: time for the order to reach them.
@@ -61,11 +61,7 @@ pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: Orders, interrupts: &Ar
     tell_news(&report, report.processes.iter(), &mut HashSet::new());
     let open = report.processes.iter().filter(|row| row.outcome == Outcome::Attached).count();
     if open > 0 {
-        console::status(&format!(
-            "Attached to {}. `rocattach stop {}` detaches and delivers the results.",
-            processes(open),
-            args.selector()
-        ));
+        console::status(&left_open(&processes(open), &args.selector()));
     }
     report
 }

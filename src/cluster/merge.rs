@@ -38,9 +38,7 @@ pub fn merge(
         merged.processes.extend(report.processes);
     }
     let had_session = |row: &Row| {
-        row.error
-            .as_ref()
-            .is_none_or(|problem| !matches!(problem.cause, Cause::NoSession | Cause::NotListening))
+        row.error.as_ref().is_none_or(|problem| problem.cause != Cause::NoSession && !problem.cause.is_deaf())
     };
     if orders.stopping && merged.processes.iter().any(had_session) {
         merged.processes.retain(had_session);

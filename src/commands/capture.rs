@@ -17,7 +17,8 @@ pub fn run(args: &CaptureArgs) -> Exit {
         Some(duration) => format!("for {}.", humantime::format_duration(duration)),
         None => format!("until {}.", if enter { "Enter or Ctrl-C" } else { "SIGINT or SIGTERM" }),
     };
-    let orders = Orders { enter, holding: Some(until.clone()), ..Orders::default() };
+    let length = duration.map(|duration| (duration + interval).saturating_mul(args.cycles));
+    let orders = Orders { enter, holding: Some(until.clone()), length, ..Orders::default() };
     with_checked_crew("attach", &args.start, args.attach_duration_msec, orders, |mut crew, context| {
         // From a start time on, windows follow the clock, so that they agree with other nodes'.
         let mut scheduled = wait_for_start(&mut crew, &args.start, context);

@@ -89,7 +89,6 @@ fn standing(job: &Job) -> Result<(&'static str, Option<Problem>), Problem> {
 
 fn label(entry: &Entry) -> String {
     let why = |problem: &Problem| match problem.cause {
-        Cause::NotListening if problem.message.contains("opt in") => "not opted in".into(),
         Cause::Permission => "no permission".into(),
         cause => serde_json::to_value(cause)
             .ok()

@@ -14,7 +14,7 @@ use crate::console;
 use crate::crew::Crew;
 use crate::exit::Exit;
 use crate::hold::Hold;
-use crate::render::seconds;
+use crate::render::{self, seconds};
 use crate::report::{PlanRow, Report};
 
 pub fn run(args: &StartArgs) -> Exit {
@@ -23,22 +23,13 @@ pub fn run(args: &StartArgs) -> Exit {
         if !context.interrupts.must_finish() {
             crew.attach();
         }
-        if context.interrupts.must_finish()
-            && crew.active().any(|(_, attacher)| attacher.attached_since().is_some())
-        {
+        let is_open = crew.active().any(|(_, attacher)| attacher.attached_since().is_some());
+        if is_open && context.interrupts.must_finish() {
             // Whoever interrupts a start does not expect a session to be left behind.
             crew.detach();
-            let mut report = crew.finish(false);
-            report.errors.push(Problem::new(Cause::Abandoned, "interrupted, so the session was ended again"));
-            report.errors.last().into_iter().for_each(console::error);
-            return report;
-        }
-        if crew.active().any(|(_, attacher)| attacher.attached_since().is_some()) {
-            context.status(&format!(
-                "Attached to {}. `rocattach stop {}` detaches and delivers the results.",
-                crew.name(),
-                args.common.selector()
-            ));
+            crew.fail(&Problem::new(Cause::Abandoned, "interrupted, so the session was ended again"));
+        } else if is_open {
+            context.status(&render::left_open(&crew.name(), &args.common.selector()));
         }
         crew.finish(false)
     })

@@ -1,7 +1,6 @@
 //! `rocattach stop`: end the sessions that `start`, or a rocattach that is gone, left open.
 
 use attach_lib::discover::Selection;
-use attach_lib::problem::Cause;
 use attach_lib::session::{Attacher, Plan, has_unfinished_session};
 
 use super::{execute, output_at, stop_short};
@@ -22,7 +21,7 @@ pub fn run(args: &StopArgs) -> Exit {
         // Where some processes have something to stop, those that do not are no failure.
         let is_open = |found: &attach_lib::discover::Found| match &found.subject {
             Ok(subject) => has_unfinished_session(&subject.job),
-            Err(problem) => problem.cause != Cause::NotListening,
+            Err(problem) => !problem.cause.is_deaf(),
         };
         if selected.found.iter().any(is_open) {
             selected.found.retain(is_open);

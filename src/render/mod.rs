@@ -20,6 +20,11 @@ pub fn processes(count: usize) -> String {
     format!("{count} process{}", if count == 1 { "" } else { "es" })
 }
 
+/// What is said when `start` has attached to `whom`, which `selector` selects.
+pub fn left_open(whom: &str, selector: &str) -> String {
+    format!("Attached to {whom}. `rocattach stop {selector}` detaches and delivers the results.")
+}
+
 /// A size, as in `812 B` or `1.4 MB`.
 pub fn size(bytes: u64) -> String {
     let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];

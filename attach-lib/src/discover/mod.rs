@@ -105,10 +105,8 @@ impl Selection {
                 .filter_map(|found| found.subject.as_ref().err())
                 .chain(&selected.missing);
             let may_come = problems.any(|problem| {
-                matches!(
-                    problem.cause,
-                    Cause::NotFound | Cause::NotRocm | Cause::NotListening | Cause::Unresolved
-                )
+                problem.cause.is_deaf()
+                    || matches!(problem.cause, Cause::NotFound | Cause::NotRocm | Cause::Unresolved)
             });
             let needs_two =
                 wait.is_some() || now.iter().any(|(_, listener)| *listener == Some(Listener::Threadless));

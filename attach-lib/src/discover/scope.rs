@@ -92,6 +92,7 @@ impl Scope {
                 Some(Cause::Gone) if !is_root => {}
                 Some(
                     Cause::ForkedChild
+                    | Cause::NotOptedIn
                     | Cause::NotListening
                     | Cause::Permission
                     | Cause::NotRocm
@@ -119,7 +120,7 @@ impl Scope {
                 Err(problem) if problem.cause == Cause::Permission => {
                     remarks.warn(problem.clone().detail("It is left out."))
                 }
-                Err(problem) if problem.cause == Cause::NotListening => {
+                Err(problem) if problem.cause.is_deaf() => {
                     remarks.note(format!("left out: {}", problem.message))
                 }
                 _ => {}
@@ -135,13 +136,13 @@ impl Scope {
         remarks: &mut Remarks,
     ) -> Result<Vec<Found>, Problem> {
         let cause = |found: &Found| found.subject.as_ref().err().map(|problem| problem.cause);
-        others.sort_by_key(|(found, fork)| (cause(found) != Some(Cause::NotListening), *fork));
+        others.sort_by_key(|(found, fork)| (!cause(found).is_some_and(Cause::is_deaf), *fork));
         let best = others.into_iter().next().map(|(found, _)| found);
         let found = best
             .or_else(|| self.examine(self.root.as_ref()?, None, selection, true, remarks))
             .ok_or_else(|| self.empty.clone())?;
         let subject = found.subject.map_err(|problem| match &self.root {
-            Some(root) if self.container.is_none() && problem.cause != Cause::NotListening => {
+            Some(root) if self.container.is_none() && !problem.cause.is_deaf() => {
                 hints::suggest(root.pid(), problem)
             }
             _ => problem,

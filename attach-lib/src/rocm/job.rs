@@ -168,6 +168,10 @@ pub fn explain(process: &Process, library: &Path, error: ResolveError) -> Proble
     match error {
         ResolveError::Process(error) => process.explain(error),
         _ if !process.is_alive() => process.gone(),
+        ResolveError::Undefined(name) => Problem::new(
+            Cause::Unresolved,
+            format!("{} in pid {} does not export {name}", shown(library), process.pid()),
+        ),
         ResolveError::Bias(mut candidates) => {
             candidates.sort_by_key(|candidate| candidate.fell.is_some());
             let more = candidates.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);

@@ -97,7 +97,7 @@ fn not_opted_in(job: &Job) -> Problem {
         .environment
         .get(names::OPT_IN)
         .map_or("is not set".into(), |value| format!("is '{}'", clipped(&shown(value), 40)));
-    Problem::new(Cause::NotListening, format!("pid {} did not opt in to attaching", job.process().pid()))
+    Problem::new(Cause::NotOptedIn, format!("pid {} did not opt in to attaching", job.process().pid()))
         .detail(format!("{} {seen} in its environment.", names::OPT_IN))
         .detail("ROCm 7.2.4 crashes if such a job is called.")
         .fix("start the job with ROCP_TOOL_ATTACH=1; it cannot be turned on later.")

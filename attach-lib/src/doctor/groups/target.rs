@@ -84,14 +84,12 @@ fn entry_points(site: &Site<'_>) -> Verdict {
 }
 
 fn opt_in(site: &Site<'_>) -> Verdict {
-    let is_about_it =
-        |problem: &Problem| problem.details.first().is_some_and(|line| line.starts_with(names::OPT_IN));
     match &patient(site)?.listener {
         _ if is_true(job(site)?.environment.get(names::OPT_IN)) => {
             Ok(pass(format!("{} is set", names::OPT_IN)))
         }
         Ok(_) => Ok(pass(format!("its ROCm listens without {}", names::OPT_IN))),
-        Err(problem) if is_about_it(problem) => Err(problem.into()),
+        Err(problem) if problem.cause == Cause::NotOptedIn => Err(problem.into()),
         Err(_) => Ok(left_to("target.listener")),
     }
 }
