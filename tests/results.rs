@@ -81,6 +81,19 @@ fn a_staging_directory_swapped_for_a_link_is_not_followed() {
 }
 
 #[test]
+fn a_directory_removed_during_the_capture_is_not_taken_for_an_empty_one() {
+    let (job, temporary, staged) = staging_job();
+    for (out, code) in [(staged, 0), (scratch_dir(), 1)] {
+        let running =
+            rocattach(format!("--pid {} -d", job.pid())).arg(out.path()).spawn().once_it_says("Attached");
+        fs::remove_dir_all(job.getenv("ROCPROF_OUTPUT_PATH").unwrap()).unwrap();
+        running.signal(nix::sys::signal::Signal::SIGINT);
+        assert_eq!(running.exits(code).stderr.contains("was removed during the capture"), code == 1);
+        assert!(files_under(&out).len() == 1 && is_empty(&temporary));
+    }
+}
+
+#[test]
 fn a_job_cannot_choose_where_stop_writes() {
     let (job, _temporary, out) = staging_job();
     let _started = start(&job).arg("-d").arg(out.path()).exits(0);

@@ -43,11 +43,16 @@ fn argument(heading: &'static str, definition: &Definition) -> Option<Arg> {
     )
 }
 
+/// Adds the options to a command that has [`CollectArgs`].
+pub fn with_options(command: Command) -> Command {
+    command
+        .args(TABLE.iter().flat_map(|(heading, rows)| rows.iter().filter_map(|row| argument(heading, row))))
+}
+
+/// Declares nothing itself, so that a command line without these options need not pay for them.
 impl Args for CollectArgs {
     fn augment_args(command: Command) -> Command {
-        command.args(
-            TABLE.iter().flat_map(|(heading, rows)| rows.iter().filter_map(|row| argument(heading, row))),
-        )
+        command
     }
 
     fn augment_args_for_update(command: Command) -> Command {

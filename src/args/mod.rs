@@ -86,8 +86,24 @@ pub struct Cli {
 }
 
 impl Cli {
+    /// The whole definition of the command line.
+    pub fn definition() -> clap::Command {
+        collect::with_options(Self::command()).mut_subcommand("start", collect::with_options)
+    }
+
+    /// A plain capture, parsed without the subcommands and rocprofv3's options: setting those up
+    /// takes longer than an attach. Anything else, help and errors too, is for the whole definition.
+    fn plain_capture() -> Option<Self> {
+        let command = CaptureArgs::augment_args(clap::Command::new("rocattach")).disable_help_flag(true);
+        let mut matches = command.args_override_self(true).try_get_matches().ok()?;
+        Some(Self { command: None, capture: CaptureArgs::from_arg_matches_mut(&mut matches).ok()? })
+    }
+
     fn from_command_line() -> Self {
-        let mut command = Self::command();
+        if let Some(plain) = Self::plain_capture() {
+            return plain;
+        }
+        let mut command = Self::definition();
         if std::env::args_os().len() < 2 || std::env::args_os().any(|argument| argument == "-h") {
             command = command
                 .help_template(SHORT_HELP)

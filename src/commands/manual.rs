@@ -10,7 +10,7 @@ use crate::exit::Exit;
 
 pub fn completions(shell: Shell) -> Exit {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut <Cli as clap::CommandFactory>::command(), "rocattach", &mut script);
+    clap_complete::generate(shell, &mut Cli::definition(), "rocattach", &mut script);
     let _ = io::stdout().write_all(&script);
     Exit::Done
 }
@@ -22,7 +22,7 @@ pub fn man_page() -> Exit {
 }
 
 fn write_man_page(out: &mut impl Write) -> io::Result<()> {
-    let mut command = <Cli as clap::CommandFactory>::command();
+    let mut command = Cli::definition();
     command.build();
     let page = Man::new(command.clone());
     page.render_title(out)?;

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use attach_lib::problem::{Cause, Problem};
 use attach_lib::session::Output;
 use attach_lib::text::shown;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::args::{Cli, Command, CommonArgs, Invocation};
@@ -66,9 +67,7 @@ impl Context<'_> {
 
 /// Gets this process ready to call into jobs, and starts to listen for signals.
 fn prepare() -> Result<Arc<Interrupts>, Problem> {
-    // Each process takes about ten descriptors.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    make_room_for_descriptors();
     Interrupts::listen()
         .map_err(|error| Problem::new(Cause::System, format!("cannot listen for signals: {error}")))
 }
@@ -101,6 +100,14 @@ fn execute(
         render::summary(&report);
     }
     report.exit()
+}
+
+/// Each process takes about ten descriptors.
+fn make_room_for_descriptors() {
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    // Once there are threads, each doubling of the kernel's table stalls them all for milliseconds.
+    let _ = fcntl(std::io::stdin(), FcntlArg::F_DUPFD_CLOEXEC(2047)).and_then(nix::unistd::close);
 }
 
 /// Ends a command that has not got as far as any process.

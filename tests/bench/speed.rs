@@ -27,7 +27,6 @@ fn gdb(bench: &Bench, job: &Job) -> Command {
         format!(r#"call (int) rocprofiler_register_attach("\0\0\0\0", "{}")"#, bench.rocm.tool().display());
     let mut gdb = Command::new("gdb");
     gdb.args([
-        "-nx",
         "-batch",
         "-p",
         &job.pid().to_string(),
@@ -93,9 +92,15 @@ fn one_cycle(bench: &Bench) {
         }
         start.elapsed() / CYCLES
     };
-    let cycles = |count: u32| time(bench.rocattach(&job, &format!("--duration 0s --cycles {count}")));
-    let [ours, bare] = medians(7, [&mut || cycles(CYCLES + 1).saturating_sub(cycles(1)) / CYCLES, bare]);
+    let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let elsewhere = format!("-d {}", in_memory.path().display());
+    let cycles = |count: u32, more: &str| {
+        time(bench.rocattach(&job, &format!("--duration 0s --cycles {count} {more}")))
+    };
+    let one = |more| cycles(CYCLES + 1, more).saturating_sub(cycles(1, more)) / CYCLES;
+    let [ours, on_tmpfs, bare] = medians(7, [&mut || one(""), &mut || one(&elsewhere), bare]);
     compare(("a cycle", ours), ("two bare stops", bare), "(goal: at most 4)");
+    compare(("with -d on a tmpfs", on_tmpfs), ("two bare stops", bare), "");
 }
 
 fn system_calls(bench: &Bench) {

@@ -37,7 +37,9 @@ pub fn context(r: &Registers, mask: u64, xsave: u64) -> [u8; CONTEXT_SIZE] {
     words[5..24].copy_from_slice(&machine);
     words[28] = xsave;
     words[37] = mask;
-    std::array::from_fn(|i| words[i / 8].to_le_bytes()[i % 8])
+    let mut bytes = [0; CONTEXT_SIZE];
+    bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+    bytes
 }
 
 /// The registers with which a thread goes on as if it had never stopped.

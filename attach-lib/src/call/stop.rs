@@ -137,8 +137,10 @@ impl<'a> Stopped<'a> {
         let start = self.registers.rsp & !7;
         let mut stack = vec![0; COOKIE_REACH];
         let length = self.process.read_some_memory(start, &mut stack)?;
-        let words = stack[..length].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        Ok((start..).step_by(8).zip(words).any(|(address, word)| word == cookie_for(address)))
+        // No address reaches into a cookie's top byte.
+        let mut tops =
+            memchr::memchr_iter(cookie_for(0).to_le_bytes()[7], &stack[..length]).filter(|at| at % 8 == 7);
+        Ok(tops.any(|top| stack[top - 7..=top] == cookie_for(start + top as u64 - 7).to_le_bytes()))
     }
 
     /// An empty chain that brings the thread back to where it is, with its `errno` if we know where

@@ -1,13 +1,18 @@
 //! The thread that traces, and how long it waits.
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::unistd::gettid;
 
 use super::CallError;
 use crate::process::ProcessError;
+
+/// Small enough for glibc to keep many for reuse.
+const STACK: usize = 256 << 10;
+/// How many tracers this process has at work.
+static TRACERS: AtomicU32 = AtomicU32::new(0);
 
 /// Proof that the current thread exists only to trace, and will end soon.
 ///
@@ -20,19 +25,21 @@ pub struct Tracer(PhantomData<*const ()>);
 impl Tracer {
     /// Runs `work` on a new thread, and returns once all that it traced has been let go.
     pub fn run<T: Send>(work: impl FnOnce(&Self) -> T + Send) -> Result<T, CallError> {
-        let (tid, result) = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, || {
+        TRACERS.fetch_add(1, Ordering::Relaxed);
+        let ended = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, || {
                 // By default the kernel may add 50 µs to each nap, which is more than a whole stop takes.
                 let _ = nix::sys::prctl::set_timerslack(1);
                 (gettid(), work(&Self(PhantomData)))
             });
             thread.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
-        .map_err(ProcessError::System)?;
+        });
+        TRACERS.fetch_sub(1, Ordering::Relaxed);
+        let (tid, result) = ended.map_err(ProcessError::System)?;
         // A join returns a moment before the kernel releases the thread's tracees.
         let mut pace = Pace::new();
         while crate::sys::own_thread_exists(tid) && pace.elapsed() < Duration::from_secs(1) {
-            pace.pause();
+            if pace.elapsed() < Duration::from_micros(30) { std::hint::spin_loop() } else { pace.pause() }
         }
         Ok(result)
     }
@@ -90,6 +97,8 @@ impl Pace {
     /// It never yields: on a node whose cores are all busy that gives away a whole time slice, while
     /// a thread that wakes from a nap runs at once.
     pub fn pause(&mut self) {
-        std::thread::sleep((self.news.elapsed() / 8).clamp(Self::SHORTEST_NAP, Self::LONGEST_NAP));
+        // Many tracers that all polled eagerly would take the processors from the threads they wait for.
+        let shortest = Self::SHORTEST_NAP * (4 * TRACERS.load(Ordering::Relaxed)).saturating_sub(3).max(1);
+        std::thread::sleep((self.news.elapsed() / 8).max(shortest).min(Self::LONGEST_NAP));
     }
 }

@@ -7,7 +7,7 @@ use super::{Container, Found, Identity, Selection, SlurmJob, hints, host_name, r
 use crate::problem::{Cause, Problem, Remarks};
 use crate::process::{Maps, Pid, Process};
 use crate::rocm::{Job, Listener};
-use crate::session::{Marker, Subject};
+use crate::session::{Marker, Subject, in_parallel};
 
 /// The processes that one pid, container or Slurm job stands for.
 pub(super) struct Scope {
@@ -80,14 +80,18 @@ impl Scope {
             .and_then(|root| Some((root.pid(), root.stat().ok()?.starttime)));
         let (mut workers, mut others) = (Vec::new(), Vec::new());
         let mut parents = HashSet::new();
-        for process in &self.members {
-            let is_root = self.root.as_ref().is_some_and(|root| root.pid() == process.pid());
-            let mut unforced = Remarks::new(false);
-            let Some(found) =
-                self.examine(process, via, selection, false, if is_root { remarks } else { &mut unforced })
-            else {
-                continue;
-            };
+        let is_root = |process: &Process| self.root.as_ref().is_some_and(|root| root.pid() == process.pid());
+        // A GPU runtime has threads, so a forked helper with one needs no closer look.
+        let is_plain_fork =
+            |process: &Process| process.status().threads == 1 && !is_root(process) && process.is_fork();
+        let examined =
+            in_parallel(self.members.iter().filter(|process| !is_plain_fork(process)), |process| {
+                let mut remarks = Remarks::new(selection.force && is_root(process));
+                Some((process, self.examine(process, via, selection, false, &mut remarks)?, remarks))
+            });
+        for (process, found, its_remarks) in examined.into_iter().flatten() {
+            its_remarks.warnings.into_iter().for_each(|warning| remarks.warn(warning));
+            let is_root = is_root(process);
             match found.subject.as_ref().err().map(|problem| problem.cause) {
                 Some(Cause::Gone) if !is_root => {}
                 Some(

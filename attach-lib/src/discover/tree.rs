@@ -1,25 +1,38 @@
 //! A process's descendants.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::process::{Pid, Process};
+use crate::session::in_parallel;
 
 /// `root` and its descendants, breadth first. This process is left out.
 pub(super) fn with_descendants(root: &Arc<Process>) -> Vec<Arc<Process>> {
-    let mut found = vec![root.clone()];
+    let by_parent = OnceLock::new();
+    let children_of = |parent: &Process| {
+        let listed =
+            || by_parent.get_or_init(all_by_parent).get(&parent.pid().as_raw()).cloned().unwrap_or_default();
+        parent
+            .children()
+            .unwrap_or_else(listed)
+            .into_iter()
+            .map(|pid| (parent.pid(), pid))
+            .collect::<Vec<_>>()
+    };
+    let (mut found, mut generation) = (vec![root.clone()], children_of(root));
     let mut seen = HashSet::from([root.pid(), Pid::this()]);
-    let mut by_parent = None;
-    let mut next = 0;
-    while let Some(parent) = found.get(next).cloned() {
-        let children = parent.children().unwrap_or_else(|| {
-            by_parent.get_or_insert_with(all_by_parent).remove(&parent.pid().as_raw()).unwrap_or_default()
-        });
-        let children =
-            children.into_iter().filter(|pid| seen.insert(*pid)).filter_map(|pid| Process::open(pid).ok());
-        // A pid may have gone to a stranger since it was listed.
-        found.extend(children.filter(|child| child.status().parent == parent.pid().as_raw()));
-        next += 1;
+    while !generation.is_empty() {
+        let opened =
+            in_parallel(generation.drain(..).filter(|(_, pid)| seen.insert(*pid)), |(parent, pid)| {
+                // A pid may have gone to a stranger since it was listed.
+                let child =
+                    Process::open(pid).ok().filter(|child| child.status().parent == parent.as_raw())?;
+                Some((children_of(&child), child))
+            });
+        for (children, process) in opened.into_iter().flatten() {
+            generation.extend(children);
+            found.push(process);
+        }
     }
     found
 }

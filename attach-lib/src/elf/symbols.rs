@@ -23,6 +23,8 @@ pub struct Symbol {
     pub address: u64,
     /// Whether it is a plain function, rather than data or an indirect function.
     pub function: bool,
+    /// Its number in the symbol table.
+    index: u64,
 }
 
 impl<S: Source> Image<S> {
@@ -49,12 +51,20 @@ impl<S: Source> Image<S> {
         }
         let mut bytes = vec![0; (total - skipped) as usize * SIZEOF_RELA];
         self.read(table.saturating_add(skipped * SIZEOF_RELA as u64), &mut bytes, RELOCATIONS)?;
+        // A symbol that is defined here is tried first, since the hash table gives its number.
+        let defined = self.symbol(name).ok().flatten().map(|symbol| symbol.index);
+        let mut slots = Vec::new();
         for bytes in bytes.chunks_exact(SIZEOF_RELA) {
             let entry: Rela = decode(bytes, RELOCATIONS)?;
-            if r_type(entry.r_info) == R_X86_64_GLOB_DAT
-                && self.named(r_sym(entry.r_info).into(), name)?.is_some()
-            {
-                return Ok(Some(entry.r_offset));
+            if r_type(entry.r_info) == R_X86_64_GLOB_DAT {
+                slots.push((u64::from(r_sym(entry.r_info)), entry.r_offset));
+            }
+        }
+        // Linkers put undefined symbols first, and their names close together.
+        slots.sort_by_key(|(index, _)| (Some(*index) != defined, *index));
+        for (index, slot) in slots {
+            if self.named(index, name)?.is_some() {
+                return Ok(Some(slot));
             }
         }
         Ok(None)
@@ -135,6 +145,10 @@ impl<S: Source> Image<S> {
             None => false,
         };
         let function = sym::st_type(symbol.st_info) == sym::STT_FUNC;
-        Ok((defined && visible && !superseded).then_some(Symbol { address: symbol.st_value, function }))
+        Ok((defined && visible && !superseded).then_some(Symbol {
+            address: symbol.st_value,
+            function,
+            index,
+        }))
     }
 }

@@ -145,18 +145,18 @@ pub fn parse_maps(mut text: impl BufRead) -> Result<Vec<Mapping>, ProcessError> 
 type Line<'a> = (Mapping, (u32, u32), u64, &'a [u8]);
 
 fn parse_line(mut rest: &[u8]) -> Option<Line<'_>> {
-    let start = number(&mut rest, 16, b'-')?;
-    let end = number(&mut rest, 16, b' ')?;
+    let start = number::<16>(&mut rest, b'-')?;
+    let end = number::<16>(&mut rest, b' ')?;
     let ([read @ (b'r' | b'-'), write @ (b'w' | b'-'), execute @ (b'x' | b'-'), b'p' | b's', b' '], tail) =
         rest.split_first_chunk()?
     else {
         return None;
     };
     rest = tail;
-    let offset = number(&mut rest, 16, b' ')?;
+    let offset = number::<16>(&mut rest, b' ')?;
     let device =
-        (number(&mut rest, 16, b':')?.try_into().ok()?, number(&mut rest, 16, b' ')?.try_into().ok()?);
-    let inode = number(&mut rest, 10, b' ')?;
+        (number::<16>(&mut rest, b':')?.try_into().ok()?, number::<16>(&mut rest, b' ')?.try_into().ok()?);
+    let inode = number::<10>(&mut rest, b' ')?;
     let mapping = Mapping {
         start,
         end,
@@ -170,13 +170,25 @@ fn parse_line(mut rest: &[u8]) -> Option<Line<'_>> {
 }
 
 /// Takes a number, and the separator after it unless the line ends there.
-fn number(rest: &mut &[u8], radix: u32, separator: u8) -> Option<u64> {
-    let length = rest.iter().position(|b| *b == separator).unwrap_or(rest.len());
-    let digit =
-        |sum: u64, b: &u8| sum.checked_mul(radix.into())?.checked_add(char::from(*b).to_digit(radix)?.into());
-    let value = rest[..length].iter().try_fold(0, digit).filter(|_| length > 0)?;
+fn number<const RADIX: u64>(rest: &mut &[u8], separator: u8) -> Option<u64> {
+    const DIGITS: [u8; 256] = {
+        let (mut digits, mut value) = ([u8::MAX; 256], 0);
+        while value < 16 {
+            digits[b"0123456789abcdef"[value] as usize] = value as u8;
+            value += 1;
+        }
+        digits
+    };
+    let (mut value, mut length) = (0u64, 0);
+    while let Some(digit) =
+        rest.get(length).map(|b| u64::from(DIGITS[usize::from(*b)])).filter(|digit| *digit < RADIX)
+    {
+        value = value.checked_mul(RADIX)?.checked_add(digit)?;
+        length += 1;
+    }
+    let ends_well = length > 0 && rest.get(length).is_none_or(|b| *b == separator);
     *rest = rest.get(length + 1..).unwrap_or_default();
-    Some(value)
+    ends_well.then_some(value)
 }
 
 /// Undoes the kernel's only escape, `\012` for a newline.

@@ -165,11 +165,17 @@ impl Maps {
         Ok(found.into_values().collect())
     }
 
-    fn next_of_a_file(&self, address: u64) -> Result<Option<Mapping>, ProcessError> {
-        self.answer(
-            || self.ask(address, FILE_BACKED | OR_NEXT),
-            |all| from(all, address).iter().find(|mapping| mapping.file.is_some()).cloned(),
-        )
+    /// The first mapping of a file among the next few: `.bss` may lie between two segments.
+    ///
+    /// The kernel could filter, but would then walk over any number of anonymous mappings.
+    fn next_of_a_file(&self, mut address: u64) -> Result<Option<Mapping>, ProcessError> {
+        for _ in 0..3 {
+            match self.answer(|| self.ask(address, OR_NEXT), |all| from(all, address).first().cloned())? {
+                Some(anonymous @ Mapping { file: None, .. }) => address = anonymous.end,
+                next => return Ok(next),
+            }
+        }
+        Ok(None)
     }
 
     fn scan(&self, filter: u64) -> Result<Vec<Mapping>, ProcessError> {

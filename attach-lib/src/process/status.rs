@@ -32,6 +32,8 @@ pub struct Status {
     pub effective: u64,
     /// Its permitted capabilities, as bits.
     pub permitted: u64,
+    /// How many threads its process has.
+    pub threads: u32,
     /// The signals that it ignores, as bits.
     pub ignored: u64,
     /// Whether it runs under seccomp.
@@ -74,6 +76,7 @@ impl Status {
             "Groups" => self.groups = numbers()?,
             "CapEff" => self.effective = u64::from_str_radix(value, 16).ok()?,
             "CapPrm" => self.permitted = u64::from_str_radix(value, 16).ok()?,
+            "Threads" => self.threads = value.parse().ok()?,
             "SigIgn" => self.ignored = u64::from_str_radix(value, 16).ok()?,
             "Seccomp" => self.seccomp = value != "0",
             "x86_Thread_features" => self.shadow_stack = value.split_whitespace().any(|word| word == "shstk"),

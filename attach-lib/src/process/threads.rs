@@ -73,7 +73,8 @@ impl Process {
     /// Its children, or nothing if this kernel keeps no such lists.
     pub fn children(&self) -> Option<Vec<Pid>> {
         let mut children = Vec::new();
-        for tid in self.threads().unwrap_or_default() {
+        let is_alone = self.status.threads == 1;
+        for tid in if is_alone { vec![self.pid] } else { self.threads().unwrap_or_default() } {
             match self.read(&format!("task/{tid}/children")) {
                 Ok(list) => children.extend(
                     String::from_utf8_lossy(&list).split_whitespace().flat_map(str::parse).map(Pid::from_raw),

@@ -2,10 +2,11 @@
 //!
 //! Memory needs no second copy of the file, and stays right when the file is deleted or replaced.
 
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::{Candidate, candidates, unique};
 use crate::elf::{ElfError, Headers, Image, Source};
@@ -31,12 +32,36 @@ pub enum ResolveError {
     NotAFunction(String),
 }
 
+/// How much is fetched for a small read. A look-up makes many, close together, and a system call
+/// costs as much as copying this.
+const BLOCK: usize = 4096;
+const BLOCKS_KEPT: usize = 4;
+
 /// A process's memory, by address.
-pub struct Loaded(Arc<Process>);
+pub struct Loaded {
+    process: Arc<Process>,
+    /// The blocks read last, the latest first, each with its address.
+    recent: Mutex<VecDeque<(u64, Box<[u8; BLOCK]>)>>,
+}
 
 impl Source for Loaded {
     fn read_at(&self, address: u64, buffer: &mut [u8]) -> bool {
-        self.0.read_memory(address, buffer).is_ok()
+        let offset = address as usize % BLOCK;
+        let start = address - offset as u64;
+        let (true, Ok(mut recent)) = (offset + buffer.len() <= BLOCK, self.recent.lock()) else {
+            return self.process.read_memory(address, buffer).is_ok();
+        };
+        let known = recent.iter().position(|(at, _)| *at == start).and_then(|index| recent.remove(index));
+        let fetch = || {
+            let oldest =
+                (recent.len() >= BLOCKS_KEPT).then(|| recent.pop_back()).flatten().map(|(_, block)| block);
+            let mut block = oldest.unwrap_or_else(|| Box::new([0; BLOCK]));
+            self.process.read_memory(start, &mut block[..]).ok().map(|()| (start, block))
+        };
+        let Some((_, block)) = known.or_else(fetch) else { return false };
+        buffer.copy_from_slice(&block[offset..offset + buffer.len()]);
+        recent.push_front((start, block));
+        true
     }
 }
 
@@ -138,7 +163,11 @@ impl Library {
 
     fn from_layout(maps: &Maps, object: &Object, layout: Layout) -> Result<Self, ResolveError> {
         let bias = unique(&layout.candidates).ok_or(ResolveError::Bias(layout.candidates))?;
-        let image = Image::from_memory(Loaded(maps.process().clone()), layout.headers, bias)?;
+        let image = Image::from_memory(
+            Loaded { process: maps.process().clone(), recent: Mutex::default() },
+            layout.headers,
+            bias,
+        )?;
         Ok(Self { file: object.file.clone(), bias, image })
     }
 

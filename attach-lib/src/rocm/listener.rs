@@ -77,9 +77,9 @@ fn is_inherited(job: &Job, library: &Object) -> bool {
     let process = job.process();
     let parent = || Maps::read(&Process::open(Pid::from_raw(process.status().parent))?);
     // A GPU runtime that has started has threads of its own.
-    process.threads().is_ok_and(|threads| threads.len() == 1)
-        || parent().is_ok_and(|parent| parent.objects().contains(library))
+    process.status().threads == 1
         || Library::of(&job.maps, library).is_ok_and(|library| names_the_helper(&library))
+        || parent().is_ok_and(|parent| parent.objects().contains(library))
 }
 
 /// Whether an attach library is of a release that starts the helper thread.

@@ -63,6 +63,16 @@ impl Settings {
         self.0.remove(name.as_ref())
     }
 
+    /// Drops what the job still has from the last attach, which sent `before`.
+    ///
+    /// Each variable costs a `setenv` beside the job's running threads. Two are always sent: the one
+    /// that attach itself overwrites, and the one on which complete results depend.
+    pub fn leave_out(&mut self, before: &Self) {
+        self.0.retain(|name, value| {
+            before.0.get(name) != Some(value) || name == names::TOOL_LIBRARIES || name == names::SYNC_OUTPUT
+        });
+    }
+
     /// A variable's value.
     pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
         self.0.get(name.as_ref()).map(OsString::as_os_str)

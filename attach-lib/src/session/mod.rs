@@ -185,6 +185,9 @@ impl Attacher {
             .map(|to| to.open(job, token, earlier.as_ref(), &mut settings))
             .transpose()
             .map_err(refuse)?;
+        if !first && earlier.is_none() {
+            settings.leave_out(&request.settings);
+        }
         CaptureMark { token, via: self.via, paths: pending.as_ref().map(Pending::paths) }.send(&mut settings);
 
         let result = target

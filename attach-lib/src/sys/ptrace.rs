@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 const NT_X86_XSTATE: usize = 0x202;
 const PTRACE_GETSIGMASK: u32 = 0x420a;
 /// Room for any XSAVE area: the largest today, with AMX, is 11,008 bytes.
-const XSAVE_ROOM: usize = 32 << 10;
+const XSAVE_ROOM: usize = 16 << 10;
 
 /// What the kernel has to say about a traced thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

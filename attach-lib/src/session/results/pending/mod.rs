@@ -56,12 +56,13 @@ impl Pending {
 
     /// Hands the files to the user. After an error the originals and the claim are still there.
     pub fn deliver(
-        self,
+        mut self,
         job: &Job,
         patience: Patience<'_>,
         remarks: &mut Remarks,
     ) -> Result<Capture, Problem> {
         let pid = job.process().pid();
+        self.follow_removal(job)?;
         let (mut files, mut odd) = (Vec::new(), Vec::new());
         let delivered = self.wait_for_writers(job, patience).and_then(|()| match &self.staging {
             Some(staging) => {
@@ -107,6 +108,27 @@ impl Pending {
             .map(|(path, bytes)| CapturedFile { path: self.claim.path.join::<PathBuf>(path), bytes })
             .collect();
         Ok(Capture { directory: self.claim.path, files, ..Capture::default() })
+    }
+
+    /// Notices that the directory which the job writes was removed meanwhile, as by a cleaner of
+    /// `/tmp`. The tool then makes a new one at the same path, and the one that we hold stays empty.
+    fn follow_removal(&mut self, job: &Job) -> Result<(), Problem> {
+        if !nix::sys::stat::fstat(self.written()).is_ok_and(|stat| stat.st_nlink == 0) {
+            return Ok(());
+        }
+        if let Some(again) = self.staging.as_ref().and_then(|staging| Staging::find(job, &staging.path)) {
+            self.staging = Some(again);
+            return Ok(());
+        }
+        self.claim.release();
+        let message = format!(
+            "the directory for the results of pid {} was removed during the capture",
+            job.process().pid()
+        );
+        Err(Problem::new(Cause::Output, message).detail(format!(
+            "Whatever the job wrote after that is in {}, as it sees it.",
+            shown(self.written_path())
+        )))
     }
 
     /// Waits while the job still writes, as a tool does that knows no synchronous output.
