@@ -4,6 +4,7 @@
 //! needs gdb, and `ROCATTACH_TEST_AMD_ROOT` as `.ci/fetch-amd-register` describes it.
 
 mod measure;
+mod profile;
 #[path = "../support/release.rs"]
 mod release;
 mod scale;
@@ -17,7 +18,9 @@ fn main() {
         return measure::report_peak_memory();
     }
     let bench = Bench::new(release::binary());
-    for (name, measure) in speed::ALL.into_iter().chain(scale::ALL).filter(|(name, _)| name.contains(&word)) {
+    for (name, measure) in
+        speed::ALL.into_iter().chain(profile::ALL).chain(scale::ALL).filter(|(name, _)| name.contains(&word))
+    {
         println!("{name}");
         measure(&bench);
     }

@@ -47,6 +47,19 @@ pub fn time(mut command: Command) -> Duration {
     start.elapsed()
 }
 
+/// The CPU time that a process's present threads have used.
+pub fn cpu_time(process: &Process) -> Duration {
+    let of = |thread: Process| {
+        std::fs::read_to_string(format!("/proc/{}/schedstat", thread.pid()))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
+    };
+    process.threads().into_iter().filter_map(of).map(Duration::from_nanos).sum()
+}
+
 /// The medians of `rounds` samples of each thing, taken in turns after one round to warm up.
 pub fn medians<const N: usize>(
     rounds: usize,

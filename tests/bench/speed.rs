@@ -9,7 +9,7 @@ use nix::sys::ptrace;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
-use crate::measure::{Bench, Measurement, compare, medians, time};
+use crate::measure::{Bench, Measurement, compare, cpu_time, medians, time};
 
 pub const ALL: [Measurement; 7] = [
     ("whole command", whole_command),
@@ -156,22 +156,11 @@ fn holding(bench: &Bench) {
     elf_fixtures::wait_until("the hold", || {
         holder.threads().iter().all(|thread| thread.state() == Some('S')) && !job.is_traced()
     });
-    let cpu = || -> Duration {
-        let of = |thread: Process| {
-            std::fs::read_to_string(format!("/proc/{}/schedstat", thread.pid()))
-                .ok()?
-                .split(' ')
-                .next()?
-                .parse()
-                .ok()
-        };
-        holder.threads().into_iter().filter_map(of).map(Duration::from_nanos).sum()
-    };
-    let before = cpu();
+    let before = cpu_time(&holder);
     std::thread::sleep(Duration::from_secs(10));
     println!(
         "  CPU time {:.2?} (goal: none to speak of); peak resident {} (goal: under 10 MB)",
-        cpu() - before,
+        cpu_time(&holder) - before,
         holder.status("VmHWM").unwrap()
     );
     assert!(child.wait().unwrap().success());
