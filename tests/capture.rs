@@ -225,6 +225,7 @@ fn wrong_usage_exits_with_2() {
         ("--pid 1 --durration 1s", "--duration"),
         ("--pid 1 --timeout 0s", "no time"),
         ("stop", "--pid"),
+        ("4121", "rocattach -p 4121"),
     ] {
         rocattach(arguments).exits(2).says(&[says]);
     }

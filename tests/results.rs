@@ -139,6 +139,15 @@ fn a_file_that_the_job_still_writes_is_not_called_complete() {
 }
 
 #[test]
+fn a_tilde_that_the_shell_left_alone_is_the_home_directory() {
+    let (job, home) = (Install::new().job().spawn(), scratch_dir());
+    assert!(
+        capture(&job).args("--output-directory=~/out/").env("HOME", home.path()).exits(0).files().is_empty()
+    );
+    assert_eq!(files_under(home.path().join("out")).len(), 1);
+}
+
+#[test]
 fn placeholders_in_the_directory_are_expanded_inside_the_capture() {
     let job = Install::new().job().spawn();
     let ran = capture(&job).args("-d out/%pid%").exits(0);

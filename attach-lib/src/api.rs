@@ -14,7 +14,6 @@ use crate::process::{Maps, Pid};
 use crate::rocm::options::Choices;
 use crate::rocm::{Wishes, choose_register, explain, load};
 use crate::session::{Attacher, Capture, Error, Output, Plan};
-use crate::text::shown;
 
 fn pid_of(number: u32) -> Result<Pid, Problem> {
     let pid = i32::try_from(number).map(Pid::from_raw);
@@ -104,12 +103,7 @@ impl Options {
         self.variables.iter().for_each(|(name, value)| wishes.settings.set(name, value));
         let named = wishes.take_output_directory();
         let directory = self.output_directory.clone().or(named).unwrap_or_else(|| ".".into());
-        let output = Output::new(&directory).map_err(|error| {
-            Problem::new(
-                Cause::Output,
-                format!("{} cannot be the output directory: {error}", shown(&directory)),
-            )
-        })?;
+        let output = Output::new(directory)?;
         Ok((Plan { wishes, output: Some(output), force: false }, warnings))
     }
 }

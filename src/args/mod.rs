@@ -119,6 +119,12 @@ impl Cli {
                     "rocattach starts no program: start it with ROCP_TOOL_ATTACH=1, and name its pid";
                 command.error(ErrorKind::UnknownArgument, message).exit();
             }
+            let word = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
+            if let Some(pid) = word.and_then(|word| pid(&word).ok()) {
+                command
+                    .error(ErrorKind::UnknownArgument, format!("a pid follows -p: rocattach -p {pid}"))
+                    .exit();
+            }
             error.exit()
         })
     }
@@ -156,7 +162,7 @@ pub enum Command {
 pub struct CaptureArgs {
     #[command(flatten)]
     pub start: StartArgs,
-    /// As in 10s or 1m30s [default: until Enter]
+    /// Hold 10s, 1m30s... [default: until Enter]
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = WHEN)]
     duration: Option<Duration>,
     /// The same as --duration, in milliseconds.

@@ -14,8 +14,6 @@ mod stop;
 use std::sync::Arc;
 
 use attach_lib::problem::{Cause, Problem};
-use attach_lib::session::Output;
-use attach_lib::text::shown;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -117,10 +115,4 @@ fn stop_short(command: &str, args: &CommonArgs, problem: Problem, exit: Exit) ->
         console::print_json(&Envelope::new(command, exit, Report::of_error(problem)));
     }
     exit
-}
-
-fn output_at(directory: &std::path::Path) -> Result<Output, Problem> {
-    Output::new(directory).map_err(|error| {
-        Problem::new(Cause::Output, format!("{} cannot be the output directory: {error}", shown(directory)))
-    })
 }

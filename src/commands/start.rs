@@ -4,10 +4,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use attach_lib::problem::{Cause, Problem};
 use attach_lib::rocm::{Tool, Wishes, names, options};
-use attach_lib::session::{Attacher, Plan};
+use attach_lib::session::{Attacher, Output, Plan};
 use attach_lib::text::unicode;
 
-use super::{Context, execute, output_at, stop_short};
+use super::{Context, execute, stop_short};
 use crate::args::StartArgs;
 use crate::cluster::Orders;
 use crate::console;
@@ -82,7 +82,7 @@ fn plan(args: &StartArgs, duration: Option<Duration>) -> Result<(Plan, Vec<Probl
     wishes.tools = wishes.settings.take(names::ATTACH_TOOL_LIBRARY).or(wishes.tools);
     options::vet(&mut wishes.settings)?;
     let named = wishes.take_output_directory();
-    let output = output_at(&args.common.output_directory.clone().or(named).unwrap_or_else(|| ".".into()))?;
+    let output = Output::new(args.common.output_directory.clone().or(named).unwrap_or_else(|| ".".into()))?;
     Ok((Plan { wishes, output: Some(output), force: args.common.force }, warnings))
 }
 

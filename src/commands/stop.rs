@@ -1,9 +1,9 @@
 //! `rocattach stop`: end the sessions that `start`, or a rocattach that is gone, left open.
 
 use attach_lib::discover::Selection;
-use attach_lib::session::{Attacher, Plan, has_unfinished_session};
+use attach_lib::session::{Attacher, Output, Plan, has_unfinished_session};
 
-use super::{execute, output_at, stop_short};
+use super::{execute, stop_short};
 use crate::args::StopArgs;
 use crate::cluster::Orders;
 use crate::crew::Crew;
@@ -11,7 +11,7 @@ use crate::exit::Exit;
 
 pub fn run(args: &StopArgs) -> Exit {
     let args = &args.common;
-    let plan = match args.output_directory.as_deref().map(output_at).transpose() {
+    let plan = match args.output_directory.as_deref().map(Output::new).transpose() {
         Ok(output) => Plan { output, force: args.force, ..Plan::default() },
         Err(problem) => return stop_short("stop", args, problem, Exit::Usage),
     };

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use elf_fixtures::{Install, Process, scratch_dir};
+use elf_fixtures::{Install, Job, Process, scratch_dir};
 use nix::sys::resource::{UsageWho, getrusage};
 
 /// The argument with which this program runs the rest of its arguments and prints their peak memory.
@@ -24,6 +24,11 @@ pub struct Bench {
 impl Bench {
     pub fn new(binary: PathBuf) -> Self {
         Self { binary, rocm: Install::builder().amd_register().build(), results: scratch_dir() }
+    }
+
+    /// A job whose tool does nothing at all in an attach or a detach.
+    pub fn job_with_empty_functions(&self) -> Job {
+        self.rocm.job().idle().env("ROCP_STANDIN_ATTACH", "empty").env("ROCP_STANDIN_DETACH", "empty").spawn()
     }
 
     /// `rocattach --pid JOB` with these further arguments, writing into a directory of its own.

@@ -44,13 +44,7 @@ fn whole_command(bench: &Bench) {
 /// Measures the parts of a cycle that can be had alone.
 fn one_cycle(bench: &Bench) {
     const CYCLES: u32 = 2000;
-    let job = bench
-        .rocm
-        .job()
-        .idle()
-        .env("ROCP_STANDIN_ATTACH", "empty")
-        .env("ROCP_STANDIN_DETACH", "empty")
-        .spawn();
+    let job = bench.job_with_empty_functions();
     let in_the_job = &mut || {
         let before = cpu_time(&job);
         time(bench.rocattach(&job, &format!("--duration 0s --cycles {CYCLES}")));

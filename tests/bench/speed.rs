@@ -74,13 +74,7 @@ fn many_mappings(bench: &Bench) {
 
 fn one_cycle(bench: &Bench) {
     const CYCLES: u32 = 2000;
-    let job = bench
-        .rocm
-        .job()
-        .idle()
-        .env("ROCP_STANDIN_ATTACH", "empty")
-        .env("ROCP_STANDIN_DETACH", "empty")
-        .spawn();
+    let job = bench.job_with_empty_functions();
     let helper = job.thread_named("rocp-bg-attach").unwrap();
     let bare = &mut || {
         let (start, tid) = (Instant::now(), Pid::from_raw(helper.pid()));

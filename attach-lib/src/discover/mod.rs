@@ -18,7 +18,7 @@ pub use slurm::SlurmJob;
 
 use crate::problem::{Cause, Problem, Remarks};
 use crate::process::{Maps, Pid, Process};
-use crate::rocm::{Job, Listener};
+use crate::rocm::{Earlier, Job, Listener};
 use crate::session::Subject;
 use scope::Scope;
 
@@ -108,8 +108,12 @@ impl Selection {
                 problem.cause.is_deaf()
                     || matches!(problem.cause, Cause::NotFound | Cause::NotRocm | Cause::Unresolved)
             });
+            // A job that has been attached to is past its start.
+            let is_doubtful = |subject: &Subject| {
+                subject.listener == Listener::Threadless && Earlier::of(&subject.job).is_none()
+            };
             let needs_two =
-                wait.is_some() || now.iter().any(|(_, listener)| *listener == Some(Listener::Threadless));
+                wait.is_some() || selected.found.iter().flat_map(|found| &found.subject).any(is_doubtful);
             let holds = !needs_two || before.as_ref() == Some(&now);
             let left = wait.unwrap_or_default().saturating_sub(start.elapsed());
             let overdue = start.elapsed() > wait.unwrap_or_default().saturating_add(10 * BETWEEN_LOOKS);

@@ -233,9 +233,11 @@ fn settle_collection(
         earlier.check_settings(&others)?;
         let collected = earlier.collected();
         if settings.iter().filter(|pair| collects(*pair)).count() < collected.len() {
+            let (shown, more) = collected.split_at(collected.len().min(3));
+            let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
             remarks.note(format!(
-                "keeping what the first attach chose to collect: {}",
-                clipped(&collected.join(" "), 100)
+                "keeping what the first attach chose to collect: {}{more}",
+                clipped(&shown.join(", "), 200)
             ));
         }
     } else {

@@ -163,11 +163,6 @@ impl JobBuilder {
         self.option("--idle")
     }
 
-    /// Runs on when its stdin closes.
-    pub fn no_stdin(self) -> Self {
-        self.option("--no-stdin")
-    }
-
     pub(super) fn has(&self, option: &str) -> bool {
         self.options.iter().any(|given| given == option)
     }

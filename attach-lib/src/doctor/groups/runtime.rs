@@ -96,8 +96,17 @@ fn load(site: &Site<'_>) -> Verdict {
         .ok()
         .filter(|file| rocm.place.is_ours || file.parent() == Some(&rocm.install.lib));
     let libraries: Vec<_> = present.chain(decoder.map(|file| (file, "rocprof-trace-decoder"))).collect();
+    // The job may have found a library's dependencies by search paths of its own.
+    let is_in_the_job = |path: &Path| {
+        let name = path.file_name().and_then(|name| name.to_str());
+        site.job()
+            .zip(name)
+            .and_then(|(job, name)| job.loaded(name))
+            .is_some_and(|object| std::fs::canonicalize(path).is_ok_and(|real| real == object.file.path))
+    };
     let mut failures = libraries
         .iter()
+        .filter(|(path, _)| !is_in_the_job(path))
         .filter_map(|(path, package)| Some((path, package, *load_one(site, rocm, path).err()?)));
     let Some((path, package, first)) = failures.next() else {
         let how =

@@ -169,8 +169,7 @@ fn settings(site: &Site<'_>) -> Verdict {
 
 fn output(site: &Site<'_>) -> Verdict {
     let (job, directory, mut remarks) = (job(site)?, &site.options.output_directory, Remarks::default());
-    let output = Output::new(directory)
-        .map_err(|error| super::filesystem::unwritable_output(directory, directory, &error))?;
+    let output = Output::new(directory)?;
     let (request, _) = request(job, &site.options.wishes)?;
     Destination::check(job, &request, &output, "", &mut remarks)?;
     // The whole of an attach's check has the last word, so that nothing it refuses goes unreported.

@@ -34,8 +34,17 @@ pub struct Output {
 
 impl Output {
     /// Results go below `directory`, a path as this process sees it. It need not exist.
-    pub fn new(directory: impl AsRef<Path>) -> io::Result<Self> {
+    pub fn new(directory: impl AsRef<Path>) -> Result<Self, Problem> {
         let given = directory.as_ref();
+        // No shell expands the tilde in `--output-directory=~/out`.
+        let at_home =
+            given.strip_prefix("~").ok().filter(|_| !Path::new("~").exists()).zip(std::env::home_dir());
+        Self::split(&at_home.map_or_else(|| given.into(), |(rest, home)| home.join(rest))).map_err(|error| {
+            Problem::new(Cause::Output, format!("{} cannot be the output directory: {error}", shown(given)))
+        })
+    }
+
+    fn split(given: &Path) -> io::Result<Self> {
         let plain = |part: &Component<'_>| !names::has_placeholder(part);
         // A directory that exists is meant as it is spelled.
         let existing =

@@ -76,9 +76,7 @@ impl Leftover {
                     about("go to the current directory")
                         .detail(format!("{directory}, which was made for them, is not here.")),
                 );
-                Output::new(".")
-                    .map(|output| (output, None))
-                    .map_err(|error| about(&format!("have nowhere to go: {error}")))
+                Output::new(".").map(|output| (output, None))
             }
         };
         let claimed = output.and_then(|(output, old)| {

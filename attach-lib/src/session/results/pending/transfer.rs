@@ -28,7 +28,9 @@ impl Pending {
         let [.., uid] = job.process().status().uids;
         let mut visit = |item: &Item<'_>| {
             let Entry { descriptor, stat, path } = item.entry;
-            if item.entry.is_file() && is_result(path) {
+            if stat.st_uid != uid && item.entry.is_file() && stat.st_mode & 0o6000 != 0 {
+                odd.push(path.clone());
+            } else if item.entry.is_file() && is_result(path) {
                 files.push((path.clone(), stat.st_size as u64));
             }
             if stat.st_uid != uid || path.as_os_str() == self.claim.name.as_str() {
