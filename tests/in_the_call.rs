@@ -2,7 +2,7 @@
 
 mod support;
 
-use elf_fixtures::{Install, Victim, deny, wait_until};
+use elf_fixtures::{Install, Preload, Victim, deny, wait_until};
 use nix::sys::signal::Signal;
 use support::{BINARY, Gate, Run, capture, listed, rocattach, start, stop};
 
@@ -174,6 +174,15 @@ fn an_application_thread_and_its_siblings_notice_nothing() {
         let after = job.wakeups();
         assert!(after.undisturbed() && after.rounds > before, "{after:?}");
     }
+}
+
+#[test]
+fn a_thread_caught_in_epoll_wait_sees_no_eintr() {
+    let job =
+        Install::builder().rocm_7_2().build().job().env("LD_PRELOAD", Preload::HelperInEpoll.build()).spawn();
+    capture(&job).args("--cycles 3").exits(0);
+    job.settle();
+    job.assert_healthy();
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod support;
 
 use std::time::Duration;
 
-use elf_fixtures::{Install, Job, KillAt, Victim, files_under, scratch_dir, wait_until};
+use elf_fixtures::{Install, Job, KillAt, Preload, Victim, files_under, scratch_dir, wait_until};
 use nix::sys::signal::Signal;
 use support::{Gate, Run, capture, listed, rocattach, start, stop};
 
@@ -123,6 +123,36 @@ fn a_timed_out_attach_lets_go_and_nothing_starts_on_top_of_it() {
     stop(&job).exits(0);
     assert_eq!(job.calls(), ["attach", "detach"]);
     job.assert_healthy();
+}
+
+#[test]
+fn a_call_that_has_not_marked_the_job_yet_is_seen_on_whichever_thread() {
+    let preloads =
+        std::env::join_paths([Preload::SlowSetenv.build(), Preload::ParkedThread.build()]).unwrap();
+    for rocm in [Install::new(), Install::builder().rocm_7_2().build()] {
+        let gate = Gate::new();
+        let job = rocm.job().env("LD_PRELOAD", &preloads).env("SLOW_SETENV", gate.path()).spawn();
+        let _first = start(&job).args("--timeout 100ms").exits(4);
+        start(&job).args("--timeout 5s").exits(3).says(&["still running"]);
+        gate.open();
+        job.wait_for_events("attached", 1);
+        stop(&job).exits(0);
+        assert_eq!(job.calls(), ["attach", "detach"]);
+    }
+}
+
+#[test]
+fn a_signal_that_rocattach_held_when_it_died_is_still_delivered() {
+    let (job, gate) =
+        (Install::builder().rocm_7_2().build().job().victim(Victim::Signals).spawn(), Gate::new());
+    let run = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour());
+    let running = run.env("LD_PRELOAD", Preload::DieHoldingASignal.build()).spawn();
+    job.wait_for_events("attach", 1);
+    job.ask("send 1");
+    assert_eq!(running.wait().code, None);
+    gate.open();
+    job.wait_for_events("attached", 1);
+    assert_eq!((job.ask("report"), job.signals_received().len()), ("each once".into(), 1));
 }
 
 #[test]

@@ -16,6 +16,7 @@
 //! - [`Victim`] gives the job a thread that notices one kind of damage.
 //! - [`RootFs`] and [`Image`] put the job in a chroot, in namespaces or in Docker.
 //! - [`Bystander`] is a process that is no job; [`deny`] and [`KillAt`] hinder the attacher.
+//! - A [`Preload`] brings about one narrow moment in the job or the attacher.
 //! - [`elf`] has libraries, real loads and a modelled loader for testing a resolver.
 //! - [`Cc`] compiles further C, such as a tool with a flaw.
 //!
@@ -52,6 +53,7 @@ mod files;
 mod hindrances;
 mod install;
 mod job;
+mod preloads;
 mod process;
 mod root_fs;
 mod standins;
@@ -66,6 +68,7 @@ pub use files::{files_under, scratch_dir};
 pub use hindrances::{KillAt, deny};
 pub use install::{AMD_ROOT_VARIABLE, Install, InstallBuilder};
 pub use job::{Arrival, Event, Job, JobBuilder, Victim, Wakeups};
+pub use preloads::Preload;
 pub use process::{Footprint, Process};
 pub use root_fs::RootFs;
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -239,11 +239,16 @@ impl Gate {
 
     /// The value of `ROCP_STANDIN_ATTACH` or `ROCP_STANDIN_DETACH` that waits for it.
     pub fn behaviour(&self) -> String {
-        format!("gate:{}", self.0.path().join("gate").display())
+        format!("gate:{}", self.path().display())
+    }
+
+    /// The file.
+    pub fn path(&self) -> PathBuf {
+        self.0.path().join("gate")
     }
 
     /// Lets the call go on.
     pub fn open(&self) {
-        fs::write(self.0.path().join("gate"), "").unwrap();
+        fs::write(self.path(), "").unwrap();
     }
 }

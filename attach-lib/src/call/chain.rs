@@ -14,6 +14,8 @@ use crate::process::Process;
 const RED_ZONE: u64 = 128;
 /// Mixed into a cookie. Its low bits keep a cookie's low half from being 0 or -1.
 const COOKIE: u64 = 0x726f_6361_7474_6102;
+/// How far above a stack pointer a cookie is looked for: past a `setenv` and a signal handler.
+const COOKIE_REACH: usize = 32 << 10;
 /// The trap, direction and alignment-check flags, which no function expects to be set.
 const ODD_FLAGS: u64 = 1 << 8 | 1 << 10 | 1 << 18;
 /// A fault on a thread that blocks its signal resets that signal's handler for the whole process,
@@ -22,13 +24,22 @@ const ODD_FLAGS: u64 = 1 << 8 | 1 << 10 | 1 << 18;
 const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 
 /// The value that marks `address` as belonging to a chain that has not reached its end.
-pub(super) fn cookie_for(address: u64) -> u64 {
+fn cookie_for(address: u64) -> u64 {
     address ^ COOKIE
 }
 
 /// Whether the chain whose cookie is at `address` is still running.
 pub fn is_in_flight(process: &Process, address: u64) -> bool {
     process.read_word(address).is_ok_and(|word| word == cookie_for(address))
+}
+
+/// Whether a thread with this stack pointer is in the first steps of a chain.
+pub fn lies_under_a_chain(process: &Process, stack_pointer: u64) -> bool {
+    let (start, mut stack) = (stack_pointer & !7, vec![0; COOKIE_REACH]);
+    let length = process.read_some_memory(start, &mut stack).unwrap_or(0);
+    // No address reaches into a cookie's top byte.
+    let mut tops = memchr::memchr_iter(COOKIE.to_le_bytes()[7], &stack[..length]).filter(|at| at % 8 == 7);
+    tops.any(|top| stack[top - 7..=top] == cookie_for(start + top as u64 - 7).to_le_bytes())
 }
 
 #[derive(Clone, Copy, Debug)]

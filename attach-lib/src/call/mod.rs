@@ -14,7 +14,7 @@ mod tracer;
 
 use nix::errno::Errno;
 
-pub use chain::{Chain, is_in_flight};
+pub use chain::{Chain, is_in_flight, lies_under_a_chain};
 pub use gadgets::Gadgets;
 pub use running::{Ending, Fault, Running};
 pub use stop::Stopped;

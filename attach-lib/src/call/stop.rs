@@ -5,10 +5,9 @@ use std::time::Duration;
 use libc::user_regs_struct as Registers;
 use nix::sys::ptrace::{self, Options};
 
-use super::chain::cookie_for;
 use super::signal_frame::{ERESTARTNOHAND, signal_form};
 use super::tracer::Pace;
-use super::{CallError, Chain, Gadgets, Patience, Running, Tracer};
+use super::{CallError, Chain, Gadgets, Patience, Running, Tracer, lies_under_a_chain};
 use crate::process::{Maps, Pid, Process, ProcessError, is_untimed_futex_wait};
 use crate::sys::ptrace::{Report, origin, peek, resume, signal_mask, xsave_area};
 
@@ -18,8 +17,6 @@ const LONG_MODE: u64 = 0x33;
 const LONGEST_STOP: Duration = Duration::from_secs(5);
 /// The stack that a callee is sure of: half of a musl thread's.
 const CALLEE_ROOM: u64 = 64 << 10;
-/// How far above the stack pointer a cookie is looked for: past a `setenv` and a signal handler.
-const COOKIE_REACH: usize = 32 << 10;
 /// Waits that fail with EINTR on a bare stop, having done nothing, and can simply be issued again.
 const FRAGILE_WAITS: [i64; 7] = [
     libc::SYS_epoll_wait,
@@ -133,14 +130,8 @@ impl<'a> Stopped<'a> {
     }
 
     /// Whether it is at the start of a chain that another attacher committed.
-    pub fn is_in_a_chain(&self) -> Result<bool, CallError> {
-        let start = self.registers.rsp & !7;
-        let mut stack = vec![0; COOKIE_REACH];
-        let length = self.process.read_some_memory(start, &mut stack)?;
-        // No address reaches into a cookie's top byte.
-        let mut tops =
-            memchr::memchr_iter(cookie_for(0).to_le_bytes()[7], &stack[..length]).filter(|at| at % 8 == 7);
-        Ok(tops.any(|top| stack[top - 7..=top] == cookie_for(start + top as u64 - 7).to_le_bytes()))
+    pub fn is_in_a_chain(&self) -> bool {
+        lies_under_a_chain(self.process, self.registers.rsp)
     }
 
     /// An empty chain that brings the thread back to where it is, with its `errno` if we know where

@@ -23,6 +23,15 @@ pub fn is_untimed_futex_wait(number: u64, operation: u64, timeout: u64) -> bool 
         && timeout == 0
 }
 
+/// Where a thread sleeps.
+#[derive(Clone, Copy, Debug)]
+pub struct Sleep {
+    /// Its stack pointer.
+    pub stack_pointer: u64,
+    /// Whether it is in a futex wait with no time-out.
+    pub parked: bool,
+}
+
 impl Process {
     fn numbered_entries(&self, directory: &str) -> Result<Vec<i32>, ProcessError> {
         let mut directory = Dir::from_fd(self.open_at(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)?;
@@ -57,17 +66,14 @@ impl Process {
         Ok(self.threads()?.into_iter().find(is_named))
     }
 
-    /// Whether a thread is asleep in a futex wait with no time-out.
-    pub fn thread_is_parked(&self, tid: Pid) -> bool {
-        let line = self.read(&format!("task/{tid}/syscall")).unwrap_or_default();
-        let words: Vec<_> = str::from_utf8(&line).unwrap_or("").split_whitespace().collect();
-        let argument = |index: usize| u64::from_str_radix(words.get(index)?.strip_prefix("0x")?, 16).ok();
-        match (words.first().and_then(|word| word.parse().ok()), argument(2), argument(4)) {
-            (Some(number), Some(operation), Some(timeout)) => {
-                is_untimed_futex_wait(number, operation, timeout)
-            }
-            _ => false,
-        }
+    /// Where a thread sleeps, unless it is running.
+    pub fn sleep_of(&self, tid: Pid) -> Option<Sleep> {
+        // The system call's number and six arguments, or only -1; then the stack and instruction pointers.
+        let line = self.read(&format!("task/{tid}/syscall")).ok()?;
+        let words: Vec<_> = str::from_utf8(&line).ok()?.split_whitespace().collect();
+        let hex = |index: usize| u64::from_str_radix(words.get(index)?.strip_prefix("0x")?, 16).ok();
+        let parked = || Some(is_untimed_futex_wait(words.first()?.parse().ok()?, hex(2)?, hex(4)?));
+        Some(Sleep { stack_pointer: hex(words.len().checked_sub(2)?)?, parked: parked() == Some(true) })
     }
 
     /// Its children, or nothing if this kernel keeps no such lists.

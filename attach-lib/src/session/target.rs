@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::marker::STATE;
 use super::{Call, Error, Marker, State, verdict};
-use crate::call::{CallError, Ending, Gadgets, Patience, Stopped, Tracer};
+use crate::call::{CallError, Ending, Gadgets, Patience, Stopped, Tracer, lies_under_a_chain};
 use crate::problem::{Problem, Remarks};
 use crate::process::{Lock, LockGuard, Object, Pid};
 use crate::resolve::Libc;
@@ -122,7 +122,7 @@ impl Target {
 
     fn parked_threads(&self) -> Vec<Pid> {
         self.own_threads()
-            .filter(|tid| self.job.process().thread_is_parked(*tid))
+            .filter(|tid| self.job.process().sleep_of(*tid).is_some_and(|sleep| sleep.parked))
             .take(MOST_CANDIDATES)
             .collect()
     }
@@ -139,6 +139,15 @@ impl Target {
         self.parked_threads().into_iter().map(|tid| (tid, true)).chain(any.map(|tid| (tid, false))).collect()
     }
 
+    /// Whether some thread has been given a call by an attacher that is gone, and has not marked the
+    /// job yet. Without a helper thread that need not be the thread that we would borrow.
+    fn is_starting_a_call(&self) -> bool {
+        let process = self.job.process();
+        // A thread that runs does not show its stack pointer, but one that is stuck soon sleeps again.
+        let sleep = |tid| (0..3).find_map(|_| process.sleep_of(tid));
+        self.own_threads().filter_map(sleep).any(|sleep| lies_under_a_chain(process, sleep.stack_pointer))
+    }
+
     /// Makes a call that has been claimed. An attach takes the variables and the tool path.
     pub(super) fn call(
         &self,
@@ -147,6 +156,9 @@ impl Target {
         patience: Patience<'_>,
     ) -> Result<(), Error> {
         let arguments = arguments.map(|(settings, path)| [settings.buffer(), path.as_bytes().to_vec()]);
+        if self.listener == Listener::Threadless && self.is_starting_a_call() {
+            return Err(Error::refused(verdict::missed(&self.job, None, Miss::InAChain)));
+        }
         let mut outcome = Err((None, Miss::Unfit));
         wait_for(|| {
             for (tid, parked) in self.candidates() {
@@ -193,7 +205,7 @@ impl Target {
         if (tid == process.pid() && job.maps.is_stale()) || !self.gadgets.are_in_place(process) {
             return Err(Miss::Changed);
         }
-        if stopped.is_in_a_chain()? {
+        if stopped.is_in_a_chain() {
             return Err(Miss::InAChain);
         }
         if stopped.is_restarting() || (parked && !stopped.was_parked()) {

@@ -1,0 +1,31 @@
+//! Libraries for `LD_PRELOAD` that each bring about one narrow moment.
+
+use std::path::PathBuf;
+
+use crate::cc::{Cc, c_file};
+
+/// One such library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preload {
+    /// In a job, the first `setenv` off the main thread waits for the file that `SLOW_SETENV` names.
+    SlowSetenv,
+    /// In a job, one more thread is parked in an untimed futex wait.
+    ParkedThread,
+    /// In a job, a thread named `rocp-bg-attach` waits in `epoll_wait`, and an EINTR ends the job.
+    HelperInEpoll,
+    /// An attacher is killed between seeing a signal and passing it on.
+    DieHoldingASignal,
+}
+
+impl Preload {
+    /// Compiles it, and gives its path.
+    pub fn build(self) -> PathBuf {
+        let (source, flag) = match self {
+            Self::SlowSetenv => (c_file!("preloads/slow_setenv.c"), "-pthread"),
+            Self::ParkedThread => (c_file!("preloads/thread.c"), "-pthread"),
+            Self::HelperInEpoll => (c_file!("preloads/thread.c"), "-DIN_EPOLL"),
+            Self::DieHoldingASignal => (c_file!("preloads/die_holding_a_signal.c"), "-ldl"),
+        };
+        Cc::library("libpreload.so", source).flags([flag, "-pthread"]).build()
+    }
+}
