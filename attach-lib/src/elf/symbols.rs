@@ -52,7 +52,7 @@ impl<S: Source> Image<S> {
         let mut bytes = vec![0; (total - skipped) as usize * SIZEOF_RELA];
         self.read(table.saturating_add(skipped * SIZEOF_RELA as u64), &mut bytes, RELOCATIONS)?;
         // A symbol that is defined here is tried first, since the hash table gives its number.
-        let defined = self.symbol(name).ok().flatten().map(|symbol| symbol.index);
+        let defined = self.symbol(name)?.map(|symbol| symbol.index);
         let mut slots = Vec::new();
         for bytes in bytes.chunks_exact(SIZEOF_RELA) {
             let entry: Rela = decode(bytes, RELOCATIONS)?;
