@@ -248,6 +248,21 @@ fn an_old_kernel_will_do() {
 }
 
 #[test]
+fn an_old_kernels_one_reading_of_the_maps_does_not_hide_a_new_thread() {
+    let job = Install::builder().rocm_7_2().build().job().no_parked_thread().threads(1).spawn();
+    let running = Run::of(deny(&["ioctl"], BINARY), format!("--pid {} --force", job.pid()))
+        .spawn()
+        .once_it_says("Attached");
+    let before = job.threads();
+    assert_eq!(job.ask(&format!("dlopen {}", Preload::ParkedThread.build().display())), "ok");
+    let new = job.threads().into_iter().find(|thread| !before.contains(thread)).unwrap();
+    wait_until("the new thread to park", || new.state() == Some('S'));
+    running.signal(Signal::SIGINT);
+    running.exits(0);
+    assert_eq!(job.events().last().unwrap().tid, new.pid());
+}
+
+#[test]
 fn a_child_does_not_inherit_its_parents_session() {
     let rocm = Install::new();
     let parent = rocm.job().spawn();

@@ -171,6 +171,7 @@ fn ctrl_c_detaches_everywhere_and_a_second_lets_go() {
 #[ignore = "needs Slurm"]
 fn start_and_stop_reach_every_node() {
     let cluster = Cluster::start("");
+    assert_eq!(cluster.run("start --dry-run").exits(0).stdout.matches("rocp-bg-attach").count(), 4);
     cluster.run("stop").exits(3).says(&["no session"]);
     let started =
         cluster.run("start -d out").exits(0).says(&[&format!("rocattach stop --slurm-job {}", cluster.id)]);

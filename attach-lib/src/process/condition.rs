@@ -119,6 +119,7 @@ impl Process {
                 .fix("ask the administrator: that setting can be lowered only by a reboot."),
             Obstacle::Policy => problem
                 .detail("Users and capabilities allow it, so a seccomp filter on rocattach, AppArmor or SELinux denies it.")
+                .details(contained.then(|| "A tracer outside this container would look the same.".into()))
                 .fix(if contained { format!("{privileged}.") } else { "run rocattach outside its sandbox; `dmesg` shows a security module's denial.".into() }),
         }
     }

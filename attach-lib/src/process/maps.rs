@@ -100,6 +100,11 @@ impl Maps {
         self.objects.iter().find(|object| object.code.iter().any(|mapping| mapping.contains(address)))
     }
 
+    /// Whether [`Self::at`] answers from one reading of the text, and so misses later changes.
+    pub fn is_snapshot(&self) -> bool {
+        self.text.get().is_some()
+    }
+
     /// Whether the process has replaced this image by `exec`, or has exited.
     pub fn is_stale(&self) -> bool {
         match self.file.read_at(&mut [0], 0) {

@@ -3,6 +3,7 @@
 mod error;
 mod group;
 mod marker;
+mod others;
 mod results;
 mod target;
 mod verdict;
@@ -13,13 +14,14 @@ use std::time::SystemTime;
 pub use error::{Error, ErrorKind};
 pub use group::in_parallel;
 pub use marker::{Call, CaptureMark, Marker, State};
+pub use others::has_unfinished_session;
 pub use results::{Capture, CapturedFile, Destination, Output, check_in_place};
 pub use target::Target;
 
 use crate::call::Patience;
 use crate::problem::{Cause, Problem, Remarks};
 use crate::process::Pid;
-use crate::rocm::{Job, Listener, Request, Wishes, names};
+use crate::rocm::{Job, Listener, Request, Wishes};
 use results::Pending;
 
 /// What the user asks of every process.
@@ -153,28 +155,12 @@ impl Attacher {
 
         let (_lock, state) = target.claim().map_err(refuse)?;
         verdict::of_state(job, state, Call::Attach).map_err(refuse)?;
-        if first
-            && request.first
-            && job
-                .libc
-                .environment
-                .get(names::TOOL_ATTACHED)
-                .is_ok_and(|now| now.as_deref() != job.environment.get(names::TOOL_ATTACHED))
-        {
-            return Err(refuse(verdict::overtaken(job)));
+        if first && request.first {
+            others::check_not_overtaken(job).map_err(refuse)?;
         }
-        // This attach overwrites the only record of where an earlier one's results are.
         let earlier = target.marker.capture().map_err(refuse)?.filter(|mark| Some(mark.token) != self.latest);
-        if let Some(leftover) = earlier
-            .as_ref()
-            .and_then(|mark| Pending::left_by(job, mark))
-            .filter(|leftover| leftover.is_owed())
-            && let Ok(Some(pending)) = leftover
-                .take_over(job, None, &self.place, &mut self.remarks)
-                .inspect_err(|lost| self.remarks.warn(lost.clone()))
-        {
-            let capture = pending.deliver(job, patience, &mut Remarks::default()).map_err(refuse)?;
-            verdict::delivered_late(&capture).into_iter().for_each(|note| self.remarks.note(note));
+        if let Some(mark) = &earlier {
+            others::deliver_late(job, mark, &self.place, patience, &mut self.remarks).map_err(refuse)?;
         }
 
         let token = crate::sys::random().map_err(|errno| refuse(job.process().explain(errno.into())))?;
@@ -249,6 +235,9 @@ impl Attacher {
             return result;
         }
 
+        if ours.is_none() && leftover.is_none() {
+            self.remarks.note("the session was not begun by the rocattach command, so its results are where its settings made the job write them");
+        }
         let (attached, pending) = match open {
             Open::Ours { since, pending, .. } => (Some(since), Ok(pending)),
             Open::Inherited { output } => (
@@ -270,12 +259,4 @@ impl Attacher {
         }
         result
     }
-}
-
-/// Whether there is anything for `stop` to do or to report: a session, a call, or results to deliver.
-pub fn has_unfinished_session(job: &Job) -> bool {
-    let marker = Marker::of(job);
-    let leftover = || Pending::left_by(job, &marker.capture().ok()??);
-    !matches!(marker.state(), Ok(State::Idle | State::Failed(..)))
-        || leftover().is_some_and(|leftover| leftover.is_owed())
 }

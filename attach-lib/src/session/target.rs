@@ -9,7 +9,7 @@ use super::marker::STATE;
 use super::{Call, Error, Marker, State, verdict};
 use crate::call::{CallError, Ending, Gadgets, Patience, Stopped, Tracer, lies_under_a_chain};
 use crate::problem::{Problem, Remarks};
-use crate::process::{Lock, LockGuard, Object, Pid};
+use crate::process::{Lock, LockGuard, Maps, Object, Pid};
 use crate::resolve::Libc;
 use crate::rocm::{Job, Listener, RegisterStatus, Settings};
 
@@ -200,6 +200,9 @@ impl Target {
         patience: Patience<'_>,
     ) -> Result<(Ending, Option<RegisterStatus>), Miss> {
         let (job, process) = (&self.job, self.job.process());
+        // The helper thread's stack is older than our reading of the maps. Another thread's may not be.
+        let is_outdated = self.listener == Listener::Threadless && job.maps.is_snapshot();
+        let fresh = is_outdated.then(|| Maps::read(process)).transpose().map_err(CallError::from)?;
         let stopped = Stopped::seize(tracer, process, tid, patience)?;
         // An exec ends every other thread, so only the main one can now be in another program.
         if (tid == process.pid() && job.maps.is_stale()) || !self.gadgets.are_in_place(process) {
@@ -227,7 +230,7 @@ impl Target {
             Some(after + returned.len() as u64),
         );
         chain.call(job.libc.setenv, [name, after, 1], None);
-        let ending = stopped.commit(chain, &job.maps)?.wait(patience);
+        let ending = stopped.commit(chain, fresh.as_ref().unwrap_or(&job.maps))?.wait(patience);
 
         // The marker holds the status only up to its first zero byte. A helper thread has gone back
         // to sleep, so all four are still on its stack.

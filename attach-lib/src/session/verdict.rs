@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::target::Miss;
-use super::{Call, Capture, Error, State};
+use super::{Call, Error, State};
 use crate::call::{CallError, Ending, Fault, Patience};
 use crate::problem::{Cause, Problem};
 use crate::process::{Maps, Pid};
@@ -76,17 +76,6 @@ pub(super) fn no_session(job: &Job, state: State) -> Problem {
 pub(super) fn rival(job: &Job) -> Problem {
     Problem::new(Cause::Busy, format!("another rocattach is at work on pid {}", pid(job)))
         .fix("try again when it has finished.")
-}
-
-pub(super) fn overtaken(job: &Job) -> Problem {
-    Problem::new(Cause::Busy, format!("someone else has attached to pid {} since it was checked", pid(job)))
-        .detail("That has frozen its settings.")
-        .fix("run the command again.")
-}
-
-pub(super) fn delivered_late(capture: &Capture) -> Option<String> {
-    let directory = Some(shown(&capture.directory)).filter(|_| !capture.files.is_empty())?;
-    Some(format!("an earlier session's results had not been delivered, and are now in {directory}"))
 }
 
 /// Gives a process that is on its way out, or into another program, the moment that this takes.
