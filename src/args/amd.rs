@@ -27,14 +27,16 @@ pub struct RocprofAttach {
     #[arg(short, long, visible_alias = "attach", env = "ROCPROF_ATTACH_PID", value_parser = pid)]
     pub pid: Pid,
     /// Whether its descendants are included.
-    #[arg(long, value_name = "BOOL", env = "ROCPROF_ATTACH_CHILDREN", value_parser = boolean, action = clap::ArgAction::Set)]
+    #[arg(long, value_name = "BOOL", env = "ROCPROF_ATTACH_CHILDREN", value_parser = boolean)]
+    #[arg(action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, default_value = "true", default_missing_value = "true")]
     pub attach_children: bool,
     /// Tool libraries, with colons between, as the job sees them [default: the job's own]
     #[arg(short = 't', long, value_name = "PATH", env = "ROCPROF_ATTACH_TOOL_LIBRARY")]
     pub attach_tool_library: Option<OsString>,
     /// Detach after this many milliseconds [default: at Enter]
-    #[arg(short = 'd', long, value_name = "MSEC", env = "ROCPROF_ATTACH_DURATION", value_parser = milliseconds)]
+    #[arg(short = 'd', long, value_name = "MSEC", env = "ROCPROF_ATTACH_DURATION")]
+    #[arg(value_parser = milliseconds)]
     pub attach_duration_msec: Option<Duration>,
     /// Accepted and not loaded: the attach library is built in.
     #[arg(long, value_name = "PATH", env = "ROCPROF_ATTACH_LIBRARY")]

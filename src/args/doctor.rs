@@ -30,7 +30,8 @@ enum Format {
 #[command(args_override_self = true, after_long_help = EXIT_CODES)]
 pub struct DoctorArgs {
     /// Judge these processes and their descendants, from their own view.
-    #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1.., help_heading = JOB)]
+    #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1..)]
+    #[arg(help_heading = JOB)]
     pid: Vec<Pids>,
     /// Judge the jobs in a container; --pid then means pids inside it.
     #[arg(long, value_name = "NAME", value_parser = named, help_heading = JOB)]
@@ -39,7 +40,8 @@ pub struct DoctorArgs {
     #[arg(long, value_name = "PATH", help_heading = JOB, hide_short_help = true)]
     register_library: Option<PathBuf>,
     /// The tool libraries that an attach would load [default: the job's own]
-    #[arg(short = 't', long, value_name = "PATH", env = "ROCPROF_ATTACH_TOOL_LIBRARY", help_heading = JOB, hide_short_help = true)]
+    #[arg(short = 't', long, value_name = "PATH", env = "ROCPROF_ATTACH_TOOL_LIBRARY", help_heading = JOB)]
+    #[arg(hide_short_help = true)]
     pub tool_library: Option<OsString>,
     /// Where an attach would put its results [default: the current directory]
     #[arg(short = 'd', long, value_name = "DIR", help_heading = JOB)]
@@ -60,7 +62,8 @@ pub struct DoctorArgs {
     #[arg(long, value_name = "DIR", help_heading = CHECKS)]
     pub rocm_root: Option<PathBuf>,
     /// End a child process that takes longer than this.
-    #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30s", help_heading = CHECKS, hide_short_help = true)]
+    #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30s", help_heading = CHECKS)]
+    #[arg(hide_short_help = true)]
     pub timeout: Duration,
     /// The form of the report.
     #[arg(long, value_enum, ignore_case = true, default_value = "text", help_heading = REPORT)]

@@ -166,13 +166,17 @@ pub struct CaptureArgs {
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = WHEN)]
     duration: Option<Duration>,
     /// The same as --duration, in milliseconds.
-    #[arg(long, value_name = "N", value_parser = milliseconds, conflicts_with = "duration", help_heading = WHEN, hide_short_help = true)]
+    #[arg(long, value_name = "N", value_parser = milliseconds, conflicts_with = "duration")]
+    #[arg(help_heading = WHEN, hide_short_help = true)]
     pub attach_duration_msec: Option<Duration>,
     /// Attach and detach this many times.
-    #[arg(long, value_name = "K", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=1_000_000), help_heading = WHEN, hide_short_help = true)]
+    #[arg(long, value_name = "K", default_value = "1")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000), help_heading = WHEN)]
+    #[arg(hide_short_help = true)]
     pub cycles: u32,
     /// Pause this long between cycles.
-    #[arg(long, value_name = "TIME", value_parser = duration, requires = "cycles", help_heading = WHEN, hide_short_help = true)]
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "cycles", help_heading = WHEN)]
+    #[arg(hide_short_help = true)]
     pub interval: Option<Duration>,
 }
 
@@ -194,13 +198,15 @@ pub struct StartArgs {
     #[arg(long, value_name = "TIME", value_parser = instant, help_heading = WHEN, hide_short_help = true)]
     pub start_at: Option<SystemTime>,
     /// Tool libraries, with colons between, as the job sees them [default: the job's own]
-    #[arg(short = 't', long, alias = "attach-tool-library", value_name = "PATH", env = "ROCPROF_ATTACH_TOOL_LIBRARY", help_heading = RESULTS, hide_short_help = true)]
+    #[arg(short = 't', long, alias = "attach-tool-library", value_name = "PATH")]
+    #[arg(env = "ROCPROF_ATTACH_TOOL_LIBRARY", help_heading = RESULTS, hide_short_help = true)]
     pub tool_library: Option<OsString>,
     /// The profiler: rocprofv3 or rocprof-sys [default: rocprofv3, or the first attach's]
     #[arg(long, value_name = "NAME", help_heading = RESULTS, hide_short_help = true)]
     pub tool: Option<Tool>,
     /// Set a further variable in the job; repeat it for more.
-    #[arg(short = 'e', long = "env", value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(variable))]
+    #[arg(short = 'e', long = "env", value_name = "NAME=VALUE")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
     #[arg(help_heading = RESULTS, hide_short_help = true)]
     pub variables: Vec<(OsString, OsString)>,
     /// Check, print what would be sent, and stop.
@@ -221,7 +227,8 @@ pub struct StopArgs {
 #[command(group(ArgGroup::new("selector").args(["pid", "container", "slurm_job"]).multiple(true).required(true)))]
 pub struct CommonArgs {
     /// Processes, with their descendants.
-    #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1.., help_heading = PROCESSES)]
+    #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1..)]
+    #[arg(help_heading = PROCESSES)]
     pid: Vec<Pids>,
     /// A container, by name or id.
     ///
@@ -237,14 +244,17 @@ pub struct CommonArgs {
     #[arg(long, value_name = "LIST", help_heading = PROCESSES, hide_short_help = true)]
     pub ranks: Option<Ranks>,
     /// Whether descendants are included.
-    #[arg(long, value_name = "BOOL", value_parser = boolean, num_args = 0..=1, default_value = "true", default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", value_parser = boolean, num_args = 0..=1, default_value = "true")]
+    #[arg(default_missing_value = "true")]
     #[arg(action = clap::ArgAction::Set, help_heading = PROCESSES, hide_short_help = true)]
     pub attach_children: bool,
     /// With --slurm-job on one of the job's nodes, go to all of them.
-    #[arg(long, requires = "slurm_job", conflicts_with_all = ["pid", "container"], help_heading = PROCESSES, hide_short_help = true)]
+    #[arg(long, requires = "slurm_job", conflicts_with_all = ["pid", "container"], help_heading = PROCESSES)]
+    #[arg(hide_short_help = true)]
     pub all_nodes: bool,
     /// With --slurm-job, stay on this node without asking Slurm.
-    #[arg(long, requires = "slurm_job", conflicts_with = "all_nodes", help_heading = PROCESSES, hide_short_help = true)]
+    #[arg(long, requires = "slurm_job", conflicts_with = "all_nodes", help_heading = PROCESSES)]
+    #[arg(hide_short_help = true)]
     pub this_node: bool,
     /// Take orders on stdin and report on stdout, as one node of a fan-out.
     #[arg(long, hide = true)]
@@ -256,7 +266,8 @@ pub struct CommonArgs {
     #[arg(short = 'd', long, value_name = "DIR", help_heading = RESULTS)]
     pub output_directory: Option<PathBuf>,
     /// Let go of a call that takes longer than this.
-    #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30m", help_heading = WHEN, hide_short_help = true)]
+    #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30m", help_heading = WHEN)]
+    #[arg(hide_short_help = true)]
     pub timeout: Duration,
     /// Go on where a check that rests on a guess would refuse.
     #[arg(long, help_heading = None, hide_short_help = true)]

@@ -54,7 +54,8 @@ pub fn merge(
         let problem = Problem::new(Cause::Abandoned, format!("no result from node {}", silent.join(", ")));
         let fix = if merged.lost {
             format!(
-                "a session may still be open there: `rocattach stop --slurm-job {}` ends it and delivers its results.",
+                "a session may still be open there: `rocattach stop --slurm-job {}` ends it and delivers \
+                 its results.",
                 nodes.job
             )
         } else {

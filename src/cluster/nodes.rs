@@ -83,8 +83,10 @@ fn ask(program: &str, arguments: &[&str], job: SlurmJob) -> Result<Option<String
     };
     match child::run(command.args(arguments), SLURM_TIMEOUT) {
         Ok(answer) if answer.succeeded() => Ok(Some(answer.stdout)),
-        Ok(answer) => Err(unknown(answer.stderr.lines().next().unwrap_or("nothing, in time"))
-            .fix("`squeue --me` shows your jobs; on one of the job's nodes, --this-node works without asking Slurm.")),
+        Ok(answer) => Err(unknown(answer.stderr.lines().next().unwrap_or("nothing, in time")).fix(
+            "`squeue --me` shows your jobs; on one of the job's nodes, --this-node works without asking \
+             Slurm.",
+        )),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(unknown(&error.to_string())),
     }

@@ -99,8 +99,11 @@ fn by_id(start: &str) -> Result<Option<WithMembers>, Problem> {
 
 /// Asks each engine that is installed.
 fn by_engine(name: &str) -> Result<WithMembers, Problem> {
-    let mut problem = Problem::new(Cause::NotFound, format!("no running container is called {}", quoted(name)))
-        .fix("`rocattach list` shows the containers that use ROCm. An id works for any runtime, without access to its engine.");
+    let mut problem =
+        Problem::new(Cause::NotFound, format!("no running container is called {}", quoted(name))).fix(
+            "`rocattach list` shows the containers that use ROCm. An id works for any runtime, without \
+             access to its engine.",
+        );
     for engine in ENGINES {
         let arguments = ["container", "inspect", "--format", "{{.Id}} {{.State.Pid}} {{.Name}}", "--", name];
         let Ok(answer) = child::run(Command::new(engine).args(arguments), ENGINE_TIMEOUT) else { continue };

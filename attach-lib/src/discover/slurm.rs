@@ -75,7 +75,8 @@ impl FromStr for SlurmJob {
         let text = text.trim();
         if text.contains(['_', '+']) {
             return Err(format!(
-                "a task of a job array, or a part of a job, has a plain id of its own, which `squeue -h -o %A -j {text}` shows"
+                "a task of a job array, or a part of a job, has a plain id of its own, which `squeue -h -o \
+                 %A -j {text}` shows"
             ));
         }
         let (id, step) = text.split_once('.').map_or((text, None), |(id, step)| (id, Some(step)));

@@ -95,32 +95,55 @@ impl Process {
         };
         match self.obstacle() {
             Obstacle::UserNamespace => problem
-                .detail("rocattach runs in a user namespace that the job is outside of, and its privileges end there.")
+                .detail(
+                    "rocattach runs in a user namespace that the job is outside of, and its privileges end \
+                     there.",
+                )
                 .fix("run rocattach outside that namespace, or inside the job's own."),
             Obstacle::OtherUser(uid) if contained => problem
                 .detail(format!("It runs as another user, uid {uid}."))
                 .fix(format!("run rocattach as that user (`docker exec -u {uid} ...`), or {privileged}.")),
-            Obstacle::OtherUser(uid) => problem
-                .detail(format!("It runs as another user, uid {uid}."))
-                .fix(if uid == 0 { format!("{privileged}.") } else { format!("run rocattach as that user (`sudo -u '#{uid}' rocattach ...`), or with sudo.") }),
+            Obstacle::OtherUser(uid) => {
+                problem.detail(format!("It runs as another user, uid {uid}.")).fix(if uid == 0 {
+                    format!("{privileged}.")
+                } else {
+                    format!("run rocattach as that user (`sudo -u '#{uid}' rocattach ...`), or with sudo.")
+                })
+            }
             Obstacle::OtherGroup(gid) => problem
                 .detail(format!("It runs with another group, gid {gid}, as after `newgrp`."))
                 .fix(format!("run rocattach with that group (`sudo -g '#{gid}' rocattach ...`).")),
-            Obstacle::Capabilities => problem.detail("It has capabilities that rocattach lacks.").fix(format!("{privileged}.")),
+            Obstacle::Capabilities => {
+                problem.detail("It has capabilities that rocattach lacks.").fix(format!("{privileged}."))
+            }
             Obstacle::NotDumpable => problem
-                .detail("It is not dumpable: it has changed user, runs a set-id program or has called prctl(PR_SET_DUMPABLE, 0).")
+                .detail(
+                    "It is not dumpable: it has changed user, runs a set-id program or has called \
+                     prctl(PR_SET_DUMPABLE, 0).",
+                )
                 .fix(format!("{privileged}.")),
             Obstacle::Yama(1) => problem
                 .detail("Yama (kernel.yama.ptrace_scope = 1) lets a user trace only descendants.")
                 .fix(format!("{privileged}; or have the job allow it with prctl(PR_SET_PTRACER).")),
-            Obstacle::Yama(2) => problem.detail("Yama (kernel.yama.ptrace_scope = 2) lets only CAP_SYS_PTRACE trace.").fix(format!("{privileged}.")),
+            Obstacle::Yama(2) => problem
+                .detail("Yama (kernel.yama.ptrace_scope = 2) lets only CAP_SYS_PTRACE trace.")
+                .fix(format!("{privileged}.")),
             Obstacle::Yama(scope) => problem
-                .detail(format!("Yama (kernel.yama.ptrace_scope = {scope}) forbids all tracing, also for root."))
+                .detail(format!(
+                    "Yama (kernel.yama.ptrace_scope = {scope}) forbids all tracing, also for root."
+                ))
                 .fix("ask the administrator: that setting can be lowered only by a reboot."),
             Obstacle::Policy => problem
-                .detail("Users and capabilities allow it, so a seccomp filter on rocattach, AppArmor or SELinux denies it.")
+                .detail(
+                    "Users and capabilities allow it, so a seccomp filter on rocattach, AppArmor or SELinux \
+                     denies it.",
+                )
                 .details(contained.then(|| "A tracer outside this container would look the same.".into()))
-                .fix(if contained { format!("{privileged}.") } else { "run rocattach outside its sandbox; `dmesg` shows a security module's denial.".into() }),
+                .fix(if contained {
+                    format!("{privileged}.")
+                } else {
+                    "run rocattach outside its sandbox; `dmesg` shows a security module's denial.".into()
+                }),
         }
     }
 }

@@ -73,14 +73,18 @@ impl DecoderSearch<'_> {
     pub fn find(&self) -> Result<Decoder, Problem> {
         let places = self.places();
         places.iter().find_map(|place| self.search(place)).ok_or_else(|| {
-            let looked = places.iter().take(MOST_SHOWN).map(|place| {
-                format!("Not in {} ({}).", clipped(&shown(&place.directory), 200), place.via)
-            });
+            let looked = places
+                .iter()
+                .take(MOST_SHOWN)
+                .map(|place| format!("Not in {} ({}).", clipped(&shown(&place.directory), 200), place.via));
             let more = places.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
             Problem::new(Cause::Library, format!("the trace decoder {DECODER_LIBRARY} was not found"))
                 .details(looked)
                 .details(more.map(|more| format!("Nor in {more} more directories.")))
-                .fix("install rocprof-trace-decoder where the job runs, or name its directory with --att-library-path.")
+                .fix(
+                    "install rocprof-trace-decoder where the job runs, or name its directory with \
+                     --att-library-path.",
+                )
         })
     }
 

@@ -120,10 +120,16 @@ impl<'a> Earlier<'a> {
         if differences.is_empty() {
             return Ok(());
         }
-        Err(Problem::new(Cause::Settings, format!("pid {} cannot change what it collects", self.job.process().pid()))
-            .details(differences)
-            .detail("These settings froze at its first attach, and ROCm aborts the job if one changes.")
-            .fix("leave out the options and ROCPROF_* variables that say what to collect, and the first attach's are kept."))
+        Err(Problem::new(
+            Cause::Settings,
+            format!("pid {} cannot change what it collects", self.job.process().pid()),
+        )
+        .details(differences)
+        .detail("These settings froze at its first attach, and ROCm aborts the job if one changes.")
+        .fix(
+            "leave out the options and ROCPROF_* variables that say what to collect, and the first attach's \
+             are kept.",
+        ))
     }
 }
 

@@ -147,12 +147,19 @@ fn why_deaf(job: &Job) -> Problem {
         Some(Err((expected, Some(versioned)))) => deaf("cannot load ROCm's attach library")
             .detail(format!("{} does not exist; there is only {}.", shown(&expected), shown(&versioned)))
             .detail("Before ROCm 10.2 only the unversioned name is tried, in spite of ROCP_TOOL_ATTACH=1.")
-            .fix(format!("{waiting}; else run `ln -s {} {}` and start it again.", quoted(&versioned), quoted(&expected))),
+            .fix(format!(
+                "{waiting}; else run `ln -s {} {}` and start it again.",
+                quoted(&versioned),
+                quoted(&expected)
+            )),
         Some(Err((expected, None))) => deaf("cannot load ROCm's attach library")
             .detail(format!("{} does not exist, so ROCP_TOOL_ATTACH=1 has no effect.", shown(expected)))
             .fix("install rocprofiler-sdk 1.1 or later beside the job's ROCm, and start the job again."),
         _ => deaf("has not started its GPU runtime yet")
-            .detail("ROCm begins to listen at the job's first use of the GPU, if ROCP_TOOL_ATTACH=1 is set by then.")
+            .detail(
+                "ROCm begins to listen at the job's first use of the GPU, if ROCP_TOOL_ATTACH=1 is set by \
+                 then.",
+            )
             .fix(format!("{waiting}.")),
     }
 }

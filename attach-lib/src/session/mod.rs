@@ -236,7 +236,10 @@ impl Attacher {
         }
 
         if ours.is_none() && leftover.is_none() {
-            self.remarks.note("the session was not begun by the rocattach command, so its results are where its settings made the job write them");
+            self.remarks.note(
+                "the session was not begun by the rocattach command, so its results are where its settings \
+                 made the job write them",
+            );
         }
         let (attached, pending) = match open {
             Open::Ours { since, pending, .. } => (Some(since), Ok(pending)),

@@ -121,23 +121,42 @@ pub(super) fn missed(job: &Job, tid: Option<Pid>, miss: Miss) -> Problem {
     let (process, pid) = (job.process(), pid(job));
     let condition = || tid.and_then(|tid| process.check_condition(tid).err());
     departure(job).unwrap_or_else(|| match miss {
-        Miss::Unfit => Problem::new(Cause::NoThread, format!("pid {pid} has no thread that is safe to borrow"))
-            .detail(format!("It has no {} thread, as with ROCm 7.1 and 7.2, and none that waits on a futex without a time-out.", names::HELPER_THREAD))
-            .detail("Any other thread may hold a lock that the call needs.")
-            .fix("try again when the job is idle, or accept the risk of a hang with --force."),
+        Miss::Unfit => {
+            Problem::new(Cause::NoThread, format!("pid {pid} has no thread that is safe to borrow"))
+                .detail(format!(
+                    "It has no {} thread, as with ROCm 7.1 and 7.2, and none that waits on a futex without \
+                     a time-out.",
+                    names::HELPER_THREAD
+                ))
+                .detail("Any other thread may hold a lock that the call needs.")
+                .fix("try again when the job is idle, or accept the risk of a hang with --force.")
+        }
         Miss::InAChain => in_flight(job, "call"),
-        Miss::Changed => Problem::new(Cause::Gone, format!("the code of pid {pid} has changed since it was checked")).fix("run the command again."),
+        Miss::Changed => {
+            Problem::new(Cause::Gone, format!("the code of pid {pid} has changed since it was checked"))
+                .fix("run the command again.")
+        }
         Miss::Error(CallError::Process(error)) => process.explain(error),
         Miss::Error(CallError::NotPermitted) => condition().unwrap_or_else(|| process.denied()),
         Miss::Error(CallError::GroupStopped) => process.stopped(),
-        Miss::Error(CallError::NeverStopped) => process.freezer().map(|_| process.frozen()).unwrap_or_else(|| {
-            Problem::new(Cause::NoThread, format!("a thread of pid {pid} did not stop")).detail("It may be waiting for a disk or a device.").fix("try again.")
-        }),
-        Miss::Error(error @ CallError::StackTooSmall { .. }) => {
-            Problem::new(Cause::NoThread, format!("pid {pid} has too little stack for the call")).detail(format!("Reason: {error}.")).fix("send fewer or shorter variables.")
+        Miss::Error(CallError::NeverStopped) => {
+            process.freezer().map(|_| process.frozen()).unwrap_or_else(|| {
+                Problem::new(Cause::NoThread, format!("a thread of pid {pid} did not stop"))
+                    .detail("It may be waiting for a disk or a device.")
+                    .fix("try again.")
+            })
         }
-        Miss::Error(error @ CallError::ThreadGone) => Problem::new(Cause::NoThread, format!("pid {pid} cannot be called: {error}")),
-        Miss::Error(error) => Problem::new(Cause::Unsupported, format!("pid {pid} cannot be called: {error}")),
+        Miss::Error(error @ CallError::StackTooSmall { .. }) => {
+            Problem::new(Cause::NoThread, format!("pid {pid} has too little stack for the call"))
+                .detail(format!("Reason: {error}."))
+                .fix("send fewer or shorter variables.")
+        }
+        Miss::Error(error @ CallError::ThreadGone) => {
+            Problem::new(Cause::NoThread, format!("pid {pid} cannot be called: {error}"))
+        }
+        Miss::Error(error) => {
+            Problem::new(Cause::Unsupported, format!("pid {pid} cannot be called: {error}"))
+        }
     })
 }
 
@@ -152,7 +171,8 @@ pub(super) fn of_call(
     let (pid, name) = (pid(job), call.name());
     let later = |first: &str| {
         format!(
-            "{first}`rocattach list` shows when the call has returned; {} then ends the session and delivers its results.",
+            "{first}`rocattach list` shows when the call has returned; {} then ends the session and \
+             delivers its results.",
             stop_command(job)
         )
     };

@@ -66,11 +66,22 @@ fn device(site: &Site<'_>) -> Verdict {
     let missing =
         fail(format!("{KFD} does not exist{}", if site.place.is_ours { "" } else { " in the job's view" }));
     Ok(match (kernel_has_driver(site), container::kind(site).is_some()) {
-        (true, true) => container::pass_devices(site, missing.detail("The host has the driver, and the container lacks its device.")),
-        (true, false) => missing.detail("The amdgpu driver is loaded, but its compute device is not here.").fix("see what the driver says:").command("sudo dmesg | grep -i -E 'amdgpu|kfd'"),
+        (true, true) => container::pass_devices(
+            site,
+            missing.detail("The host has the driver, and the container lacks its device."),
+        ),
+        (true, false) => missing
+            .detail("The amdgpu driver is loaded, but its compute device is not here.")
+            .fix("see what the driver says:")
+            .command("sudo dmesg | grep -i -E 'amdgpu|kfd'"),
         (false, contained) => missing
             .detail("This machine has no AMD GPU, or its amdgpu driver is not loaded.")
-            .fix(if contained { "if the host has an AMD GPU, load the driver there, and pass /dev/kfd and /dev/dri to the container:" } else { "if it has an AMD GPU, load the driver:" })
+            .fix(if contained {
+                "if the host has an AMD GPU, load the driver there, and pass /dev/kfd and /dev/dri to the \
+                 container:"
+            } else {
+                "if it has an AMD GPU, load the driver:"
+            })
             .command("sudo modprobe amdgpu"),
     })
 }
@@ -90,7 +101,10 @@ fn account(place: &Place) -> Option<Vec<String>> {
 fn join(site: &Site<'_>, gid: u32, finding: Finding) -> Finding {
     let place = site.place;
     if container::kind(site).is_some() {
-        return finding.fix(format!("start the container with `--group-add {gid}`, or under rootless Podman with `--group-add keep-groups`."));
+        return finding.fix(format!(
+            "start the container with `--group-add {gid}`, or under rootless Podman with `--group-add \
+             keep-groups`."
+        ));
     }
     let group = record(place, "/etc/group", 2, &gid.to_string()).unwrap_or_default();
     let account = account(place).unwrap_or_default();
@@ -122,8 +136,13 @@ fn denied(site: &Site<'_>, path: &str, device: &Entry) -> Finding {
         .detail(format!("It has mode {mode:03o}, uid {} and gid {gid}.", device.stat.st_uid));
     match mode & 0o060 {
         0o060 if !has_group(site.place, gid) => join(site, gid, finding),
-        0o060 => finding.fix("its mode allows it, so a device cgroup denies it: ask the scheduler for a GPU, or pass the device to the container."),
-        _ => finding.fix("give the render group the device, as AMD's udev rules do:").command(format!("sudo chgrp render {0} && sudo chmod g+rw {0}", quoted(path))),
+        0o060 => finding.fix(
+            "its mode allows it, so a device cgroup denies it: ask the scheduler for a GPU, or pass the \
+             device to the container.",
+        ),
+        _ => finding
+            .fix("give the render group the device, as AMD's udev rules do:")
+            .command(format!("sudo chgrp render {0} && sudo chmod g+rw {0}", quoted(path))),
     }
 }
 

@@ -97,8 +97,14 @@ fn no_root(site: &Site<'_>) -> Finding {
         ROOT_VARIABLES.iter().filter_map(|name| Some((name, Path::new(site.us.variables.filled(name)?))));
     fail("no ROCm install was found")
         .details(set.map(|(name, root)| format!("{name} is {}, which {}.", shown(root), lacks(root))))
-        .detail("Tried ROCM_PATH, ROCM_HOME, ROCM_DIR, rocprofv3 on PATH, the Python environment, /opt/rocm and /usr.")
-        .fix("name an install with --rocm-root, or a job that has its own with --pid or --container; else install ROCm 7.1 or later.")
+        .detail(
+            "Tried ROCM_PATH, ROCM_HOME, ROCM_DIR, rocprofv3 on PATH, the Python environment, /opt/rocm and \
+             /usr.",
+        )
+        .fix(
+            "name an install with --rocm-root, or a job that has its own with --pid or --container; else \
+             install ROCm 7.1 or later.",
+        )
 }
 
 /// What is wrong with a library file, as the rest of a sentence.

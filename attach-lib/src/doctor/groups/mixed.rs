@@ -140,7 +140,10 @@ pub(super) fn one_install(site: &Site<'_>) -> Verdict {
     }
     Ok(warn(format!("pid {} mixes libraries of different ROCm installs", loaded.maps.process().pid()))
         .details(parts.iter().map(|(part, object)| format!("{part}: {}", loaded.describe(object))))
-        .fix("if its traces are empty or it crashes, start it with the search paths above leading to one install."))
+        .fix(
+            "if its traces are empty or it crashes, start it with the search paths above leading to one \
+             install.",
+        ))
 }
 
 pub(super) fn registration(site: &Site<'_>) -> Verdict {

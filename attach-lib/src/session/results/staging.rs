@@ -51,9 +51,16 @@ impl Staging {
         let usable =
             |entry: &Entry| view.why_unwritable(entry).is_none() && !names::has_placeholder(&entry.path);
         places.filter_map(|path| view.find(path).ok()).find(usable).ok_or_else(|| {
-            Problem::new(Cause::Output, format!("pid {} has nowhere to write its results", job.process().pid()))
-                .detail(format!("As uid {} it can write neither the output directory, nor /tmp, /var/tmp, /dev/shm, its working directory or any mount.", view.user.uid))
-                .fix("set ROCPROF_TMPDIR to a directory that the job can write, as the job spells it.")
+            Problem::new(
+                Cause::Output,
+                format!("pid {} has nowhere to write its results", job.process().pid()),
+            )
+            .detail(format!(
+                "As uid {} it can write neither the output directory, nor /tmp, /var/tmp, /dev/shm, its \
+                 working directory or any mount.",
+                view.user.uid
+            ))
+            .fix("set ROCPROF_TMPDIR to a directory that the job can write, as the job spells it.")
         })
     }
 
