@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     check_contents(file, &expected);
 
     let bias = if modest { BIAS } else { word(&file[file.len() - 8..]) };
-    let memory = Memory { file, headers: &headers, bias, relocate: Cell::new(file.len() % 2 == 0) };
+    let memory = Memory { file, headers: &headers, bias, relocate: Cell::new(file.len().is_multiple_of(2)) };
     let found = Image::from_memory(memory, headers.clone(), bias as i64).map(|image| answers(&image));
     if modest {
         for (expected, found) in expected.iter().zip(found.unwrap()) {
