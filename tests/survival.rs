@@ -131,8 +131,10 @@ fn a_call_that_has_not_marked_the_job_yet_is_seen_on_whichever_thread() {
         std::env::join_paths([Preload::SlowSetenv.build(), Preload::ParkedThread.build()]).unwrap();
     for rocm in [Install::new(), Install::builder().rocm_7_2().build()] {
         let gate = Gate::new();
-        let job = rocm.job().env("LD_PRELOAD", &preloads).env("SLOW_SETENV", gate.path()).spawn();
+        nix::unistd::mkfifo(&gate.path(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let job = rocm.job().idle().env("LD_PRELOAD", &preloads).env("SLOW_SETENV", gate.path()).spawn();
         let _first = start(&job).args("--timeout 100ms").exits(4);
+        wait_until("the call to be stuck", || job.threads().iter().all(|thread| thread.state() == Some('S')));
         start(&job).args("--timeout 5s").exits(3).says(&["still running"]);
         gate.open();
         job.wait_for_events("attached", 1);

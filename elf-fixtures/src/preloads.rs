@@ -7,7 +7,7 @@ use crate::cc::{Cc, c_file};
 /// One such library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preload {
-    /// In a job, the first `setenv` off the main thread waits for the file that `SLOW_SETENV` names.
+    /// In a job, the first `setenv` off the main thread waits for the FIFO that `SLOW_SETENV` names.
     SlowSetenv,
     /// In a job, one more thread is parked in an untimed futex wait.
     ParkedThread,
