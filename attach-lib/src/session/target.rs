@@ -97,9 +97,6 @@ impl Target {
                 .ok_or_else(|| verdict::rival(&self.job))?;
             let mut looked = self.looked.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
             if looked.is_none_or(|at| at.elapsed() > FRESH) {
-                if self.job.maps.is_stale() {
-                    return Err(process.gone());
-                }
                 process.check_condition(self.listener.thread().unwrap_or(process.pid()))?;
                 *looked = Some(Instant::now());
             }
@@ -108,7 +105,8 @@ impl Target {
                 state = self.marker.state();
                 !matches!(state, Ok(State::Running(_)))
             });
-            Ok((guard, state?))
+            // Memory is read by id. Asked afterwards, this says that what was read was the job's.
+            if self.job.maps.is_stale() { Err(process.gone()) } else { Ok((guard, state?)) }
         };
         claimed().map_err(|problem| verdict::departure(&self.job).unwrap_or(problem))
     }
