@@ -76,12 +76,7 @@ impl Container {
 /// The container whose id starts with `start`, found in its processes' cgroups.
 fn by_id(start: &str) -> Result<Option<WithMembers>, Problem> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
-    for process in Process::all()
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|pid| *pid != Pid::this())
-        .filter_map(|pid| Process::open(pid).ok())
-    {
+    for process in Process::all().filter(|process| process.pid() != Pid::this()) {
         if let Some(id) = process.container().filter(|id| id.starts_with(start)) {
             found.entry(id).or_default().push(process);
         }

@@ -147,8 +147,7 @@ impl Selection {
 
 /// Every process that we may look into and that seems to use ROCm.
 pub fn rocm_processes() -> impl Iterator<Item = Maps> {
-    let processes = Process::all().unwrap_or_default().into_iter().filter_map(|pid| Process::open(pid).ok());
-    processes.filter_map(|process| Maps::read(&process).ok()).filter(Job::is_likely)
+    Process::all().filter_map(|process| Maps::read(&process).ok()).filter(Job::is_likely)
 }
 
 impl Identity {

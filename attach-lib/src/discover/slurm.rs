@@ -25,12 +25,11 @@ impl SlurmJob {
     pub(super) fn processes(&self) -> Vec<Arc<Process>> {
         let mut processes: Vec<_> = rocm_processes().map(|maps| maps.process().clone()).collect();
         if !processes.iter().any(|process| self.by_cgroup(process) == Some(true)) {
-            let all =
-                Process::all().unwrap_or_default().into_iter().filter_map(|pid| Process::open(pid).ok());
             // Slurm's own slurmstepd runs in the job's cgroup, as root.
-            processes.extend(
-                all.filter(|process| process.status().uids[0] != 0 && self.by_cgroup(process) == Some(true)),
-            );
+            processes
+                .extend(Process::all().filter(|process| {
+                    process.status().uids[0] != 0 && self.by_cgroup(process) == Some(true)
+                }));
         }
         processes
     }

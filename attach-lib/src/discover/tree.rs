@@ -40,7 +40,7 @@ pub(super) fn with_descendants(root: &Arc<Process>) -> Vec<Arc<Process>> {
 /// Every process by its parent, for kernels that keep no lists of children.
 fn all_by_parent() -> HashMap<i32, Vec<Pid>> {
     let mut by_parent = HashMap::<_, Vec<_>>::new();
-    for process in Process::all().unwrap_or_default().into_iter().filter_map(|pid| Process::open(pid).ok()) {
+    for process in Process::all() {
         by_parent.entry(process.status().parent).or_default().push(process.pid());
     }
     by_parent

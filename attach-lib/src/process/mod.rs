@@ -119,13 +119,13 @@ impl Process {
         Self::open(Pid::this())
     }
 
-    /// The ids of all processes that can be seen, in ascending order.
-    pub fn all() -> Result<Vec<Pid>, ProcessError> {
-        let entries = std::fs::read_dir("/proc").map_err(ProcessError::System)?.flatten();
-        let mut pids: Vec<_> =
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)).collect();
-        pids.sort();
-        Ok(pids)
+    /// Every process that can be seen, by ascending pid. Each is pinned only when it is reached.
+    pub fn all() -> impl Iterator<Item = Arc<Self>> {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut pids: Vec<i32> =
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        pids.sort_unstable();
+        pids.into_iter().filter_map(|pid| Self::open(Pid::from_raw(pid)).ok())
     }
 
     /// Its id in our pid namespace.
