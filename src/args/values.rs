@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime};
 
 use attach_lib::process::Pid;
-use jiff::{Timestamp, Zoned, civil};
+use jiff::{Timestamp, ZonedDateTime, civil};
 
 const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
 /// How far in the past a start time may be: a launcher needs time to start us on every node.
@@ -77,16 +77,18 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 pub fn instant(text: &str) -> Result<SystemTime, String> {
-    instant_from(text, &Zoned::now())
+    instant_from(text, &ZonedDateTime::now())
 }
 
-fn instant_from(text: &str, now: &Zoned) -> Result<SystemTime, String> {
-    let (text, present) = (text.trim().to_uppercase(), SystemTime::from(now.timestamp()));
+fn instant_from(text: &str, now: &ZonedDateTime) -> Result<SystemTime, String> {
+    let text = text.trim().to_uppercase();
+    let present = SystemTime::try_from(now.timestamp()).map_err(|error| error.to_string())?;
     if let Some(delay) = text.strip_prefix('+') {
         return duration(delay).map(|delay| present + delay);
     }
-    let local =
-        |time: civil::DateTime| time.to_zoned(now.time_zone().clone()).ok().map(|zoned| zoned.timestamp());
+    let local = |time: civil::DateTime| {
+        time.to_zoned_datetime(now.time_zone().clone()).ok().map(|zoned| zoned.timestamp())
+    };
     let epoch = || {
         SystemTime::UNIX_EPOCH
             .checked_add(Duration::try_from_secs_f64(text.trim_start_matches('@').parse().ok()?).ok()?)
@@ -103,7 +105,7 @@ fn instant_from(text: &str, now: &Zoned) -> Result<SystemTime, String> {
             .or_else(|| local(now.date().to_datetime(clock()?)))
     };
     let time = epoch()
-        .or_else(|| written().map(SystemTime::from))
+        .or_else(|| SystemTime::try_from(written()?).ok())
         .ok_or("write a time as in 14:30, 2027-01-31T14:30:00Z, @1801405800 or +1m")?;
     if time + LATENESS < present {
         return Err(format!("that time has passed; it is {} now", now.strftime("%F %T %Z")));
@@ -146,8 +148,8 @@ mod tests {
     #[test]
     fn start_times_are_local_unless_they_say_otherwise() {
         let zone = jiff::tz::TimeZone::fixed(jiff::tz::offset(1));
-        let now = "2027-01-31T08:00:00Z".parse::<Timestamp>().unwrap().to_zoned(zone);
-        let expected = SystemTime::from("2027-01-31T08:30:00Z".parse::<Timestamp>().unwrap());
+        let now = "2027-01-31T08:00:00Z".parse::<Timestamp>().unwrap().to_zoned_datetime(zone);
+        let expected = SystemTime::try_from("2027-01-31T08:30:00Z".parse::<Timestamp>().unwrap()).unwrap();
         for text in [
             "9:30",
             "09:30:00",
