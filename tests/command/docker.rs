@@ -1,16 +1,14 @@
 //! Jobs in containers of the real Docker engine, on AMD's real register library and another glibc.
 
-mod support;
-
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use crate::support::{BINARY, Run, capture, listed, rocattach};
 use elf_fixtures::{Image, Install, Job, RootFs, files_under, scratch_dir};
-use support::{BINARY, Run, capture, listed, rocattach};
 
 /// An image that also holds the binary under test.
 fn image() -> Image {
-    support::need_root();
+    crate::support::need_root();
     let root = Install::builder().amd_register().root_fs();
     root.add_program(BINARY, "/usr/bin/rocattach");
     Image::import(&root)
@@ -151,9 +149,9 @@ fn rocattach_works_inside_the_container_and_shares_sessions_with_the_host() {
     assert!(inside("--pid 1 --duration 0s -d /work/out").exits(0).stdout.contains("trace.csv"));
     assert_eq!(files_under(format!("/proc/{}/root/work/out", job.pid())).len(), 1);
 
-    let _started = support::start(&job).exits(0);
+    let _started = crate::support::start(&job).exits(0);
     inside("start --pid 1").exits(3).says(&["session open already"]);
-    support::stop(&job).exits(0);
+    crate::support::stop(&job).exits(0);
 }
 
 #[test]

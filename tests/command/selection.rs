@@ -1,12 +1,10 @@
 //! Several processes: trees, lists, ranks, waiting, `list`, and `start` and `stop`.
 
-mod support;
-
 use std::collections::BTreeSet;
 
+use crate::support::{BINARY, Gate, Ran, Run, capture, listed, rocattach, start, stop};
 use elf_fixtures::{Install, Job, deny, wait_until};
 use nix::sys::signal::Signal;
-use support::{BINARY, Gate, Ran, Run, capture, listed, rocattach, start, stop};
 
 fn outcomes(ran: &Ran) -> Vec<(i32, String)> {
     let row = |row: &serde_json::Value| {

@@ -1,13 +1,11 @@
 //! The manual's commands work, and its links lead somewhere.
 
-mod support;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::support::{BINARY, Run};
 use elf_fixtures::{Cc, Install};
-use support::{BINARY, Run};
 
 fn pages() -> Vec<PathBuf> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -32,7 +30,7 @@ fn blocks(page: &str) -> Vec<Vec<&str>> {
 }
 
 /// Runs a line of the manual in a shell, against the job with this pid.
-fn run(line: &str, pid: i32) -> support::Ran {
+fn run(line: &str, pid: i32) -> crate::support::Ran {
     // With no Docker and no Slurm to ask, a command that needs them gets as far as a refusal.
     let script = format!(
         "rocattach() {{ PATH=/nowhere \"$0\" \"$@\"; }}; {}",

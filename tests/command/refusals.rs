@@ -1,13 +1,11 @@
 //! What is refused before any ptrace, with the cause and the fix, and the job untouched.
 
-mod support;
-
 use std::fs;
 use std::path::Path;
 
+use crate::support::{BINARY, Ran, Run, capture, rocattach};
 use elf_fixtures::{Bystander, Cc, Install, Job, KillAt, Victim, deny, scratch_dir, wait_until};
 use nix::sys::signal::Signal;
-use support::{BINARY, Ran, Run, capture, rocattach};
 
 const TOOL: &str =
     "void *rocprofiler_configure(void) { return 0; } void *rocprofiler_configure_attach(void) { return 0; }";

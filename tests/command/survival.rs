@@ -1,12 +1,10 @@
 //! The job survives whatever happens to rocattach: its death, a time-out, a second Ctrl-C, a rival.
 
-mod support;
-
 use std::time::Duration;
 
+use crate::support::{Gate, Run, capture, listed, rocattach, start, stop};
 use elf_fixtures::{Install, Job, KillAt, Preload, Victim, files_under, scratch_dir, wait_until};
 use nix::sys::signal::Signal;
-use support::{Gate, Run, capture, listed, rocattach, start, stop};
 
 /// A capture whose two calls ruin every register that a callee may.
 fn clobbering(job: &Job) -> Run {

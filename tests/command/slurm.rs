@@ -1,13 +1,11 @@
 //! Jobs under real Slurm, on two nodes. `.ci/with-slurm` starts the cluster around these tests.
 
-mod support;
-
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
+use crate::support::{Gate, Ran, Run, rocattach};
 use elf_fixtures::{Event, Install, Process, files_under, scratch_dir, wait_for, wait_until};
 use nix::sys::signal::Signal;
-use support::{Gate, Ran, Run, rocattach};
 
 /// A job of four ranks, two on each node.
 struct Cluster {

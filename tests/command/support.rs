@@ -1,5 +1,4 @@
 //! Runs the command and looks at what it did.
-#![allow(dead_code, reason = "each test file uses its own part")]
 
 use std::ffi::OsStr;
 use std::fs::{self, File};

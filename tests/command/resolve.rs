@@ -1,7 +1,5 @@
 //! `rocattach resolve`, and the choice among copies of the register library.
 
-mod support;
-
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -9,10 +7,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::support::{BINARY, Run, capture, need_root, public_binary, rocattach};
 use elf_fixtures::elf::{ATTACH, Address, DETACH, Loaded, Loader, Permissions, Variant};
 use elf_fixtures::{Cc, Install, Job, Libc, Process, deny, scratch_dir};
 use serde_json::json;
-use support::{BINARY, Run, capture, need_root, public_binary, rocattach};
 
 const NOBODY: u32 = 65534;
 

@@ -1,13 +1,11 @@
 //! The main job: check, attach, hold and detach, against live jobs.
 
-mod support;
-
 use std::io::Write;
 use std::process::Stdio;
 
+use crate::support::{capture, rocattach};
 use elf_fixtures::{Cc, Install, wait_until};
 use nix::sys::signal::Signal;
-use support::{capture, rocattach};
 
 #[test]
 fn a_capture_delivers_the_trace_and_leaves_the_job_running() {
@@ -52,8 +50,8 @@ fn each_signal_ends_the_hold_cleanly_and_the_end_of_stdin_does_not() {
     let job = Install::new().job().spawn();
     for (earlier, signal) in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().enumerate() {
         let mut default_signals = std::process::Command::new("env");
-        default_signals.args(["--default-signal", support::BINARY]);
-        let running = support::Run::of(default_signals, format!("--pid {}", job.pid()))
+        default_signals.args(["--default-signal", crate::support::BINARY]);
+        let running = crate::support::Run::of(default_signals, format!("--pid {}", job.pid()))
             .spawn()
             .once_it_says("Attached");
         wait_until("rocattach to sleep", || {
@@ -72,8 +70,8 @@ fn enter_on_a_terminal_ends_the_hold() {
     let job = Install::new().job().spawn();
     let terminal = nix::pty::openpty(None, None).unwrap();
     let mut in_terminal = std::process::Command::new("setsid");
-    in_terminal.args(["--ctty", support::BINARY]);
-    let mut run = support::Run::of(in_terminal, format!("--pid {}", job.pid()));
+    in_terminal.args(["--ctty", crate::support::BINARY]);
+    let mut run = crate::support::Run::of(in_terminal, format!("--pid {}", job.pid()));
     run.command.stdin(terminal.slave);
     let running = run.spawn().once_it_says("until Enter");
     let mut keyboard = std::fs::File::from(terminal.master);
@@ -131,7 +129,7 @@ fn no_code_is_patched() {
         };
         spans.map(|mut span| read(span.next().unwrap().unwrap(), span.next().unwrap().unwrap())).collect()
     };
-    let (before, gate) = (code(), support::Gate::new());
+    let (before, gate) = (code(), crate::support::Gate::new());
     let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
     job.wait_for_events("attach", 1);
     assert!(code() == before, "code changed during the call");
@@ -204,7 +202,7 @@ fn a_failed_attach_is_explained_and_undone() {
         .exits(1)
         .says(&["status 6 (ROCPROFILER_ERROR)", "not attached"]);
     assert_eq!(std::fs::read_dir(ran.cwd()).unwrap().count(), 0);
-    support::stop(&job).exits(3).says(&["no session", "last attach failed with status 6"]);
+    crate::support::stop(&job).exits(3).says(&["no session", "last attach failed with status 6"]);
     capture(&job).env("ROCP_STANDIN_ATTACH", "ok").exits(0);
 }
 

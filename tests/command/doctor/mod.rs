@@ -6,6 +6,4 @@ mod driver;
 mod environ;
 mod install;
 mod machine;
-#[path = "../support/mod.rs"]
-mod support;
 mod target;

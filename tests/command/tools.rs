@@ -1,12 +1,10 @@
 //! What an attach needs in the job's own view (the decoder, the devices, the tool), and the dry run.
 
-mod support;
-
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use crate::support::{Ran, capture, need_root, rocattach, start, stop};
 use elf_fixtures::{Install, RootFs, add_systems_profiler, add_trace_decoder, scratch_dir};
-use support::{Ran, capture, need_root, rocattach, start, stop};
 
 const DECODER_PATH: &str = "ROCPROF_ATT_LIBRARY_PATH";
 const DECODER_ROOT: &str = "ROCPROFILER_SDK_TRACE_DECODER_ROOT";

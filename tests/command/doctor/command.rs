@@ -4,7 +4,7 @@ use std::fs;
 
 use elf_fixtures::{Install, files_under};
 
-use crate::machine::{Doctor, Machine, ROCM};
+use super::machine::{Doctor, Machine, ROCM};
 use crate::support::rocattach;
 
 #[test]

@@ -1,9 +1,7 @@
 //! Attach and detach through AMD's real register library, which `.ci/fetch-amd-register` fetches.
 
-mod support;
-
+use crate::support::{capture, need_root, rocattach};
 use elf_fixtures::Install;
-use support::{capture, need_root, rocattach};
 
 #[test]
 #[ignore = "needs AMD's register library"]

@@ -2,7 +2,7 @@
 
 use elf_fixtures::{Cc, Install};
 
-use crate::machine::{Doctor, Machine, ROCM, Report};
+use super::machine::{Doctor, Machine, ROCM, Report};
 
 const WHEEL: &str = "venv/lib/python3.12/site-packages/_rocm_sdk_core";
 

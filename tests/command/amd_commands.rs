@@ -1,14 +1,12 @@
 //! The binary under the names `rocprof-attach` and `rocprof-sys-attach`.
 
-mod support;
-
 use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use crate::support::{BINARY, Run, Running};
 use elf_fixtures::{Install, Job, add_systems_profiler, files_under, scratch_dir};
 use nix::sys::signal::Signal;
-use support::{BINARY, Run, Running};
 
 const DETACHING: &str = "Detaching. Please wait, this can take up to 1-2 minutes\n";
 

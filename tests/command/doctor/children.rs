@@ -3,7 +3,7 @@
 use elf_fixtures::{Cc, Process, wait_for, wait_until};
 use nix::sys::signal::Signal;
 
-use crate::machine::{Doctor, Machine, ROCM, Report};
+use super::machine::{Doctor, Machine, ROCM, Report};
 
 const LOAD: &str = "runtime.load";
 const HIP: &str = "opt/rocm-7.2.4/lib/libamdhip64.so.7";

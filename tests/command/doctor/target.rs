@@ -3,7 +3,7 @@
 use elf_fixtures::{Bystander, Cc, Image, Install, KillAt, Process, RootFs, wait_until};
 use nix::sys::signal::Signal;
 
-use crate::machine::{Doctor, Machine, Report};
+use super::machine::{Doctor, Machine, Report};
 use crate::support::{Run, capture, need_root, start};
 
 fn examine(job: &Process, adjust: impl Fn(Run) -> Run) -> Report {

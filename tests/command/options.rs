@@ -1,12 +1,10 @@
 //! rocprofv3's options: the variables that they become, and the values that are refused.
 
-mod support;
-
 use std::collections::BTreeMap;
 use std::fs;
 
+use crate::support::{Ran, Run, capture, rocattach, start, stop};
 use elf_fixtures::{Install, Job, scratch_dir};
-use support::{Ran, Run, capture, rocattach, start, stop};
 
 const RUNTIME: &str = "HIP_RUNTIME_API HIP_GRAPH HIP_EVENT MARKER_API KERNEL KFD_PAGE_MIGRATION KFD_PAGE_MAPPING \
     KFD_QUEUE KFD_DROPPED_EVENTS MEMORY_COPY MEMORY_ALLOCATION SCRATCH_MEMORY RCCL_API OMPT ROCDECODE_API \

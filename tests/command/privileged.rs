@@ -1,15 +1,13 @@
 //! Users, namespaces, roots, mounts and freezers, which only root can set up.
 
-mod support;
-
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::support::{BINARY, Gate, Run, capture, need_root, public_binary, stop};
 use elf_fixtures::{Install, Job, Process, RootFs, scratch_dir, wait_until};
-use support::{BINARY, Gate, Run, capture, need_root, public_binary, stop};
 
 fn capture_as(uid: u32, job: &Process) -> Run {
     let mut command = Command::new(public_binary());

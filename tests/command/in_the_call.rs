@@ -1,10 +1,8 @@
 //! The job survives whatever happens during a call: faults, signals, threads, children, its own end.
 
-mod support;
-
+use crate::support::{BINARY, Gate, Run, capture, listed, rocattach, start, stop};
 use elf_fixtures::{Install, Preload, Victim, deny, wait_until};
 use nix::sys::signal::Signal;
-use support::{BINARY, Gate, Run, capture, listed, rocattach, start, stop};
 
 #[test]
 fn a_fault_or_an_abort_is_caught_named_and_remembered() {

@@ -2,7 +2,7 @@
 
 use elf_fixtures::{Install, deny};
 
-use crate::machine::{CAP_SYS_PTRACE, Doctor, Machine};
+use super::machine::{CAP_SYS_PTRACE, Doctor, Machine};
 use crate::support::{BINARY, start, stop};
 
 #[test]

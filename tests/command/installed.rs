@@ -1,14 +1,12 @@
 //! Each installed form attaches to a live job. `.ci/install-all DIR` installs them, and
 //! `ROCATTACH_TEST_INSTALLS` names that directory.
 
-mod support;
-
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::support::Run;
 use elf_fixtures::{Cc, Image, Install, files_under, scratch_dir};
-use support::Run;
 
 fn installed(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("ROCATTACH_TEST_INSTALLS").expect("run .ci/install-all")).join(path)

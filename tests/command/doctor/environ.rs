@@ -2,7 +2,7 @@
 
 use elf_fixtures::Install;
 
-use crate::machine::{Doctor, Machine, Report};
+use super::machine::{Doctor, Machine, Report};
 
 fn with(variables: &[(&str, &str)]) -> Report {
     let machine = Machine::bare();

@@ -1,14 +1,12 @@
 //! Where results go, what they are called, and what is done with a job's untrusted files.
 
-mod support;
-
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::support::{BINARY, Run, capture, need_root, rocattach, start, stop};
 use elf_fixtures::{Install, Job, files_under, scratch_dir};
-use support::{BINARY, Run, capture, need_root, rocattach, start, stop};
 
 /// A job that stages in a directory of its own, and an output directory that makes it stage: the
 /// tool would take the percent signs for a placeholder.

@@ -1,0 +1,20 @@
+//! The command, run against live jobs: one module for each topic.
+
+mod amd_commands;
+mod amd_register;
+mod capture;
+mod docker;
+mod doctor;
+mod in_the_call;
+mod installed;
+mod manual;
+mod options;
+mod privileged;
+mod refusals;
+mod resolve;
+mod results;
+mod selection;
+mod slurm;
+mod support;
+mod survival;
+mod tools;
