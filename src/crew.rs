@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use attach_lib::discover::Selected;
 use attach_lib::problem::{Cause, Problem};
 use attach_lib::process::Process;
-use attach_lib::session::{Attacher, Error, Subject, in_parallel};
+use attach_lib::session::{Attacher, Error, Worker, in_parallel};
 use attach_lib::text::unicode;
 
 use crate::console;
 use crate::hold::{End, Hold};
 use crate::interrupts::Interrupts;
 use crate::render::{self, seconds};
-use crate::report::{CaptureRow, Outcome, Report, Row, timestamp};
+use crate::results::{CaptureRow, Outcome, Results, Row, timestamp};
 
 struct Member {
     row: Row,
@@ -29,8 +29,8 @@ impl Member {
     fn record(&mut self, result: Result<(), Error>, outcome: Outcome) {
         if let Some(attacher) = &mut self.attacher {
             self.row.captures.extend(attacher.captures.drain(..).map(CaptureRow::from));
-            self.row.warnings.clone_from(&attacher.remarks.warnings);
-            self.row.notes.clone_from(&attacher.remarks.notes);
+            self.row.warnings.clone_from(&attacher.diagnostics.warnings);
+            self.row.notes.clone_from(&attacher.diagnostics.notes);
         }
         self.row.outcome = result.as_ref().map_or_else(|error| error.kind().into(), |()| outcome);
         if let Err(error) = result {
@@ -42,7 +42,7 @@ impl Member {
 /// The processes of one command.
 pub struct Crew<'a> {
     members: Vec<Member>,
-    report: Report,
+    report: Results,
     interrupts: &'a Interrupts,
     timeout: Duration,
     /// What has been said already, or nothing if it is not for us to say anything.
@@ -53,7 +53,7 @@ impl<'a> Crew<'a> {
     /// Runs `check` on every process that was selected. With `speak`, problems are told as they arise.
     pub fn check(
         selected: Selected,
-        check: impl Fn(Subject) -> Result<Attacher, Error> + Sync,
+        check: impl Fn(Worker) -> Result<Attacher, Error> + Sync,
         interrupts: &'a Interrupts,
         timeout: Duration,
         speak: bool,
@@ -77,11 +77,14 @@ impl<'a> Crew<'a> {
             member.record(checked, Outcome::Checked);
             member
         });
-        let report =
-            Report { errors: selected.missing, warnings: selected.remarks.warnings, ..Report::default() };
+        let report = Results {
+            errors: selected.missing,
+            warnings: selected.diagnostics.warnings,
+            ..Results::default()
+        };
         let mut crew = Self { members, report, interrupts, timeout, told: speak.then(HashSet::new) };
         if speak {
-            render::tell_once(selected.remarks.notes.iter().map(String::as_str));
+            render::tell_once(selected.diagnostics.notes.iter().map(String::as_str));
         }
         crew.tell();
         crew
@@ -163,8 +166,8 @@ impl<'a> Crew<'a> {
 
     /// Attaches to every process at once.
     pub fn attach(&mut self) {
-        let patience = self.interrupts.patience(self.timeout);
-        self.step("attaching", None, Outcome::Attached, |attacher| attacher.attach(patience));
+        let deadline = self.interrupts.deadline(self.timeout);
+        self.step("attaching", None, Outcome::Attached, |attacher| attacher.attach(deadline));
     }
 
     /// Detaches from every process at once, and delivers the results.
@@ -173,8 +176,8 @@ impl<'a> Crew<'a> {
     }
 
     fn detach_from(&mut self, only: Option<usize>) {
-        let patience = self.interrupts.patience(self.timeout);
-        self.step("detaching and writing results", only, Outcome::Done, |attacher| attacher.detach(patience));
+        let deadline = self.interrupts.deadline(self.timeout);
+        self.step("detaching and writing results", only, Outcome::Done, |attacher| attacher.detach(deadline));
     }
 
     /// Holds the sessions open. A process that exits meanwhile is reported and collected at once.
@@ -200,7 +203,7 @@ impl<'a> Crew<'a> {
     }
 
     /// The report. With `dry`, it is no failure that a process was only checked.
-    pub fn finish(mut self, dry: bool) -> Report {
+    pub fn finish(mut self, dry: bool) -> Results {
         for member in self.members.iter_mut().filter(|member| member.row.outcome == Outcome::Checked && !dry)
         {
             member.record(
@@ -221,6 +224,6 @@ impl<'a> Crew<'a> {
             row.captures.extend(attacher.attached_since().map(open));
         });
         self.tell();
-        Report { processes: self.members.into_iter().map(|member| member.row).collect(), ..self.report }
+        Results { processes: self.members.into_iter().map(|member| member.row).collect(), ..self.report }
     }
 }

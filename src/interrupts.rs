@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use attach_lib::call::Patience;
+use attach_lib::call::Deadline;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -66,9 +66,9 @@ impl Interrupts {
         self.pipe.0.as_fd()
     }
 
-    /// Patience that lasts `timeout`, or until we are asked to let go.
-    pub fn patience(&self, timeout: Duration) -> Patience<'_> {
-        Patience { timeout, give_up: &self.let_go }
+    /// Deadline that lasts `timeout`, or until we are asked to let go.
+    pub fn deadline(&self, timeout: Duration) -> Deadline<'_> {
+        Deadline { timeout, give_up: &self.let_go }
     }
 }
 

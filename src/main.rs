@@ -9,7 +9,7 @@ mod exit;
 mod hold;
 mod interrupts;
 mod render;
-mod report;
+mod results;
 
 use std::process::ExitCode;
 

@@ -7,12 +7,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::DEFAULT_TIMEOUT;
-use crate::call::Patience;
+use crate::call::Deadline;
 use crate::discover::{Selection, open_named};
 use crate::problem::{Cause, Problem};
 use crate::process::{Maps, Pid};
 use crate::rocm::options::Choices;
-use crate::rocm::{Wishes, choose_register, explain, load};
+use crate::rocm::{ToolOptions, choose_register, explain, load};
 use crate::session::{Attacher, Capture, Error, Output, Plan};
 
 fn pid_of(number: u32) -> Result<Pid, Problem> {
@@ -98,13 +98,13 @@ impl Options {
     fn plan(&self) -> Result<(Plan, Vec<Problem>), Problem> {
         let mut choices = Choices::default();
         self.options.iter().try_for_each(|(name, values)| choices.add(name, values.clone()))?;
-        let mut wishes = Wishes { tools: self.tool_library.clone(), ..Wishes::default() };
-        let warnings = choices.apply(&mut wishes)?;
-        self.variables.iter().for_each(|(name, value)| wishes.settings.set(name, value));
-        let named = wishes.take_output_directory();
+        let mut tool_options = ToolOptions { tools: self.tool_library.clone(), ..ToolOptions::default() };
+        let warnings = choices.apply(&mut tool_options)?;
+        self.variables.iter().for_each(|(name, value)| tool_options.settings.set(name, value));
+        let named = tool_options.take_output_directory();
         let directory = self.output_directory.clone().or(named).unwrap_or_else(|| ".".into());
         let output = Output::new(directory)?;
-        Ok((Plan { wishes, output: Some(output), force: false }, warnings))
+        Ok((Plan { tool_options, output: Some(output), force: false }, warnings))
     }
 }
 
@@ -118,9 +118,9 @@ pub struct Session {
     timeout: Duration,
 }
 
-fn patience(timeout: Duration) -> Patience<'static> {
+fn deadline(timeout: Duration) -> Deadline<'static> {
     static NEVER: AtomicBool = AtomicBool::new(false);
-    Patience { timeout, give_up: &NEVER }
+    Deadline { timeout, give_up: &NEVER }
 }
 
 impl Session {
@@ -137,24 +137,24 @@ impl Session {
         let mut attacher = Attacher::check(subject.map_err(Error::refused)?, &plan)?;
         warnings
             .into_iter()
-            .chain(selected.remarks.warnings)
-            .for_each(|warning| attacher.remarks.warn(warning));
+            .chain(selected.diagnostics.warnings)
+            .for_each(|warning| attacher.diagnostics.warn(warning));
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        attacher.attach(patience(timeout))?;
+        attacher.attach(deadline(timeout))?;
         Ok(Self { attacher, timeout })
     }
 
     /// What the checks warned of, and what was chosen on the caller's behalf, as text for a person.
     pub fn remarks(&self) -> Vec<String> {
-        let remarks = &self.attacher.remarks;
-        remarks.warnings.iter().map(Problem::to_string).chain(remarks.notes.iter().cloned()).collect()
+        let diagnostics = &self.attacher.diagnostics;
+        diagnostics.warnings.iter().map(Problem::to_string).chain(diagnostics.notes.iter().cloned()).collect()
     }
 
     /// Detaches, and gives the results once their files are complete.
     ///
     /// If the job has exited, that is an error, and what it wrote is in the output directory.
     pub fn detach(mut self) -> Result<Capture, Error> {
-        self.attacher.detach(patience(self.timeout))?;
+        self.attacher.detach(deadline(self.timeout))?;
         Ok(self.attacher.captures.pop().unwrap_or_default())
     }
 }
@@ -162,7 +162,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if self.attacher.attached_since().is_some() {
-            let _ = self.attacher.detach(patience(self.timeout));
+            let _ = self.attacher.detach(deadline(self.timeout));
         }
     }
 }

@@ -62,7 +62,7 @@ pub enum Cause {
 impl Cause {
     /// Whether the process has loaded ROCm and, for whatever reason, does not listen.
     #[doc(hidden)]
-    pub fn is_deaf(self) -> bool {
+    pub fn is_not_listening(self) -> bool {
         matches!(self, Self::NotOptedIn | Self::NotListening)
     }
 }
@@ -114,7 +114,7 @@ impl fmt::Display for Problem {
 
 /// What the checks had to say short of refusing.
 #[derive(Clone, Debug, Default)]
-pub struct Remarks {
+pub struct Diagnostics {
     /// Whether a check that rests on a guess only warns.
     force: bool,
     /// Things that may go wrong.
@@ -123,8 +123,8 @@ pub struct Remarks {
     pub notes: Vec<String>,
 }
 
-impl Remarks {
-    /// No remarks yet. With `force`, guesses warn instead of refusing.
+impl Diagnostics {
+    /// No diagnostics yet. With `force`, guesses warn instead of refusing.
     pub fn new(force: bool) -> Self {
         Self { force, ..Self::default() }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::files::OrPanic;
 use crate::process::Process;
-use crate::wait::{PATIENCE, poll, wait_for};
+use crate::wait::{LONGEST_WAIT, poll, wait_for};
 
 /// Why a command got no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Dialogue {
     pub(crate) fn greeting(&self) -> Vec<String> {
         let mut lines = Vec::new();
         loop {
-            match receive(&lock(&self.pipes).answers, PATIENCE) {
+            match receive(&lock(&self.pipes).answers, LONGEST_WAIT) {
                 Ok(line) if line == "ready" => return lines,
                 Ok(line) => lines.push(line),
                 Err(reason) => self.give_up("start-up", reason),
@@ -73,7 +73,7 @@ impl Dialogue {
 
     #[track_caller]
     pub(crate) fn ask(&self, command: &str) -> String {
-        match self.try_ask(command, PATIENCE) {
+        match self.try_ask(command, LONGEST_WAIT) {
             Ok(answer) => answer,
             Err(reason) => self.give_up(command, reason),
         }

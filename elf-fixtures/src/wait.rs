@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// How long any wait lasts before it panics. Generous, for a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// Polls until `condition` holds, or panics naming `what`.
 #[track_caller]
@@ -22,7 +22,7 @@ pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
 
 /// Polls until `probe` gives a value or the time is up.
 pub(crate) fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + LONGEST_WAIT;
     let mut pause = Duration::from_micros(100);
     loop {
         let value = probe();

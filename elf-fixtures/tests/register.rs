@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
-use elf_fixtures::{Cc, Install, InstallBuilder, Job, PATIENCE};
+use elf_fixtures::{Cc, Install, InstallBuilder, Job, LONGEST_WAIT};
 use nix::sys::signal::Signal;
 
 /// Runs each case against both libraries.
@@ -40,7 +40,7 @@ against_both! {
 
 /// The answer, or the signal that the job died of.
 fn outcome(job: &Job, command: &str) -> String {
-    job.try_ask(command, PATIENCE).unwrap_or_else(|_| {
+    job.try_ask(command, LONGEST_WAIT).unwrap_or_else(|_| {
         let signal = job.wait().signal().expect("a fatal signal");
         Signal::try_from(signal).unwrap().to_string()
     })

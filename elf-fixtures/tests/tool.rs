@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use elf_fixtures::{Install, Job, NoAnswer, PATIENCE, files_under, scratch_dir, wait_until};
+use elf_fixtures::{Install, Job, LONGEST_WAIT, NoAnswer, files_under, scratch_dir, wait_until};
 use nix::libc::{SIGABRT, SIGFPE, SIGILL, SIGSEGV};
 
 fn spawn(rocm: &Install) -> Job {
@@ -28,7 +28,7 @@ fn names(job: &Job) -> Vec<String> {
 
 #[track_caller]
 fn assert_dies(job: &Job, command: &str, signal: i32) {
-    assert_eq!(job.try_ask(command, PATIENCE), Err(NoAnswer::Ended), "{command}");
+    assert_eq!(job.try_ask(command, LONGEST_WAIT), Err(NoAnswer::Ended), "{command}");
     assert_eq!(job.wait().signal(), Some(signal), "{command}");
 }
 
@@ -141,7 +141,7 @@ fn a_gate_holds_the_call() {
 fn a_call_can_exit_or_exec() {
     let rocm = Install::new();
     let job = spawn(&rocm);
-    assert!(job.try_ask(&attach(&rocm, "ROCP_STANDIN_ATTACH=exit"), PATIENCE).is_err());
+    assert!(job.try_ask(&attach(&rocm, "ROCP_STANDIN_ATTACH=exit"), LONGEST_WAIT).is_err());
     assert!(job.wait().success());
 
     let job = spawn(&rocm);

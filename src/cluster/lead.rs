@@ -17,7 +17,7 @@ use crate::console;
 use crate::hold::Hold;
 use crate::interrupts::Interrupts;
 use crate::render::{left_open, processes, seconds, tell_news};
-use crate::report::{Outcome, Report};
+use crate::results::{Outcome, Results};
 
 /// How long after the last node is ready they all attach: time for the order to reach them.
 const NOTICE: Duration = Duration::from_millis(500);
@@ -40,7 +40,7 @@ pub struct Node {
 }
 
 /// Runs this same command on every node, and gives the merged report.
-pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: Orders, interrupts: &Arc<Interrupts>) -> Report {
+pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: Orders, interrupts: &Arc<Interrupts>) -> Results {
     let mut report = match Srun::start(nodes) {
         Ok(srun) => {
             let mut lead = Lead::new(srun, nodes, args.timeout, &orders, interrupts);
@@ -53,7 +53,7 @@ pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: Orders, interrupts: &Ar
             }
             merge(lead.heard, &lead.srun.end(lead.letting_go.is_some()), nodes, args, &orders)
         }
-        Err(error) => Report::of_error(Problem::new(Cause::System, format!("cannot run srun: {error}"))),
+        Err(error) => Results::of_error(Problem::new(Cause::System, format!("cannot run srun: {error}"))),
     };
     report
         .processes
@@ -186,9 +186,9 @@ impl<'a> Lead<'a> {
             self.srun.order(Order::Finish);
             (self.finishing, self.due) = (true, Some(Instant::now()));
         }
-        let patience = self.interrupts.patience(self.overtime);
+        let deadline = self.interrupts.deadline(self.overtime);
         if self.letting_go.is_none()
-            && (never_began || self.due.is_some_and(|due| patience.is_over(due.elapsed())))
+            && (never_began || self.due.is_some_and(|due| deadline.is_over(due.elapsed())))
         {
             self.srun.order(Order::LetGo);
             self.letting_go = Some(Instant::now());

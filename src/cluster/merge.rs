@@ -9,7 +9,7 @@ use super::Orders;
 use super::lead::Node;
 use super::nodes::Nodes;
 use crate::args::CommonArgs;
-use crate::report::{Report, Row};
+use crate::results::{Results, Row};
 
 pub fn merge(
     heard: BTreeMap<String, Node>,
@@ -17,10 +17,10 @@ pub fn merge(
     nodes: &Nodes,
     args: &CommonArgs,
     orders: &Orders,
-) -> Report {
-    let (mut merged, mut silent, mut absent) = (Report::default(), Vec::new(), Vec::new());
+) -> Results {
+    let (mut merged, mut silent, mut absent) = (Results::default(), Vec::new(), Vec::new());
     for (name, node) in heard {
-        let Some(report) = serde_json::from_str::<Report>(&node.json).ok().filter(|_| node.ended) else {
+        let Some(report) = serde_json::from_str::<Results>(&node.json).ok().filter(|_| node.ended) else {
             merged.lost |= node.ready || orders.stopping;
             silent.push(name);
             continue;
@@ -38,7 +38,9 @@ pub fn merge(
         merged.processes.extend(report.processes);
     }
     let had_session = |row: &Row| {
-        row.error.as_ref().is_none_or(|problem| problem.cause != Cause::NoSession && !problem.cause.is_deaf())
+        row.error
+            .as_ref()
+            .is_none_or(|problem| problem.cause != Cause::NoSession && !problem.cause.is_not_listening())
     };
     if orders.stopping && merged.processes.iter().any(had_session) {
         merged.processes.retain(had_session);

@@ -9,7 +9,7 @@ use attach_lib::discover::host_name;
 
 use super::wire::{Message, Order};
 use crate::interrupts::Interrupts;
-use crate::report::Report;
+use crate::results::Results;
 
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -66,7 +66,7 @@ impl Uplink {
     /// Sends the final report, and stays until the lead has all reports or a moment has passed.
     ///
     /// Once any task has been killed, `srun` drops what output is still on its way when the last ends.
-    pub fn send(&self, report: &Report) {
+    pub fn send(&self, report: &Results) {
         self.say(&Message::of_report(&serde_json::to_string(report).unwrap_or_default()));
         while self.start.recv_timeout(LINGER).is_ok() {}
     }

@@ -1,7 +1,7 @@
 //! `rocattach list`: every ROCm process that we may see, and where it stands. It never traces.
 
 use attach_lib::discover::{Identity, container_names, rocm_processes};
-use attach_lib::problem::{Cause, Problem, Remarks};
+use attach_lib::problem::{Cause, Diagnostics, Problem};
 use attach_lib::rocm::{Job, Listener};
 use attach_lib::session::{Marker, State, has_unfinished_session};
 use attach_lib::text::{clipped, shown, unicode};
@@ -11,7 +11,7 @@ use crate::args::ListArgs;
 use crate::console;
 use crate::exit::Exit;
 use crate::render::Table;
-use crate::report::{Envelope, Who};
+use crate::results::{Envelope, Who};
 
 #[derive(Serialize)]
 struct Listing {
@@ -75,7 +75,7 @@ fn entry(maps: attach_lib::process::Maps) -> Option<Entry> {
 }
 
 fn standing(job: &Job) -> Result<(&'static str, Option<Problem>), Problem> {
-    let listener = Listener::of(job, &mut Remarks::default())?;
+    let listener = Listener::of(job, &mut Diagnostics::default())?;
     let state = Marker::of(job).state()?;
     match state {
         State::Attached => return Ok(("attached", None)),

@@ -21,7 +21,7 @@ use crate::args::{Cli, Command, CommonArgs, Invocation};
 use crate::cluster::{self, Uplink};
 use crate::exit::Exit;
 use crate::interrupts::Interrupts;
-use crate::report::{Envelope, Report};
+use crate::results::{Envelope, Results};
 use crate::{console, render};
 
 /// Runs the command that the command line names.
@@ -75,7 +75,7 @@ fn execute(
     command: &str,
     args: &CommonArgs,
     fan_out: cluster::Orders,
-    work: impl FnOnce(&Context<'_>) -> Report,
+    work: impl FnOnce(&Context<'_>) -> Results,
 ) -> Exit {
     let interrupts = match prepare() {
         Ok(interrupts) => interrupts,
@@ -112,7 +112,7 @@ fn make_room_for_descriptors() {
 fn stop_short(command: &str, args: &CommonArgs, problem: Problem, exit: Exit) -> Exit {
     console::error(&problem);
     if args.json {
-        console::print_json(&Envelope::new(command, exit, Report::of_error(problem)));
+        console::print_json(&Envelope::new(command, exit, Results::of_error(problem)));
     }
     exit
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::args::ResolveArgs;
 use crate::console;
 use crate::exit::Exit;
-use crate::report::Envelope;
+use crate::results::Envelope;
 
 /// Addresses are strings, because many readers of JSON round numbers above 2^53.
 #[derive(Default, Serialize)]

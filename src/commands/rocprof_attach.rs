@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use attach_lib::discover::Selection;
 use attach_lib::problem::{Cause, Problem};
-use attach_lib::rocm::{AttachStatus, Wishes, options};
-use attach_lib::session::{Attacher, Error, Plan, Subject};
+use attach_lib::rocm::{AttachStatus, ToolOptions, options};
+use attach_lib::session::{Attacher, Error, Plan, Worker};
 use attach_lib::text::shown;
 
 use super::stand_in;
@@ -21,10 +21,10 @@ fn complain(level: &str, text: impl std::fmt::Display) {
 }
 
 pub fn run(args: &RocprofAttach) -> Exit {
-    let (mut wishes, warnings) = Wishes::from_environment();
+    let (mut tool_options, warnings) = ToolOptions::from_environment();
     warnings.iter().for_each(|warning| complain("WARNING", warning));
-    wishes.tools.clone_from(&args.attach_tool_library);
-    if let Err(problem) = options::vet(&mut wishes.settings) {
+    tool_options.tools.clone_from(&args.attach_tool_library);
+    if let Err(problem) = options::vet(&mut tool_options.settings) {
         complain("ERROR", problem);
         return Exit::Usage;
     }
@@ -33,7 +33,7 @@ pub fn run(args: &RocprofAttach) -> Exit {
     if let Some(named) = &args.attach_library {
         complain("WARNING", format!("{} is not loaded: the attach library is built in", shown(named)));
     }
-    capture(args, &Plan { wishes, ..Plan::default() }, &library).unwrap_or_else(|status| {
+    capture(args, &Plan { tool_options, ..Plan::default() }, &library).unwrap_or_else(|status| {
         complain("ERROR", format!("Calling attach in {library} returned non-zero status {}", status as u8));
         Exit::Failed
     })
@@ -74,14 +74,14 @@ fn capture(args: &RocprofAttach, plan: &Plan, library: &str) -> Result<Exit, Att
 }
 
 /// Checks one process, with the fallback as its tool if none is named and it has none of its own.
-fn check(subject: Subject, plan: &Plan, fallback: Option<&OsString>) -> Result<Attacher, Error> {
-    let Some(fallback) = fallback.filter(|_| plan.wishes.lacks_tool(&subject.job)) else {
+fn check(subject: Worker, plan: &Plan, fallback: Option<&OsString>) -> Result<Attacher, Error> {
+    let Some(fallback) = fallback.filter(|_| plan.tool_options.lacks_tool(&subject.job)) else {
         return Attacher::check(subject, plan);
     };
     let pid = subject.job.process().pid();
-    let wishes = Wishes { tools: Some(fallback.clone()), ..plan.wishes.clone() };
-    let mut attacher = Attacher::check(subject, &Plan { wishes, ..Plan::default() })?;
+    let tool_options = ToolOptions { tools: Some(fallback.clone()), ..plan.tool_options.clone() };
+    let mut attacher = Attacher::check(subject, &Plan { tool_options, ..Plan::default() })?;
     let message = format!("the ROCm of pid {pid} has no tool library, so {} is used", shown(fallback));
-    attacher.remarks.warn(Problem::new(Cause::Library, message));
+    attacher.diagnostics.warn(Problem::new(Cause::Library, message));
     Ok(attacher)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use attach_lib::discover::Selection;
 use attach_lib::problem::{Cause, Problem};
 use attach_lib::process::Pid;
-use attach_lib::rocm::{AttachStatus, Tool, Wishes, names, options};
+use attach_lib::rocm::{AttachStatus, Tool, ToolOptions, names, options};
 use attach_lib::session::{Attacher, Plan};
 use attach_lib::text::shown;
 
@@ -57,10 +57,10 @@ pub fn run(args: &RocprofSysAttach) -> Exit {
 }
 
 fn plan(args: &RocprofSysAttach) -> Result<Plan, Problem> {
-    let (mut wishes, warnings) = Wishes::from_environment();
+    let (mut tool_options, warnings) = ToolOptions::from_environment();
     warnings.iter().for_each(console::warning);
-    wishes.tool = Some(Tool::RocprofSys);
-    let settings = &mut wishes.settings;
+    tool_options.tool = Some(Tool::RocprofSys);
+    let settings = &mut tool_options.settings;
     if !args.format.is_empty() {
         let formats = args.format.join(",");
         Tool::set_systems_formats(&formats, settings)
@@ -77,5 +77,5 @@ fn plan(args: &RocprofSysAttach) -> Result<Plan, Problem> {
     settings.set(names::SYSTEMS_OUTPUT_PATH, &output);
     options::vet(settings)?;
     say(format!("Output path: {}", shown(output)));
-    Ok(Plan { wishes, ..Plan::default() })
+    Ok(Plan { tool_options, ..Plan::default() })
 }

@@ -8,12 +8,12 @@ use attach_lib::DEFAULT_TIMEOUT;
 use attach_lib::discover::Selection;
 use attach_lib::problem::{Cause, Problem};
 use attach_lib::rocm::AttachStatus;
-use attach_lib::session::{Attacher, Error, Subject};
+use attach_lib::session::{Attacher, Error, Worker};
 
 use crate::console;
 use crate::crew::Crew;
 use crate::interrupts::Interrupts;
-use crate::report::Report;
+use crate::results::Results;
 
 /// Sessions that are open.
 pub struct Held<'a> {
@@ -34,7 +34,7 @@ pub fn listen() -> Result<Arc<Interrupts>, AttachStatus> {
 /// Attaches to what is selected. It is a success if any process is attached to.
 pub fn attach<'a>(
     selection: &Selection,
-    check: impl Fn(Subject) -> Result<Attacher, Error> + Sync,
+    check: impl Fn(Worker) -> Result<Attacher, Error> + Sync,
     interrupts: &'a Arc<Interrupts>,
 ) -> Result<Held<'a>, AttachStatus> {
     let selected = selection.find(None, &|| interrupts.must_finish());
@@ -45,7 +45,7 @@ pub fn attach<'a>(
     let attached = crew.active().filter(|(_, attacher)| attacher.attached_since().is_some());
     let pids: Vec<_> = attached.map(|(row, _)| row.who.pid).collect();
     if pids.is_empty() {
-        let Report { errors, processes, .. } = crew.finish(false);
+        let Results { errors, processes, .. } = crew.finish(false);
         let first: Option<Problem> = processes.into_iter().filter_map(|row| row.error).chain(errors).next();
         return Err(first.map_or(Cause::NotFound, |problem| problem.cause).into());
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use attach_lib::problem::{Cause, Problem};
-use attach_lib::rocm::{Tool, Wishes, names, options};
+use attach_lib::rocm::{Tool, ToolOptions, names, options};
 use attach_lib::session::{Attacher, Output, Plan};
 use attach_lib::text::unicode;
 
@@ -15,7 +15,7 @@ use crate::crew::Crew;
 use crate::exit::Exit;
 use crate::hold::Hold;
 use crate::render::{self, seconds};
-use crate::report::{PlanRow, Report};
+use crate::results::{PlanRow, Results};
 
 pub fn run(args: &StartArgs) -> Exit {
     with_checked_crew("start", args, None, Orders::default(), |mut crew, context| {
@@ -41,7 +41,7 @@ pub fn with_checked_crew(
     args: &StartArgs,
     duration: Option<Duration>,
     orders: Orders,
-    work: impl FnOnce(Crew<'_>, &Context<'_>) -> Report,
+    work: impl FnOnce(Crew<'_>, &Context<'_>) -> Results,
 ) -> Exit {
     let (plan, warnings) = match plan(args, duration) {
         Ok(planned) => planned,
@@ -69,21 +69,23 @@ pub fn with_checked_crew(
 ///
 /// `-e` wins over an option, and an option over a variable of ours.
 fn plan(args: &StartArgs, duration: Option<Duration>) -> Result<(Plan, Vec<Problem>), Problem> {
-    let (mut wishes, mut warnings) = Wishes::from_environment();
-    (wishes.tool, wishes.tools) = (args.tool, args.tool_library.clone());
-    warnings.extend(args.collect.choices()?.apply(&mut wishes)?);
-    if wishes.named_tool() == Tool::Rocprofv3 {
-        wishes.settings.set("ROCPROF_ATTACH_CHILDREN", u8::from(args.common.attach_children).to_string());
-        duration
-            .iter()
-            .for_each(|time| wishes.settings.set("ROCPROF_ATTACH_DURATION", time.as_millis().to_string()));
+    let (mut tool_options, mut warnings) = ToolOptions::from_environment();
+    (tool_options.tool, tool_options.tools) = (args.tool, args.tool_library.clone());
+    warnings.extend(args.collect.choices()?.apply(&mut tool_options)?);
+    if tool_options.named_tool() == Tool::Rocprofv3 {
+        tool_options
+            .settings
+            .set("ROCPROF_ATTACH_CHILDREN", u8::from(args.common.attach_children).to_string());
+        duration.iter().for_each(|time| {
+            tool_options.settings.set("ROCPROF_ATTACH_DURATION", time.as_millis().to_string())
+        });
     }
-    args.variables.iter().for_each(|(name, value)| wishes.settings.set(name, value));
-    wishes.tools = wishes.settings.take(names::ATTACH_TOOL_LIBRARY).or(wishes.tools);
-    options::vet(&mut wishes.settings)?;
-    let named = wishes.take_output_directory();
+    args.variables.iter().for_each(|(name, value)| tool_options.settings.set(name, value));
+    tool_options.tools = tool_options.settings.take(names::ATTACH_TOOL_LIBRARY).or(tool_options.tools);
+    options::vet(&mut tool_options.settings)?;
+    let named = tool_options.take_output_directory();
     let output = Output::new(args.common.output_directory.clone().or(named).unwrap_or_else(|| ".".into()))?;
-    Ok((Plan { wishes, output: Some(output), force: args.common.force }, warnings))
+    Ok((Plan { tool_options, output: Some(output), force: args.common.force }, warnings))
 }
 
 /// The thread, the tool and the variables of the attach that would come next.

@@ -21,7 +21,7 @@ pub fn run(args: &StopArgs) -> Exit {
         // Where some processes have something to stop, those that do not are no failure.
         let is_open = |found: &attach_lib::discover::Found| match &found.subject {
             Ok(subject) => has_unfinished_session(&subject.job),
-            Err(problem) => !problem.cause.is_deaf(),
+            Err(problem) => !problem.cause.is_not_listening(),
         };
         if selected.found.iter().any(is_open) {
             selected.found.retain(is_open);

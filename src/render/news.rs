@@ -6,7 +6,7 @@ use attach_lib::problem::Problem;
 use attach_lib::text::{clipped, shown};
 
 use crate::console;
-use crate::report::{Report, Row};
+use crate::results::{Results, Row};
 
 /// Tells each different note once.
 pub fn tell_once<'a>(notes: impl Iterator<Item = &'a str>) {
@@ -19,7 +19,7 @@ pub fn tell_once<'a>(notes: impl Iterator<Item = &'a str>) {
 
 /// Tells whatever in the report and the rows is not in `told` yet.
 pub fn tell_news<'a>(
-    report: &Report,
+    report: &Results,
     rows: impl Iterator<Item = &'a Row> + Clone,
     told: &mut HashSet<String>,
 ) {

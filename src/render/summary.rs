@@ -6,7 +6,7 @@ use attach_lib::text::{quoted, shown};
 
 use super::{Table, size};
 use crate::console;
-use crate::report::{FileRow, Outcome, Report, Row};
+use crate::results::{FileRow, Outcome, Results, Row};
 
 /// How to open each kind of file that a capture can hold, best first. `{}` stands for its path.
 const VIEWERS: [(&str, &str); 6] = [
@@ -19,7 +19,7 @@ const VIEWERS: [(&str, &str); 6] = [
 ];
 
 /// Prints the files with their sizes, a row for each of several processes, and how to open the results.
-pub fn summary(report: &Report) {
+pub fn summary(report: &Results) {
     let here = std::env::current_dir().unwrap_or_default();
     let short = |path: &str| {
         Path::new(path)

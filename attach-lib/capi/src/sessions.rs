@@ -4,11 +4,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use attach_lib::DEFAULT_TIMEOUT;
-use attach_lib::call::Patience;
+use attach_lib::call::Deadline;
 use attach_lib::discover::{Found, Selection};
-use attach_lib::problem::{Cause, Problem, Remarks};
+use attach_lib::problem::{Cause, Diagnostics, Problem};
 use attach_lib::process::Pid;
-use attach_lib::rocm::{AttachStatus, Wishes};
+use attach_lib::rocm::{AttachStatus, ToolOptions};
 use attach_lib::session::{Attacher, Error, Plan, in_parallel};
 
 use crate::log::{self, Level};
@@ -28,16 +28,16 @@ struct Open {
 }
 
 static NEVER: AtomicBool = AtomicBool::new(false);
-static PATIENCE: Patience<'static> = Patience { timeout: DEFAULT_TIMEOUT, give_up: &NEVER };
+static PATIENCE: Deadline<'static> = Deadline { timeout: DEFAULT_TIMEOUT, give_up: &NEVER };
 
 fn table() -> MutexGuard<'static, Vec<Open>> {
     static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn tell(remarks: &mut Remarks) {
-    remarks.notes.drain(..).for_each(|note| log::write(Level::Note, note));
-    remarks.warnings.drain(..).for_each(|warning| log::write(Level::Warning, warning));
+fn tell(diagnostics: &mut Diagnostics) {
+    diagnostics.notes.drain(..).for_each(|note| log::write(Level::Note, note));
+    diagnostics.warnings.drain(..).for_each(|warning| log::write(Level::Warning, warning));
 }
 
 fn failure(error: Error) -> AttachStatus {
@@ -47,13 +47,13 @@ fn failure(error: Error) -> AttachStatus {
 
 /// Attaches to all that `pid` stands for. It is a success if any process is attached to.
 pub fn attach(pid: i32, reach: Reach) -> AttachStatus {
-    let (wishes, warnings) = Wishes::from_environment();
+    let (tool_options, warnings) = ToolOptions::from_environment();
     warnings.iter().for_each(|warning| log::write(Level::Warning, warning));
-    let plan = Plan { wishes, ..Plan::default() };
+    let plan = Plan { tool_options, ..Plan::default() };
     let children = reach == Reach::Tree;
     let mut selected =
         Selection { pids: vec![Pid::from_raw(pid)], children, ..Selection::default() }.find(None, &|| false);
-    tell(&mut selected.remarks);
+    tell(&mut selected.diagnostics);
 
     let mut statuses = in_parallel(selected.found, |found| {
         attach_one(found, &plan, children.then_some(pid)).map_or_else(failure, |()| AttachStatus::Success)
@@ -68,7 +68,7 @@ fn attach_one(found: Found, plan: &Plan, root: Option<i32>) -> Result<(), Error>
     let pid = found.identity.pid.as_raw();
     let mut attacher = Attacher::check(found.subject.map_err(Error::refused)?, plan)?;
     let attached = attacher.attach(PATIENCE);
-    tell(&mut attacher.remarks);
+    tell(&mut attacher.diagnostics);
     attached?;
     log::write(Level::Info, format_args!("attached to pid {pid}"));
     let mut table = table();
@@ -103,7 +103,7 @@ fn detach_where(is_meant: impl Fn(&Open) -> bool) -> Vec<AttachStatus> {
     let meant: Vec<_> = table().extract_if(.., |open| is_meant(open)).collect();
     in_parallel(meant, |mut open| {
         let detached = open.attacher.detach(PATIENCE);
-        tell(&mut open.attacher.remarks);
+        tell(&mut open.attacher.diagnostics);
         if detached.is_ok() {
             log::write(Level::Info, format_args!("detached from pid {}", open.pid));
         } else if open.attacher.attached_since().is_some() {

@@ -18,7 +18,7 @@ pub use chain::{Chain, is_in_flight, lies_under_a_chain};
 pub use gadgets::Gadgets;
 pub use running::{Ending, Fault, Running};
 pub use stop::Stopped;
-pub use tracer::{Patience, Tracer};
+pub use tracer::{Deadline, Tracer};
 
 use crate::process::ProcessError;
 

@@ -7,7 +7,7 @@ use nix::sys::ptrace;
 
 use super::stop::Stop;
 use super::tracer::Pace;
-use super::{Patience, Tracer, is_in_flight};
+use super::{Deadline, Tracer, is_in_flight};
 use crate::process::{Pid, Process};
 use crate::sys::ptrace::{origin, resume};
 
@@ -39,7 +39,7 @@ pub enum Ending {
     Stopped,
     /// Someone froze the process. The chain goes on when the process does.
     Frozen,
-    /// Our patience ended. The chain goes on.
+    /// Our deadline has passed. The chain goes on.
     Abandoned,
 }
 
@@ -54,7 +54,7 @@ pub struct Running<'a> {
 
 impl Running<'_> {
     /// Waits for the chain's end. The callee's system calls do not stop the thread.
-    pub fn wait(self, patience: Patience<'_>) -> Ending {
+    pub fn wait(self, deadline: Deadline<'_>) -> Ending {
         let mut pace = Pace::new();
         let mut next_freeze_check = FREEZE_CHECK;
         let mut fault = None;
@@ -77,7 +77,7 @@ impl Running<'_> {
                 Stop::Trap => drop(resume(self.tid, 0)),
                 Stop::Not | Stop::Gone => pace.pause(),
             }
-            if patience.is_over(pace.elapsed()) {
+            if deadline.is_over(pace.elapsed()) {
                 break if is_in_flight(self.process, self.cookie) { Ending::Abandoned } else { Ending::Over };
             }
             if pace.elapsed() >= next_freeze_check {

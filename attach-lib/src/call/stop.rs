@@ -7,7 +7,7 @@ use nix::sys::ptrace::{self, Options};
 
 use super::signal_frame::{ERESTARTNOHAND, signal_form};
 use super::tracer::Pace;
-use super::{CallError, Chain, Gadgets, Patience, Running, Tracer, lies_under_a_chain};
+use super::{CallError, Chain, Deadline, Gadgets, Running, Tracer, lies_under_a_chain};
 use crate::process::{Maps, Pid, Process, ProcessError, is_untimed_futex_wait};
 use crate::sys::ptrace::{Report, origin, peek, resume, signal_mask, xsave_area};
 
@@ -78,7 +78,7 @@ impl<'a> Stopped<'a> {
         tracer: &'a Tracer,
         process: &'a Process,
         tid: Pid,
-        patience: Patience<'_>,
+        deadline: Deadline<'_>,
     ) -> Result<Self, CallError> {
         // Asked before, so that a stranger who has the id now is not seized, and after, so that one
         // who got it in between is at least not stopped.
@@ -87,14 +87,14 @@ impl<'a> Stopped<'a> {
         ptrace::seize(tid, Options::empty())?;
         is_ours()?;
         ptrace::interrupt(tid)?;
-        let patience = Patience { timeout: LONGEST_STOP, ..patience };
+        let deadline = Deadline { timeout: LONGEST_STOP, ..deadline };
         let mut pace = Pace::new();
         loop {
             match Stop::of(tid, &pace) {
                 Stop::Trap => break,
                 Stop::Group => return Err(CallError::GroupStopped),
                 Stop::Gone => return Err(CallError::ThreadGone),
-                _ if patience.is_over(pace.elapsed()) => return Err(CallError::NeverStopped),
+                _ if deadline.is_over(pace.elapsed()) => return Err(CallError::NeverStopped),
                 Stop::Not => pace.pause(),
                 Stop::Signal(signal) => {
                     // Any stop uses up a pending interrupt.

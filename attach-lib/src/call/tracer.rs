@@ -47,14 +47,14 @@ impl Tracer {
 
 /// How long to wait for a call.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience<'a> {
+pub struct Deadline<'a> {
     /// The longest wait.
     pub timeout: Duration,
     /// Ends the wait early once it is set.
     pub give_up: &'a AtomicBool,
 }
 
-impl Patience<'_> {
+impl Deadline<'_> {
     /// Whether a wait that has lasted `elapsed` is to end.
     pub fn is_over(&self, elapsed: Duration) -> bool {
         elapsed >= self.timeout || self.give_up.load(Ordering::Relaxed)

@@ -16,10 +16,10 @@ pub use hints::open_named;
 pub use ranks::Ranks;
 pub use slurm::SlurmJob;
 
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Maps, Pid, Process};
-use crate::rocm::{Earlier, Job, Listener};
-use crate::session::Subject;
+use crate::rocm::{FirstAttach, Job, Listener};
+use crate::session::Worker;
 use scope::Scope;
 
 /// The time between two looks at a job that may be starting.
@@ -64,7 +64,7 @@ pub struct Found {
     /// Who it is.
     pub identity: Identity,
     /// It, if it listens for an attach, or else why not.
-    pub subject: Result<Subject, Problem>,
+    pub subject: Result<Worker, Problem>,
 }
 
 /// The result of a selection.
@@ -75,7 +75,7 @@ pub struct Selected {
     /// What was pointed at and holds no process: a pid that does not exist, a container that is down.
     pub missing: Vec<Problem>,
     /// What there is to say about the processes that were passed over.
-    pub remarks: Remarks,
+    pub diagnostics: Diagnostics,
 }
 
 /// This machine's name, without its domain: Slurm's for it, if we run under Slurm.
@@ -105,12 +105,12 @@ impl Selection {
                 .filter_map(|found| found.subject.as_ref().err())
                 .chain(&selected.missing);
             let may_come = problems.any(|problem| {
-                problem.cause.is_deaf()
+                problem.cause.is_not_listening()
                     || matches!(problem.cause, Cause::NotFound | Cause::NotRocm | Cause::Unresolved)
             });
             // A job that has been attached to is past its start.
-            let is_doubtful = |subject: &Subject| {
-                subject.listener == Listener::Threadless && Earlier::of(&subject.job).is_none()
+            let is_doubtful = |subject: &Worker| {
+                subject.listener == Listener::Threadless && FirstAttach::of(&subject.job).is_none()
             };
             let needs_two =
                 wait.is_some() || selected.found.iter().flat_map(|found| &found.subject).any(is_doubtful);
@@ -127,10 +127,10 @@ impl Selection {
     }
 
     fn look(&self) -> Selected {
-        let mut selected = Selected { remarks: Remarks::new(self.force), ..Selected::default() };
+        let mut selected = Selected { diagnostics: Diagnostics::new(self.force), ..Selected::default() };
         let mut seen = HashSet::new();
         for scope in Scope::all_of(self) {
-            match scope.and_then(|scope| scope.sift(self, &mut selected.remarks)) {
+            match scope.and_then(|scope| scope.sift(self, &mut selected.diagnostics)) {
                 Ok(found) => {
                     selected.found.extend(found.into_iter().filter(|found| seen.insert(found.identity.pid)))
                 }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Container, Found, Identity, Selection, SlurmJob, hints, host_name, rocm_processes, tree};
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Maps, Pid, Process};
 use crate::rocm::{Job, Listener};
-use crate::session::{Marker, Subject, in_parallel};
+use crate::session::{Marker, Worker, in_parallel};
 
 /// The processes that one pid, container or Slurm job stands for.
 pub(super) struct Scope {
@@ -72,7 +72,7 @@ impl Scope {
     }
 
     /// The members that are GPU workers. If there is none, the one that best explains why.
-    pub fn sift(self, selection: &Selection, remarks: &mut Remarks) -> Result<Vec<Found>, Problem> {
+    pub fn sift(self, selection: &Selection, diagnostics: &mut Diagnostics) -> Result<Vec<Found>, Problem> {
         let via = self
             .root
             .as_ref()
@@ -86,11 +86,11 @@ impl Scope {
             |process: &Process| process.status().threads == 1 && !is_root(process) && process.is_fork();
         let examined =
             in_parallel(self.members.iter().filter(|process| !is_plain_fork(process)), |process| {
-                let mut remarks = Remarks::new(selection.force && is_root(process));
-                Some((process, self.examine(process, via, selection, false, &mut remarks)?, remarks))
+                let mut diagnostics = Diagnostics::new(selection.force && is_root(process));
+                Some((process, self.examine(process, via, selection, false, &mut diagnostics)?, diagnostics))
             });
-        for (process, found, its_remarks) in examined.into_iter().flatten() {
-            its_remarks.warnings.into_iter().for_each(|warning| remarks.warn(warning));
+        for (process, found, its_diagnostics) in examined.into_iter().flatten() {
+            its_diagnostics.warnings.into_iter().for_each(|warning| diagnostics.warn(warning));
             let is_root = is_root(process);
             match found.subject.as_ref().err().map(|problem| problem.cause) {
                 Some(Cause::Gone) if !is_root => {}
@@ -110,7 +110,7 @@ impl Scope {
             }
         }
         if workers.is_empty() {
-            return self.explain(others, selection, remarks);
+            return self.explain(others, selection, diagnostics);
         }
 
         let ranks: HashSet<_> = workers.iter().map(|found| found.identity.rank).collect();
@@ -122,10 +122,10 @@ impl Scope {
                 // A rank that nobody else stands for is missed in the trace.
                 _ if is_worker => workers.push(found),
                 Err(problem) if problem.cause == Cause::Permission => {
-                    remarks.warn(problem.clone().detail("It is left out."))
+                    diagnostics.warn(problem.clone().detail("It is left out."))
                 }
-                Err(problem) if problem.cause.is_deaf() => {
-                    remarks.note(format!("left out: {}", problem.message))
+                Err(problem) if problem.cause.is_not_listening() => {
+                    diagnostics.note(format!("left out: {}", problem.message))
                 }
                 _ => {}
             }
@@ -137,16 +137,16 @@ impl Scope {
         &self,
         mut others: Vec<(Found, bool)>,
         selection: &Selection,
-        remarks: &mut Remarks,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Vec<Found>, Problem> {
         let cause = |found: &Found| found.subject.as_ref().err().map(|problem| problem.cause);
-        others.sort_by_key(|(found, fork)| (!cause(found).is_some_and(Cause::is_deaf), *fork));
+        others.sort_by_key(|(found, fork)| (!cause(found).is_some_and(Cause::is_not_listening), *fork));
         let best = others.into_iter().next().map(|(found, _)| found);
         let found = best
-            .or_else(|| self.examine(self.root.as_ref()?, None, selection, true, remarks))
+            .or_else(|| self.examine(self.root.as_ref()?, None, selection, true, diagnostics))
             .ok_or_else(|| self.empty.clone())?;
         let subject = found.subject.map_err(|problem| match &self.root {
-            Some(root) if self.container.is_none() && !problem.cause.is_deaf() => {
+            Some(root) if self.container.is_none() && !problem.cause.is_not_listening() => {
                 hints::suggest(root.pid(), problem)
             }
             _ => problem,
@@ -161,7 +161,7 @@ impl Scope {
         via: Option<(Pid, u64)>,
         selection: &Selection,
         thorough: bool,
-        remarks: &mut Remarks,
+        diagnostics: &mut Diagnostics,
     ) -> Option<Found> {
         let maps = Maps::read(process).map_err(|error| process.explain(error));
         if !thorough && maps.as_ref().is_ok_and(|maps| !Job::is_likely(maps)) {
@@ -177,7 +177,7 @@ impl Scope {
         identity.container = self.container.clone().or(identity.container);
         let place = identity.container.as_ref().map_or_else(host_name, ToString::to_string);
         let subject =
-            job.and_then(|job| Ok(Subject { listener: Listener::of(&job, remarks)?, job, place, via }));
+            job.and_then(|job| Ok(Worker { listener: Listener::of(&job, diagnostics)?, job, place, via }));
         Some(Found { identity, subject })
     }
 }

@@ -28,7 +28,7 @@ pub use groups::load_here;
 
 use crate::discover::Selection;
 use crate::problem::Problem;
-use crate::rocm::Wishes;
+use crate::rocm::ToolOptions;
 use crate::rocm::install::Kind;
 use check::{blocked_by, skip};
 use patient::Patient;
@@ -45,7 +45,7 @@ pub struct Options {
     /// The install to judge, in place of the one that would be found.
     pub rocm_root: Option<PathBuf>,
     /// What an attach would ask of a job.
-    pub wishes: Wishes,
+    pub tool_options: ToolOptions,
     /// Where an attach would put its results.
     pub output_directory: PathBuf,
     /// How long one child process may take.
@@ -197,7 +197,7 @@ mod tests {
             checks: checks.iter().map(|&check| Chosen { check, named: false, left_out: false }).collect(),
             selection: None,
             rocm_root: None,
-            wishes: Wishes::default(),
+            tool_options: ToolOptions::default(),
             output_directory: ".".into(),
             timeout: Duration::ZERO,
             loader: Vec::new(),

@@ -32,7 +32,7 @@ impl Patient {
         let found = selected.found.into_iter().map(|found| Self::of(found, selection, options));
         let mut all: Vec<_> = found.chain(selected.missing.into_iter().map(Self::missing)).collect();
         match all.first_mut() {
-            Some(first) => first.passed_over = selected.remarks.warnings,
+            Some(first) => first.passed_over = selected.diagnostics.warnings,
             None => all.push(Self::missing(Problem::new(Cause::NotFound, "no process was selected"))),
         }
         all

@@ -31,8 +31,8 @@ impl Lock {
         })
     }
 
-    /// Takes the lock, or gives up once others have held it for `patience`.
-    pub fn take(&self, patience: Duration) -> Result<Option<LockGuard<'_>>, ProcessError> {
+    /// Takes the lock, or gives up once others have held it for `longest`.
+    pub fn take(&self, longest: Duration) -> Result<Option<LockGuard<'_>>, ProcessError> {
         let start = Instant::now();
         loop {
             fcntl(&self.namespace, FcntlArg::F_OFD_SETLK(&self.range(libc::F_RDLCK)))?;
@@ -43,7 +43,7 @@ impl Lock {
                 return Ok(Some(guard));
             }
             drop(guard);
-            if start.elapsed() >= patience {
+            if start.elapsed() >= longest {
                 return Ok(None);
             }
             // Two that arrive together both back off; chance decides who returns first.

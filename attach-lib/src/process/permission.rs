@@ -52,7 +52,7 @@ impl Process {
         let owner = fstatat(&self.directory, "status", AtFlags::empty()).map(|stat| stat.st_uid);
         // A map reads differently from inside its namespace than from anywhere else.
         let map = |process: &Self| process.read("uid_map").unwrap_or_default();
-        judge(&Facts {
+        obstacle_of(&Facts {
             ours: &us.status,
             theirs: &self.status,
             outside_our_namespace: !map(&us).ends_with(b" 4294967295\n") && map(&us) != map(self),
@@ -63,7 +63,7 @@ impl Process {
     }
 }
 
-fn judge(facts: &Facts<'_>) -> Obstacle {
+fn obstacle_of(facts: &Facts<'_>) -> Obstacle {
     let Facts { ours, theirs, .. } = facts;
     let capable = ours.can(CAP_SYS_PTRACE);
     let other = |theirs: [u32; 4], ours: [u32; 4]| theirs[..3].iter().copied().find(|id| *id != ours[0]);
@@ -92,7 +92,7 @@ mod tests {
         let user = Status { uids: [1000; 4], ..Status::default() };
         let root = Status { effective: 1 << CAP_SYS_PTRACE, ..Status::default() };
         let verdict = |ours, theirs, may_look, yama| {
-            judge(&Facts {
+            obstacle_of(&Facts {
                 ours,
                 theirs,
                 outside_our_namespace: false,

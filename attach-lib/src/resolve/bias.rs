@@ -8,7 +8,7 @@ use crate::process::Mapping;
 
 /// Why a bias cannot be the one. Segments are numbered as in [`Headers::segments`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fall {
+pub enum Mismatch {
     /// The segment would land, at least in part, where the file is not mapped.
     Unmapped(usize),
     /// The segment would land on other bytes of the file.
@@ -19,7 +19,7 @@ pub enum Fall {
     NotWritable(usize),
 }
 
-impl fmt::Display for Fall {
+impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unmapped(n) => write!(f, "segment {n} would not be mapped"),
@@ -35,15 +35,15 @@ impl fmt::Display for Fall {
 pub struct Candidate {
     /// What is added to the file's addresses. It is negative for an object linked above its place.
     pub bias: i64,
-    /// Why it fell, unless it survives.
-    pub fell: Option<Fall>,
+    /// Why it cannot be the bias, unless it can.
+    pub mismatch: Option<Mismatch>,
 }
 
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "bias {}{:#x}: ", if self.bias < 0 { "-" } else { "" }, self.bias.unsigned_abs())?;
-        match self.fell {
-            Some(fall) => fall.fmt(f),
+        match self.mismatch {
+            Some(mismatch) => mismatch.fmt(f),
             None => f.write_str("fits"),
         }
     }
@@ -78,10 +78,10 @@ pub fn candidates(headers: &Headers, mappings: &[Mapping]) -> Vec<Candidate> {
     let numbered = || headers.segments.iter().enumerate();
     let misplaced = |bias| {
         numbered().find_map(|(n, segment)| match lands(&mapped, segment, bias) {
-            None => Some(Fall::Unmapped(n)),
-            Some(false) => Some(Fall::WrongOffset(n)),
+            None => Some(Mismatch::Unmapped(n)),
+            Some(false) => Some(Mismatch::WrongOffset(n)),
             Some(true) => (segment.executable && lands(&executable, segment, bias) != Some(true))
-                .then_some(Fall::NotExecutable(n)),
+                .then_some(Mismatch::NotExecutable(n)),
         })
     };
     // A plain executable mapping of the whole file has every segment in place too, when the file's
@@ -90,10 +90,10 @@ pub fn candidates(headers: &Headers, mappings: &[Mapping]) -> Vec<Candidate> {
         let mut data = numbered()
             .map(|(n, segment)| (n, last_byte(segment)))
             .filter(|(_, end)| end.writable && !headers.relro.contains(&end.address));
-        data.find(|(_, end)| lands(&writable, end, bias) != Some(true)).map(|(n, _)| Fall::NotWritable(n))
+        data.find(|(_, end)| lands(&writable, end, bias) != Some(true)).map(|(n, _)| Mismatch::NotWritable(n))
     };
-    let judge = |bias| Candidate { bias, fell: misplaced(bias).or_else(|| read_only_data(bias)) };
-    proposed.into_iter().map(judge).collect()
+    let candidate = |bias| Candidate { bias, mismatch: misplaced(bias).or_else(|| read_only_data(bias)) };
+    proposed.into_iter().map(candidate).collect()
 }
 
 fn last_byte(segment: &Segment) -> Segment {
@@ -108,7 +108,7 @@ fn last_byte(segment: &Segment) -> Segment {
 
 /// The bias, if exactly one candidate survives.
 pub fn unique(candidates: &[Candidate]) -> Option<i64> {
-    let mut survivors = candidates.iter().filter(|candidate| candidate.fell.is_none());
+    let mut survivors = candidates.iter().filter(|candidate| candidate.mismatch.is_none());
     survivors.next().filter(|_| survivors.next().is_none()).map(|survivor| survivor.bias)
 }
 

@@ -22,7 +22,7 @@ pub enum ResolveError {
     #[error(transparent)]
     Elf(#[from] ElfError),
     /// No bias, or more than one, fits the mappings.
-    #[error("{}", if .0.iter().all(|c| c.fell.is_some()) { "no load bias fits its mappings" } else { "several load biases fit its mappings" })]
+    #[error("{}", if .0.iter().all(|c| c.mismatch.is_some()) { "no load bias fits its mappings" } else { "several load biases fit its mappings" })]
     Bias(Vec<Candidate>),
     /// The library does not export the symbol.
     #[error("it does not export {0}")]
@@ -110,7 +110,9 @@ impl Layout {
     /// The layout over the mappings around the object's code, or over all if those settle nothing.
     fn sufficient(maps: &Maps, object: &Object) -> Result<Self, ResolveError> {
         match Self::over(maps.process(), maps.around(object)?) {
-            Ok(layout) if layout.candidates.iter().any(|candidate| candidate.fell.is_none()) => Ok(layout),
+            Ok(layout) if layout.candidates.iter().any(|candidate| candidate.mismatch.is_none()) => {
+                Ok(layout)
+            }
             _ => Self::whole(maps, object),
         }
     }
@@ -156,7 +158,7 @@ impl Library {
     /// Reads the lowest load of an object, for what all of its loads have in common.
     fn any_load(maps: &Maps, object: &Object) -> Result<Self, ResolveError> {
         let mut layout = Layout::sufficient(maps, object)?;
-        layout.candidates.retain(|candidate| candidate.fell.is_none());
+        layout.candidates.retain(|candidate| candidate.mismatch.is_none());
         layout.candidates.truncate(1);
         Self::from_layout(maps, object, layout)
     }

@@ -8,7 +8,7 @@ mod loader_cache;
 mod runtime;
 mod search_path;
 
-pub use bias::{Candidate, Fall, candidates, unique};
+pub use bias::{Candidate, Mismatch, candidates, unique};
 pub use library::{Layout, Library, ResolveError, copies_of};
 pub use loader::{LoadError, Loader, Opened};
 pub use loader_cache::LoaderCache;

@@ -60,7 +60,7 @@ fn aborts(name: &OsStr, old: Option<&OsStr>, new: &OsStr) -> bool {
 }
 
 /// The first attach to a job, whoever made it.
-pub struct Earlier<'a> {
+pub struct FirstAttach<'a> {
     job: &'a Job,
     /// The string that ROCm remembers, and compares byte for byte.
     pub path: OsString,
@@ -68,7 +68,7 @@ pub struct Earlier<'a> {
     pub tools: OsString,
 }
 
-impl<'a> Earlier<'a> {
+impl<'a> FirstAttach<'a> {
     /// The first attach to `job`, if there has been one.
     pub fn of(job: &'a Job) -> Option<Self> {
         // The variables alone may be inherited.

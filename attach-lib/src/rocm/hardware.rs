@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::devices::{Driver, Gfx};
 use super::request::settle;
-use super::{Decoder, DecoderSearch, Job, Settings, Wishes, is_true, names};
-use crate::problem::{Cause, Problem, Remarks};
+use super::{Decoder, DecoderSearch, Job, Settings, ToolOptions, is_true, names};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Environment, View};
 use crate::resolve::{LoadError, Loader};
 use crate::text::shown;
@@ -22,10 +22,10 @@ fn value<'a>(job: &'a Job, settings: &'a Settings, name: &str) -> Option<&'a OsS
 /// none, or the same one in other words. Any other is set, for the check of frozen settings to refuse.
 pub(super) fn choose_decoder(
     job: &Job,
-    wishes: &Wishes,
+    tool_options: &ToolOptions,
     frozen: bool,
     settings: &mut Settings,
-    remarks: &mut Remarks,
+    diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     if !is_true(value(job, settings, names::THREAD_TRACE)) {
         if frozen {
@@ -42,8 +42,9 @@ pub(super) fn choose_decoder(
         [names::DECODER_ROOT, "LD_LIBRARY_PATH"].map(|name| Some((name, value(job, settings, name)?)));
     let environment: Environment =
         others.into_iter().flatten().chain([(names::ATT_LIBRARY_PATH, &*lists)]).collect();
-    let explicit: Vec<PathBuf> = wishes.decoder_directories.iter().map(|path| settle(job, path)).collect();
-    let mut libraries = [wishes.library_directories(job), job.library_directories()].concat();
+    let explicit: Vec<PathBuf> =
+        tool_options.decoder_directories.iter().map(|path| settle(job, path)).collect();
+    let mut libraries = [tool_options.library_directories(job), job.library_directories()].concat();
     libraries.dedup();
     let search =
         DecoderSearch { view, explicit: &explicit, environment: &environment, libraries: &libraries };
@@ -68,13 +69,18 @@ pub(super) fn choose_decoder(
             decoder.directory = own.into();
         }
     }
-    check_loadable(job, view, &decoder, remarks)?;
+    check_loadable(job, view, &decoder, diagnostics)?;
     settings.set(names::ATT_LIBRARY_PATH, decoder.directory);
     Ok(())
 }
 
 /// Refuses a decoder that is there and would not load, which aborts the job just the same.
-fn check_loadable(job: &Job, view: &View, decoder: &Decoder, remarks: &mut Remarks) -> Result<(), Problem> {
+fn check_loadable(
+    job: &Job,
+    view: &View,
+    decoder: &Decoder,
+    diagnostics: &mut Diagnostics,
+) -> Result<(), Problem> {
     let unusable = |error: LoadError| {
         Problem::new(Cause::Library, format!("pid {} cannot load the trace decoder", job.process().pid()))
             .detail(format!("{error}."))
@@ -83,11 +89,11 @@ fn check_loadable(job: &Job, view: &View, decoder: &Decoder, remarks: &mut Remar
     match Loader::new(&job.maps, view, &job.environment, job.libc.musl, &[]).open(decoder.file.as_ref(), None)
     {
         Ok(_) | Err(LoadError::Unknown(_)) => {}
-        Err(error @ LoadError::NotFound { .. }) => remarks.guess(unusable(error))?,
+        Err(error @ LoadError::NotFound { .. }) => diagnostics.guess(unusable(error))?,
         Err(error) => return Err(unusable(error)),
     }
     if decoder.is_versioned_only() {
-        remarks.guess(
+        diagnostics.guess(
             Problem::new(
                 Cause::Library,
                 format!("pid {} may not find the trace decoder", job.process().pid()),
@@ -106,16 +112,25 @@ fn check_loadable(job: &Job, view: &View, decoder: &Decoder, remarks: &mut Remar
 }
 
 /// Refuses, or warns of, what the job's driver and GPUs cannot do.
-pub(super) fn check_devices(job: &Job, settings: &Settings, remarks: &mut Remarks) -> Result<(), Problem> {
+pub(super) fn check_devices(
+    job: &Job,
+    settings: &Settings,
+    diagnostics: &mut Diagnostics,
+) -> Result<(), Problem> {
     let Ok(view) = &job.view else { return Ok(()) };
-    judge(view, Path::new("/"), &|name| value(job, settings, name).filter(|value| *value != "none"), remarks)
+    judge(
+        view,
+        Path::new("/"),
+        &|name| value(job, settings, name).filter(|value| *value != "none"),
+        diagnostics,
+    )
 }
 
 fn judge<'a>(
     view: &View,
     root: &Path,
     value: &dyn Fn(&str) -> Option<&'a OsStr>,
-    remarks: &mut Remarks,
+    diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     let on = |name| is_true(value(name));
     let is_wsl = || Driver::below(view, root) == Driver::Dxg;
@@ -125,7 +140,7 @@ fn judge<'a>(
             .fix("leave out the --pc-sampling options; --att shows where a kernel spends its time."));
     }
     if on(names::THREAD_TRACE) && on("ROCPROF_SELECTED_REGIONS") && is_wsl() {
-        remarks.warn(
+        diagnostics.warn(
             Problem::new(Cause::Settings, "on WSL2, --selected-regions gives empty thread traces")
                 .fix("choose kernels with --kernel-include-regex instead."),
         );
@@ -137,7 +152,7 @@ fn judge<'a>(
         others.dedup();
         if !others.is_empty() {
             let names: Vec<_> = others.iter().take(8).map(Gfx::to_string).collect();
-            remarks.warn(
+            diagnostics.warn(
                 Problem::new(Cause::Settings, "--att-no-intercept needs an MI3xx or gfx12 GPU")
                     .detail(format!("The job's topology shows {}.", names.join(", "))),
             );
@@ -158,10 +173,10 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        let (view, mut remarks) = (View::of(&Process::ours().unwrap()).unwrap(), Remarks::default());
+        let (view, mut diagnostics) = (View::of(&Process::ours().unwrap()).unwrap(), Diagnostics::default());
         let value = |name: &str| on.iter().any(|short| name.ends_with(short)).then_some("1".as_ref());
-        judge(&view, root.path(), &value, &mut remarks).map_err(|problem| problem.message)?;
-        Ok(remarks.warnings.iter().map(ToString::to_string).collect())
+        judge(&view, root.path(), &value, &mut diagnostics).map_err(|problem| problem.message)?;
+        Ok(diagnostics.warnings.iter().map(ToString::to_string).collect())
     }
 
     #[test]

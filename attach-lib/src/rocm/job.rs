@@ -173,7 +173,7 @@ pub fn explain(process: &Process, library: &Path, error: ResolveError) -> Proble
             format!("{} in pid {} does not export {name}", shown(library), process.pid()),
         ),
         ResolveError::Bias(mut candidates) => {
-            candidates.sort_by_key(|candidate| candidate.fell.is_some());
+            candidates.sort_by_key(|candidate| candidate.mismatch.is_some());
             let more = candidates.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
             problem
                 .details(candidates.iter().take(MOST_SHOWN).map(ToString::to_string))

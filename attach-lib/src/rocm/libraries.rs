@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Job, names};
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{MappedFile, PathError, View};
 use crate::resolve::{LoadError, Loader, Opened};
 use crate::text::shown;
@@ -85,23 +85,28 @@ impl<'a> Libraries<'a> {
     pub fn check_sdk(
         &mut self,
         named: Option<&OsStr>,
-        remarks: &mut Remarks,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Option<PathBuf>, Problem> {
         let versioned =
             named.is_none().then(|| self.find_for_register(names::SDK_LIBRARY).err()?.1).flatten();
         let name = named.or(versioned.as_deref().map(Path::as_os_str)).unwrap_or(names::SDK_LIBRARY.as_ref());
         let fix = "install the rocprofiler-sdk of the job's ROCm release where the job runs.";
         let opened = self.open_for_register(name);
-        self.sdk = self.judge(opened, "rocprofiler-sdk", names::SET_API_TABLE, fix, remarks)?;
+        self.sdk = self.judge(opened, "rocprofiler-sdk", names::SET_API_TABLE, fix, diagnostics)?;
         Ok(versioned)
     }
 
     /// Checks that the SDK could load the tool `name`. `fix` is for when it cannot.
-    pub fn check_tool(&mut self, name: &OsStr, fix: &str, remarks: &mut Remarks) -> Result<(), Problem> {
+    pub fn check_tool(
+        &mut self,
+        name: &OsStr,
+        fix: &str,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<(), Problem> {
         let opened = self.loader.open(name, self.sdk.as_ref());
-        let tool = self.judge(opened, "the tool library", names::CONFIGURE, fix, remarks)?;
+        let tool = self.judge(opened, "the tool library", names::CONFIGURE, fix, diagnostics)?;
         if let Some(tool) = tool.filter(|tool| !tool.exports.contains(&names::CONFIGURE_ATTACH)) {
-            remarks.warn(
+            diagnostics.warn(
                 Problem::new(Cause::Library, format!("{} cannot be detached", shown(tool.path))).detail(
                     format!("It lacks {}, so it stays active until the job exits.", names::CONFIGURE_ATTACH),
                 ),
@@ -117,7 +122,7 @@ impl<'a> Libraries<'a> {
         what: &str,
         symbol: &str,
         fix: &str,
-        remarks: &mut Remarks,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Option<Opened>, Problem> {
         let pid = self.job.process().pid();
         let problem = |verb, why: &dyn std::fmt::Display| {
@@ -135,10 +140,10 @@ impl<'a> Libraries<'a> {
                 return Err(problem("load", &error).detail(ABORTS).fix(fix));
             }
             Err(error @ LoadError::NotFound { .. }) => {
-                remarks.guess(problem("load", &error).detail(ABORTS).fix(fix))?
+                diagnostics.guess(problem("load", &error).detail(ABORTS).fix(fix))?
             }
             Err(LoadError::Unknown(why)) => {
-                remarks.warn(
+                diagnostics.warn(
                     Problem::new(Cause::Library, format!("it is not certain that pid {pid} can load {what}"))
                         .detail(format!("{why}."))
                         .detail(ABORTS),

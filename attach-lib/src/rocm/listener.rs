@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 
 use super::{Job, Libraries, is_true, names};
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Maps, Object, Pid, Process};
 use crate::resolve::Library;
 use crate::text::{clipped, quoted, shown};
@@ -32,16 +32,16 @@ impl Listener {
     }
 
     /// How `job` listens, or why it does not.
-    pub fn of(job: &Job, remarks: &mut Remarks) -> Result<Self, Problem> {
+    pub fn of(job: &Job, diagnostics: &mut Diagnostics) -> Result<Self, Problem> {
         let (process, pid) = (job.process(), job.process().pid());
-        let Some(library) = job.loaded(names::ATTACH_LIBRARY) else { return Err(why_deaf(job)) };
+        let Some(library) = job.loaded(names::ATTACH_LIBRARY) else { return Err(why_not_listening(job)) };
         if let Some(tid) =
             process.thread_named(names::HELPER_THREAD).map_err(|error| process.explain(error))?
         {
             return Ok(Self::Helper(tid));
         }
         if process.is_fork() && is_inherited(job, library) {
-            remarks.guess(
+            diagnostics.guess(
                 Problem::new(
                     Cause::ForkedChild,
                     format!("pid {pid} is a forked child that only inherited ROCm"),
@@ -57,7 +57,7 @@ impl Listener {
             memchr::memmem::find(list.as_encoded_bytes(), names::ATTACH_LIBRARY.as_bytes()).is_some()
         };
         if job.environment.get("LD_PRELOAD").is_some_and(preloaded) {
-            remarks.guess(
+            diagnostics.guess(
                 Problem::new(
                     Cause::NotListening,
                     format!("pid {pid} has {} only by LD_PRELOAD", names::ATTACH_LIBRARY),
@@ -66,7 +66,7 @@ impl Listener {
                 .fix("start the job with ROCP_TOOL_ATTACH=1 instead."),
             )?;
         } else if !is_true(job.environment.get(names::OPT_IN)) {
-            remarks.guess(not_opted_in(job))?;
+            diagnostics.guess(not_opted_in(job))?;
         }
         Ok(Self::Threadless)
     }
@@ -104,7 +104,7 @@ fn not_opted_in(job: &Job) -> Problem {
 }
 
 /// Why a job has not loaded the attach library.
-fn why_deaf(job: &Job) -> Problem {
+fn why_not_listening(job: &Job) -> Problem {
     let environment = &job.environment;
     let deaf = |why: &str| Problem::new(Cause::NotListening, format!("pid {} {why}", job.process().pid()));
     let without = |name| format!("start the job without {name}, and with ROCP_TOOL_ATTACH=1.");

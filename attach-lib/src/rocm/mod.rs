@@ -18,11 +18,11 @@ mod tool;
 
 pub use attach_status::AttachStatus;
 pub use decoder::{Decoder, DecoderSearch};
-pub use frozen::Earlier;
+pub use frozen::FirstAttach;
 pub use job::{Job, choose_register, explain, load};
 pub use libraries::Libraries;
 pub use listener::Listener;
-pub use request::{Request, Wishes};
+pub use request::{Request, ToolOptions};
 pub use settings::{Settings, is_true};
 pub use status::RegisterStatus;
 pub use tool::Tool;

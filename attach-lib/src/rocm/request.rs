@@ -1,4 +1,4 @@
-//! From what the user wishes to the two arguments of an attach, checked against one job.
+//! From what the user asks to the two arguments of an attach, checked against one job.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use super::frozen::collects;
 use super::libraries::{any_version, entries};
-use super::{Earlier, Job, Libraries, Settings, Tool, hardware, is_true, names, options};
-use crate::problem::{Cause, Problem, Remarks};
+use super::{FirstAttach, Job, Libraries, Settings, Tool, hardware, is_true, names, options};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::text::{clipped, shown};
 
 /// What the user asks of every job.
 #[derive(Clone, Debug, Default)]
-pub struct Wishes {
+pub struct ToolOptions {
     /// The tool libraries, as a colon list. Without one, each job's own is used.
     pub tools: Option<OsString>,
     /// The variables to send.
@@ -27,7 +27,7 @@ pub struct Wishes {
     pub declined: Vec<String>,
 }
 
-impl Wishes {
+impl ToolOptions {
     /// What our own `ROCP*` variables ask, as AMD's attach library reads them, and warnings about that.
     ///
     /// A set-id process has none: its environment is not its own.
@@ -44,7 +44,7 @@ impl Wishes {
         (Self { tools: settings.take(names::ATTACH_TOOL_LIBRARY), settings, ..Self::default() }, warnings)
     }
 
-    /// The profiler that these wishes name, by itself or by its library.
+    /// The profiler that these options name, by itself or by its library.
     pub fn named_tool(&self) -> Tool {
         self.tool.or(self.tools.as_deref().map(Tool::of)).unwrap_or(Tool::Rocprofv3)
     }
@@ -58,7 +58,7 @@ impl Wishes {
 
     /// Whether no library is named, and the job has none of its own, loaded or installed.
     pub fn lacks_tool(&self, job: &Job) -> bool {
-        self.tools.is_none() && Earlier::of(job).is_none() && installed(job, &self.places(job)).is_none()
+        self.tools.is_none() && FirstAttach::of(job).is_none() && installed(job, &self.places(job)).is_none()
     }
 
     /// The paths at which the tool is looked for, best first.
@@ -91,22 +91,26 @@ pub struct Request {
 
 impl Request {
     /// Works out the request, and refuses one that would abort the job or fail in it.
-    pub fn new(job: &Job, wishes: &Wishes, remarks: &mut Remarks) -> Result<Self, Problem> {
-        let mut settings = wishes.settings.clone();
+    pub fn new(
+        job: &Job,
+        tool_options: &ToolOptions,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Self, Problem> {
+        let mut settings = tool_options.settings.clone();
         options::vet(&mut settings)?;
-        let named = wishes.tools.as_deref().map(|list| named_tools(job, list)).transpose()?;
-        let earlier = Earlier::of(job);
+        let named = tool_options.tools.as_deref().map(|list| named_tools(job, list)).transpose()?;
+        let earlier = FirstAttach::of(job);
         let loaded =
-            earlier.as_ref().filter(|_| wishes.tool.is_none()).map(|earlier| Tool::of(&earlier.tools));
-        let tool = loaded.unwrap_or(wishes.named_tool());
+            earlier.as_ref().filter(|_| tool_options.tool.is_none()).map(|earlier| Tool::of(&earlier.tools));
+        let tool = loaded.unwrap_or(tool_options.named_tool());
         let path = match &earlier {
-            Some(earlier) => repeat(earlier, wishes, named.as_deref(), &mut settings)?,
-            None => begin(job, wishes, named, &mut settings, remarks)?,
+            Some(earlier) => repeat(earlier, tool_options, named.as_deref(), &mut settings)?,
+            None => begin(job, tool_options, named, &mut settings, diagnostics)?,
         };
         if tool == Tool::Rocprofv3 {
-            settle_collection(job, wishes, earlier.as_ref(), &mut settings, remarks)?;
+            settle_collection(job, tool_options, earlier.as_ref(), &mut settings, diagnostics)?;
         } else if settings.iter().any(collects) {
-            remarks.warn(Problem::new(
+            diagnostics.warn(Problem::new(
                 Cause::Settings,
                 "rocprof-sys ignores rocprofv3's options and ROCPROF_* variables",
             ));
@@ -153,24 +157,24 @@ fn installed(job: &Job, places: &[PathBuf]) -> Option<PathBuf> {
 /// A first attach: chooses the tool, and checks that all of it would load.
 fn begin(
     job: &Job,
-    wishes: &Wishes,
+    tool_options: &ToolOptions,
     named: Option<Vec<OsString>>,
     settings: &mut Settings,
-    remarks: &mut Remarks,
+    diagnostics: &mut Diagnostics,
 ) -> Result<OsString, Problem> {
-    let places = wishes.places(job);
+    let places = tool_options.places(job);
     let own = || installed(job, &places);
     let fix = match named.as_ref().and_then(|_| own()) {
         Some(own) => format!(
             "leave out -t, and the job's own copy in {} is used.",
             shown(own.parent().unwrap_or(&own))
         ),
-        None if wishes.rocm_root.is_some() => {
+        None if tool_options.rocm_root.is_some() => {
             "leave out --rocm-root, and the job's own install is used.".into()
         }
         None => format!(
             "install the {} of the job's ROCm release where the job runs, or name a tool there with -t.",
-            wishes.named_tool().package()
+            tool_options.named_tool().package()
         ),
     };
     let tools =
@@ -186,12 +190,14 @@ fn begin(
     match (Libraries::of(job), &job.view) {
         (Some(mut libraries), _) => {
             let sdk = settings.get(names::REGISTER_SDK).or(job.environment.filled(names::REGISTER_SDK));
-            if let Some(versioned) = libraries.check_sdk(sdk, remarks)? {
+            if let Some(versioned) = libraries.check_sdk(sdk, diagnostics)? {
                 settings.set(names::REGISTER_SDK, versioned);
             }
-            tools.iter().try_for_each(|tool| libraries.check_tool(tool, &fix, remarks))?;
+            tools.iter().try_for_each(|tool| libraries.check_tool(tool, &fix, diagnostics))?;
         }
-        (None, unseen) => unseen.as_ref().err().into_iter().for_each(|problem| remarks.warn(problem.clone())),
+        (None, unseen) => {
+            unseen.as_ref().err().into_iter().for_each(|problem| diagnostics.warn(problem.clone()))
+        }
     }
 
     let mut path = tools.join(":".as_ref());
@@ -204,13 +210,13 @@ fn begin(
 
 /// A re-attach: everything is loaded, and the tool cannot change.
 fn repeat(
-    earlier: &Earlier<'_>,
-    wishes: &Wishes,
+    earlier: &FirstAttach<'_>,
+    tool_options: &ToolOptions,
     named: Option<&[OsString]>,
     settings: &mut Settings,
 ) -> Result<OsString, Problem> {
     named.map_or(Ok(()), |named| earlier.check_tools(named))?;
-    wishes.tool.filter(|_| named.is_none()).map_or(Ok(()), |tool| earlier.check_profiler(tool))?;
+    tool_options.tool.filter(|_| named.is_none()).map_or(Ok(()), |tool| earlier.check_profiler(tool))?;
     if earlier.tools != earlier.path {
         // Attach overwrites this with the path, and the next attacher would lose sight of the tools.
         settings.set(names::TOOL_LIBRARIES, &earlier.tools);
@@ -221,10 +227,10 @@ fn repeat(
 /// Settles what rocprofv3's tool collects. After a first attach, nothing frozen may change.
 fn settle_collection(
     job: &Job,
-    wishes: &Wishes,
-    earlier: Option<&Earlier<'_>>,
+    tool_options: &ToolOptions,
+    earlier: Option<&FirstAttach<'_>>,
     settings: &mut Settings,
-    remarks: &mut Remarks,
+    diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     if let Some(earlier) = earlier {
         // Only the decoder's directory is not final yet.
@@ -235,46 +241,46 @@ fn settle_collection(
         if settings.iter().filter(|pair| collects(*pair)).count() < collected.len() {
             let (shown, more) = collected.split_at(collected.len().min(3));
             let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
-            remarks.note(format!(
+            diagnostics.note(format!(
                 "keeping what the first attach chose to collect: {}{more}",
                 clipped(&shown.join(", "), 200)
             ));
         }
     } else {
-        options::vet_inherited(&job.environment, settings, remarks)?;
-        collect_something(job, wishes, settings, remarks)?;
+        options::vet_inherited(&job.environment, settings, diagnostics)?;
+        collect_something(job, tool_options, settings, diagnostics)?;
     }
-    hardware::choose_decoder(job, wishes, earlier.is_some(), settings, remarks)?;
+    hardware::choose_decoder(job, tool_options, earlier.is_some(), settings, diagnostics)?;
     earlier.map_or(Ok(()), |earlier| earlier.check_settings(settings))?;
     if settings.get(names::SYNC_OUTPUT).is_some_and(|value| !is_true(Some(value))) {
-        remarks.note(
+        diagnostics.note(
             "output is written during the detach all the same, so that exit code 0 means that it is complete",
         );
     }
-    hardware::check_devices(job, settings, remarks)
+    hardware::check_devices(job, settings, diagnostics)
 }
 
 /// Falls back on `--runtime-trace`, less what is turned off: a first attach that collects nothing
 /// would leave the job unable to collect anything.
 fn collect_something(
     job: &Job,
-    wishes: &Wishes,
+    tool_options: &ToolOptions,
     settings: &mut Settings,
-    remarks: &mut Remarks,
+    diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     let own = job.environment.iter().filter(|(name, _)| settings.get(name).is_none());
     if settings.iter().chain(own).any(collects) {
         return Ok(());
     }
     let mut defaults = options::switched_by("runtime-trace");
-    defaults.retain(|name| !wishes.declined.contains(name) && settings.get(name).is_none());
+    defaults.retain(|name| !tool_options.declined.contains(name) && settings.get(name).is_none());
     if defaults.is_empty() {
         return Err(Problem::new(Cause::Settings, "everything that is collected by default is turned off")
             .detail("The first attach fixes what is collected for the life of the job.")
             .fix("name something to collect, such as --kernel-trace."));
     }
     defaults.into_iter().for_each(|name| settings.set(name, "1"));
-    remarks.note(
+    diagnostics.note(
         "nothing to collect was named, so --runtime-trace is used; that choice stays for the life of the job",
     );
     Ok(())

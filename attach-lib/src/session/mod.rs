@@ -18,17 +18,17 @@ pub use others::has_unfinished_session;
 pub use results::{Capture, CapturedFile, Destination, Output, check_in_place};
 pub use target::Target;
 
-use crate::call::Patience;
-use crate::problem::{Cause, Problem, Remarks};
+use crate::call::Deadline;
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Pid;
-use crate::rocm::{Job, Listener, Request, Wishes};
+use crate::rocm::{Job, Listener, Request, ToolOptions};
 use results::Pending;
 
 /// What the user asks of every process.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// The tool and its settings.
-    pub wishes: Wishes,
+    pub tool_options: ToolOptions,
     /// Where results are delivered. Without it they stay wherever the settings make the job put them.
     pub output: Option<Output>,
     /// Whether checks that rest on a guess only warn.
@@ -36,7 +36,7 @@ pub struct Plan {
 }
 
 /// A process, as the user came to it.
-pub struct Subject {
+pub struct Worker {
     /// The process.
     pub job: Job,
     /// How it listens.
@@ -67,24 +67,25 @@ pub struct Attacher {
     /// The token of our latest attach, if we have made one.
     latest: Option<u64>,
     /// What there is to say so far. The caller may take it at any time.
-    pub remarks: Remarks,
+    pub diagnostics: Diagnostics,
     /// The captures delivered so far. The caller may take them at any time.
     pub captures: Vec<Capture>,
 }
 
 impl Attacher {
     /// Runs every check for an attach, and changes nothing.
-    pub fn check(subject: Subject, plan: &Plan) -> Result<Self, Error> {
+    pub fn check(subject: Worker, plan: &Plan) -> Result<Self, Error> {
         let checked = || {
             let mut this = Self::new(subject, plan)?;
-            let (job, remarks) = (&this.target.job, &mut this.remarks);
-            this.target.check(Call::Attach, remarks)?;
-            let request = Request::new(job, &plan.wishes, remarks)?;
+            let (job, diagnostics) = (&this.target.job, &mut this.diagnostics);
+            this.target.check(Call::Attach, diagnostics)?;
+            let request = Request::new(job, &plan.tool_options, diagnostics)?;
             match &plan.output {
                 Some(output) => {
-                    this.destination = Some(Destination::check(job, &request, output, &this.place, remarks)?)
+                    this.destination =
+                        Some(Destination::check(job, &request, output, &this.place, diagnostics)?)
                 }
-                None => check_in_place(job, &request, remarks)?,
+                None => check_in_place(job, &request, diagnostics)?,
             }
             Ok(Self { request: Some(request), ..this })
         };
@@ -94,16 +95,16 @@ impl Attacher {
     /// Takes over what an earlier attacher left: an open session, or results that it did not deliver.
     ///
     /// They go where that attacher was told to put them, unless `plan` has an output.
-    pub fn resume(subject: Subject, plan: &Plan) -> Result<Self, Error> {
+    pub fn resume(subject: Worker, plan: &Plan) -> Result<Self, Error> {
         let mut this = Self::new(subject, plan).map_err(Error::refused)?;
-        match this.target.check(Call::Detach, &mut this.remarks) {
+        match this.target.check(Call::Detach, &mut this.diagnostics) {
             Err(problem) if problem.cause != Cause::NoSession => Err(Error::refused(problem)),
             _ => Ok(Self { open: Some(Open::Inherited { output: plan.output.clone() }), ..this }),
         }
     }
 
-    fn new(Subject { job, listener, place, via }: Subject, plan: &Plan) -> Result<Self, Problem> {
-        let (target, remarks) = (Target::new(job, listener, plan.force)?, Remarks::new(plan.force));
+    fn new(Worker { job, listener, place, via }: Worker, plan: &Plan) -> Result<Self, Problem> {
+        let (target, diagnostics) = (Target::new(job, listener, plan.force)?, Diagnostics::new(plan.force));
         Ok(Self {
             target,
             place,
@@ -112,7 +113,7 @@ impl Attacher {
             destination: None,
             open: None,
             latest: None,
-            remarks,
+            diagnostics,
             captures: Vec::new(),
         })
     }
@@ -142,7 +143,7 @@ impl Attacher {
     }
 
     /// Attaches. After an error nothing is left open, unless its kind is [`ErrorKind::Unknown`].
-    pub fn attach(&mut self, patience: Patience<'_>) -> Result<(), Error> {
+    pub fn attach(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let (target, job, first) = (&self.target, &self.target.job, self.latest.is_none());
         let refuse = |problem| {
             if first {
@@ -160,7 +161,7 @@ impl Attacher {
         }
         let earlier = target.marker.capture().map_err(refuse)?.filter(|mark| Some(mark.token) != self.latest);
         if let Some(mark) = &earlier {
-            others::deliver_late(job, mark, &self.place, patience, &mut self.remarks).map_err(refuse)?;
+            others::deliver_late(job, mark, &self.place, deadline, &mut self.diagnostics).map_err(refuse)?;
         }
 
         let token = crate::sys::random().map_err(|errno| refuse(job.process().explain(errno.into())))?;
@@ -177,7 +178,7 @@ impl Attacher {
         CaptureMark { token, via: self.via, paths: pending.as_ref().map(Pending::paths) }.send(&mut settings);
 
         let result = target
-            .call(Call::Attach, Some((&settings, &request.path)), patience)
+            .call(Call::Attach, Some((&settings, &request.path)), deadline)
             .map_err(|error| error.or_refuse(refuse));
         match &result {
             Ok(()) => {
@@ -187,7 +188,7 @@ impl Attacher {
             Err(error) if error.kind() == ErrorKind::Unknown => {}
             Err(_) => pending
                 .into_iter()
-                .for_each(|pending| drop(pending.deliver(job, patience, &mut Remarks::default()))),
+                .for_each(|pending| drop(pending.deliver(job, deadline, &mut Diagnostics::default()))),
         }
         result
     }
@@ -195,7 +196,7 @@ impl Attacher {
     /// Detaches and delivers the results. Those of a job that has exited are delivered too.
     ///
     /// After an error that leaves the session open, this can be tried again.
-    pub fn detach(&mut self, patience: Patience<'_>) -> Result<(), Error> {
+    pub fn detach(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let (target, job) = (&self.target, &self.target.job);
         let Some(open) = self.open.take() else {
             return Err(Error::refused(verdict::no_session(job, State::Idle)));
@@ -214,7 +215,7 @@ impl Attacher {
                 Ok(()) if ours.is_some() && mark.is_some_and(|mark| Some(mark.token) != ours) => {
                     Err(refuse(verdict::no_session(job, *state)))
                 }
-                Ok(()) => target.call(Call::Detach, None, patience).map_err(|error| error.or_refuse(refuse)),
+                Ok(()) => target.call(Call::Detach, None, deadline).map_err(|error| error.or_refuse(refuse)),
                 Err(problem)
                     if problem.cause == Cause::NoSession
                         && leftover.as_ref().is_some_and(|leftover| leftover.is_owed()) =>
@@ -236,7 +237,7 @@ impl Attacher {
         }
 
         if ours.is_none() && leftover.is_none() {
-            self.remarks.note(
+            self.diagnostics.note(
                 "the session was not begun by the rocattach command, so its results are where its settings \
                  made the job write them",
             );
@@ -246,19 +247,19 @@ impl Attacher {
             Open::Inherited { output } => (
                 None,
                 leftover.map_or(Ok(None), |leftover| {
-                    leftover.take_over(job, output.as_ref(), &self.place, &mut self.remarks)
+                    leftover.take_over(job, output.as_ref(), &self.place, &mut self.diagnostics)
                 }),
             ),
         };
         let delivered = pending.and_then(|pending| {
-            pending.map(|pending| pending.deliver(job, patience, &mut self.remarks)).transpose()
+            pending.map(|pending| pending.deliver(job, deadline, &mut self.diagnostics)).transpose()
         });
         match delivered {
             Ok(capture) => self.captures.push(Capture { attached, detached, ..capture.unwrap_or_default() }),
             Err(problem) if result.is_ok() => {
                 return Err(Error::failed(problem, "The profiler is detached."));
             }
-            Err(problem) => self.remarks.warn(problem),
+            Err(problem) => self.diagnostics.warn(problem),
         }
         result
     }

@@ -2,8 +2,8 @@
 
 use super::results::Pending;
 use super::{CaptureMark, Marker, State};
-use crate::call::Patience;
-use crate::problem::{Cause, Problem, Remarks};
+use crate::call::Deadline;
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::rocm::{Job, names};
 use crate::text::shown;
 
@@ -34,24 +34,24 @@ pub(super) fn deliver_late(
     job: &Job,
     mark: &CaptureMark,
     place: &str,
-    patience: Patience<'_>,
-    remarks: &mut Remarks,
+    deadline: Deadline<'_>,
+    diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     let Some(leftover) = Pending::left_by(job, mark).filter(|leftover| leftover.is_owed()) else {
         return Ok(());
     };
-    match leftover.take_over(job, None, place, remarks) {
+    match leftover.take_over(job, None, place, diagnostics) {
         Ok(Some(pending)) => {
-            let capture = pending.deliver(job, patience, &mut Remarks::default())?;
+            let capture = pending.deliver(job, deadline, &mut Diagnostics::default())?;
             if !capture.files.is_empty() {
-                remarks.note(format!(
+                diagnostics.note(format!(
                     "an earlier session's results had not been delivered, and are now in {}",
                     shown(&capture.directory)
                 ));
             }
         }
         Ok(None) => {}
-        Err(lost) => remarks.warn(lost),
+        Err(lost) => diagnostics.warn(lost),
     }
     Ok(())
 }

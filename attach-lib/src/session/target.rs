@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::marker::STATE;
 use super::{Call, Error, Marker, State, verdict};
-use crate::call::{CallError, Ending, Gadgets, Patience, Stopped, Tracer, lies_under_a_chain};
-use crate::problem::{Problem, Remarks};
+use crate::call::{CallError, Deadline, Ending, Gadgets, Stopped, Tracer, lies_under_a_chain};
+use crate::problem::{Diagnostics, Problem};
 use crate::process::{Lock, LockGuard, Maps, Object, Pid};
 use crate::resolve::Libc;
 use crate::rocm::{Job, Listener, RegisterStatus, Settings};
@@ -78,10 +78,10 @@ impl Target {
     }
 
     /// Refuses a job that could not take `call` now.
-    pub fn check(&self, call: Call, remarks: &mut Remarks) -> Result<(), Problem> {
+    pub fn check(&self, call: Call, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
         verdict::of_state(&self.job, self.claim()?.1, call)?;
         if self.listener == Listener::Threadless && !wait_for(|| !self.parked_threads().is_empty()) {
-            remarks.guess(verdict::missed(&self.job, None, Miss::Unfit))?;
+            diagnostics.guess(verdict::missed(&self.job, None, Miss::Unfit))?;
         }
         Ok(())
     }
@@ -151,7 +151,7 @@ impl Target {
         &self,
         call: Call,
         arguments: Option<(&Settings, &OsStr)>,
-        patience: Patience<'_>,
+        deadline: Deadline<'_>,
     ) -> Result<(), Error> {
         let arguments = arguments.map(|(settings, path)| [settings.buffer(), path.as_bytes().to_vec()]);
         if self.listener == Listener::Threadless && self.is_starting_a_call() {
@@ -161,7 +161,7 @@ impl Target {
         wait_for(|| {
             for (tid, parked) in self.candidates() {
                 let attempt = Tracer::run(|tracer| {
-                    self.attempt(tracer, (tid, parked), call, arguments.as_ref(), patience)
+                    self.attempt(tracer, (tid, parked), call, arguments.as_ref(), deadline)
                 });
                 outcome =
                     attempt.map_err(Miss::from).and_then(|attempt| attempt).map_err(|miss| (Some(tid), miss));
@@ -185,7 +185,7 @@ impl Target {
             }
             (state, _) => state,
         };
-        verdict::of_call(&self.job, call, ending, state, patience)
+        verdict::of_call(&self.job, call, ending, state, deadline)
     }
 
     /// One try on one thread. Gives how the watch ended, and the status if it is still on the stack.
@@ -195,13 +195,13 @@ impl Target {
         (tid, parked): (Pid, bool),
         call: Call,
         arguments: Option<&[Vec<u8>; 2]>,
-        patience: Patience<'_>,
+        deadline: Deadline<'_>,
     ) -> Result<(Ending, Option<RegisterStatus>), Miss> {
         let (job, process) = (&self.job, self.job.process());
         // The helper thread's stack is older than our reading of the maps. Another thread's may not be.
         let is_outdated = self.listener == Listener::Threadless && job.maps.is_snapshot();
         let fresh = is_outdated.then(|| Maps::read(process)).transpose().map_err(CallError::from)?;
-        let stopped = Stopped::seize(tracer, process, tid, patience)?;
+        let stopped = Stopped::seize(tracer, process, tid, deadline)?;
         // An exec ends every other thread, so only the main one can now be in another program.
         if (tid == process.pid() && job.maps.is_stale()) || !self.gadgets.are_in_place(process) {
             return Err(Miss::Changed);
@@ -228,7 +228,7 @@ impl Target {
             Some(after + returned.len() as u64),
         );
         chain.call(job.libc.setenv, [name, after, 1], None);
-        let ending = stopped.commit(chain, fresh.as_ref().unwrap_or(&job.maps))?.wait(patience);
+        let ending = stopped.commit(chain, fresh.as_ref().unwrap_or(&job.maps))?.wait(deadline);
 
         // The marker holds the status only up to its first zero byte. A helper thread has gone back
         // to sleep, so all four are still on its stack.

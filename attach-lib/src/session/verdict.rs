@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use super::target::Miss;
 use super::{Call, Error, State};
-use crate::call::{CallError, Ending, Fault, Patience};
+use crate::call::{CallError, Deadline, Ending, Fault};
 use crate::problem::{Cause, Problem};
 use crate::process::{Maps, Pid};
 use crate::resolve::Libc;
@@ -166,7 +166,7 @@ pub(super) fn of_call(
     call: Call,
     ending: Ending,
     state: Result<State, Problem>,
-    patience: Patience<'_>,
+    deadline: Deadline<'_>,
 ) -> Result<(), Error> {
     let (pid, name) = (pid(job), call.name());
     let later = |first: &str| {
@@ -203,12 +203,12 @@ pub(super) fn of_call(
         (Ending::Frozen, _) => {
             unknown(Cause::Frozen, format!("pid {pid} was frozen during the {name}"), "once it is thawed, ")
         }
-        (Ending::Abandoned, _) if patience.is_over(Duration::ZERO) => {
+        (Ending::Abandoned, _) if deadline.is_over(Duration::ZERO) => {
             unknown(Cause::Abandoned, format!("interrupted before the {name} in pid {pid} returned"), "")
         }
         (Ending::Abandoned, _) => unknown(
             Cause::Abandoned,
-            format!("the {name} in pid {pid} timed out after {:?}", patience.timeout),
+            format!("the {name} in pid {pid} timed out after {:?}", deadline.timeout),
             "",
         ),
     }

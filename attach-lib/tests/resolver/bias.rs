@@ -1,7 +1,7 @@
 //! The bias search as a pure function: AMD's cases, captured loads and a modelled loader.
 
 use attach_lib::process::parse_maps;
-use attach_lib::resolve::{Candidate, Fall, candidates, unique};
+use attach_lib::resolve::{Candidate, Mismatch, candidates, unique};
 use elf_fixtures::elf::{Capture, Holes, Layout, Mapping, Model, Permissions, Segment};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -16,7 +16,7 @@ fn search(layout: &Layout, modelled: &[Mapping]) -> Vec<Candidate> {
 }
 
 fn survivors(candidates: &[Candidate]) -> Vec<u64> {
-    candidates.iter().filter(|candidate| candidate.fell.is_none()).map(|fit| fit.bias as u64).collect()
+    candidates.iter().filter(|candidate| candidate.mismatch.is_none()).map(|fit| fit.bias as u64).collect()
 }
 
 /// Segments as (offset, address, size).
@@ -63,7 +63,7 @@ fn each_candidate_says_why_it_fell() {
         ]
     );
     let found = search(&layout(&segments, Permissions::RX), &pages(&[(0, 2, 0)]));
-    assert_eq!(found, [Candidate { bias: B, fell: Some(Fall::NotExecutable(0)) }]);
+    assert_eq!(found, [Candidate { bias: B, mismatch: Some(Mismatch::NotExecutable(0)) }]);
 }
 
 #[test]

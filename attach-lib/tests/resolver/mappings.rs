@@ -68,7 +68,7 @@ fn a_file_that_is_loaded_twice_is_refused_with_both_biases() {
     for maps in both_maps(&loader) {
         let object = only(&maps, REGISTER);
         let Err(ResolveError::Bias(candidates)) = Library::of(&maps, object) else { panic!("not refused") };
-        let fitting = candidates.iter().filter(|candidate| candidate.fell.is_none());
+        let fitting = candidates.iter().filter(|candidate| candidate.mismatch.is_none());
         assert!(fitting.map(|fit| fit.bias as u64).eq(loads.map(|loaded| loaded.bias)));
 
         for address in loads.map(|loaded| loader.dlsym(loaded, ATTACH).unwrap()) {
@@ -89,7 +89,7 @@ fn a_file_that_is_mapped_and_not_loaded_is_refused() {
         let Err(ResolveError::Bias(candidates)) = Library::of(&maps, only(&maps, REGISTER)) else {
             panic!("not refused")
         };
-        assert!(!candidates.is_empty() && candidates.iter().all(|candidate| candidate.fell.is_some()));
+        assert!(!candidates.is_empty() && candidates.iter().all(|candidate| candidate.mismatch.is_some()));
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use attach_lib::doctor::{self, Chosen, Options, Report, Status};
 use attach_lib::problem::{Cause, Problem};
-use attach_lib::rocm::Wishes;
+use attach_lib::rocm::ToolOptions;
 use attach_lib::text::shown;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::args::DoctorArgs;
 use crate::console;
 use crate::exit::Exit;
-use crate::report::Envelope;
+use crate::results::Envelope;
 use text::Detail;
 
 pub fn run(args: &DoctorArgs) -> Exit {
@@ -74,14 +74,14 @@ fn answer(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
 }
 
 fn options(args: &DoctorArgs, checks: Vec<Chosen>) -> Options {
-    let (mut wishes, _) = Wishes::from_environment();
-    (wishes.tools, wishes.rocm_root) = (args.tool_library.clone(), args.rocm_root.clone());
-    let inherited = wishes.take_output_directory();
+    let (mut tool_options, _) = ToolOptions::from_environment();
+    (tool_options.tools, tool_options.rocm_root) = (args.tool_library.clone(), args.rocm_root.clone());
+    let inherited = tool_options.take_output_directory();
     Options {
         checks,
         selection: args.selection(),
         rocm_root: args.rocm_root.clone(),
-        wishes,
+        tool_options,
         output_directory: args.output_directory.clone().or(inherited).unwrap_or_else(|| ".".into()),
         timeout: args.timeout,
         loader: std::env::current_exe()

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 
 use attach_lib::elf::{ElfError, Headers, Image, Segment, Source, Symbol, VersionNeed};
 use attach_lib::process::Mapping;
-use attach_lib::resolve::{Fall, candidates};
+use attach_lib::resolve::{Mismatch, candidates};
 
 const NAMES: [&str; 3] = ["rocprofiler_register_attach", "fixture_data", "__cxa_finalize"];
 /// Above every address of a modest object, so that a pointer has one reading.
@@ -147,11 +147,11 @@ fn check_bias(file: &[u8], headers: &Headers, modest: bool) {
     let found = candidates(headers, &mappings);
     assert!(found.is_sorted_by(|a, b| a.bias < b.bias));
     if loaded && modest {
-        assert!(found.iter().any(|candidate| (candidate.bias, candidate.fell) == (BIAS as i64, None)));
+        assert!(found.iter().any(|candidate| (candidate.bias, candidate.mismatch) == (BIAS as i64, None)));
     }
     for candidate in found {
         let fits = headers.segments.iter().all(|segment| covered(segment, candidate.bias, &mappings));
-        assert_eq!(fits, matches!(candidate.fell, None | Some(Fall::NotWritable(_))), "{candidate}");
+        assert_eq!(fits, matches!(candidate.mismatch, None | Some(Mismatch::NotWritable(_))), "{candidate}");
     }
 }
 

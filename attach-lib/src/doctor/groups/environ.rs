@@ -7,7 +7,7 @@ use crate::doctor::check::{Check, Finding, Status, Verdict, counted, fail, pass,
 use crate::doctor::place::kernel_file;
 use crate::doctor::site::Site;
 use crate::process::Environment;
-use crate::rocm::{Earlier, Wishes, is_true, names, options};
+use crate::rocm::{FirstAttach, ToolOptions, is_true, names, options};
 use crate::text::{clipped, quoted, shown};
 
 pub(super) const CHECKS: &[Check] = &[
@@ -102,7 +102,7 @@ fn hsa_tools(site: &Site<'_>) -> Verdict {
 }
 
 fn tool_libraries(site: &Site<'_>) -> Verdict {
-    if site.job().and_then(Earlier::of).is_some() {
+    if site.job().and_then(FirstAttach::of).is_some() {
         return Ok(pass(format!("an earlier attach set {}", names::TOOL_LIBRARIES)));
     }
     unwanted(site, names::TOOL_LIBRARIES, "names a start-up tool, which rules out attaching")
@@ -110,7 +110,7 @@ fn tool_libraries(site: &Site<'_>) -> Verdict {
 
 fn beta(site: &Site<'_>) -> Verdict {
     // What an attach sends replaces what the job has.
-    let value = |name| site.options.wishes.settings.get(name).or(site.place.variables.get(name));
+    let value = |name| site.options.tool_options.settings.get(name).or(site.place.variables.get(name));
     let on = |name| is_true(value(name).filter(|value| *value != "none"));
     if let Some((feature, setting, gate)) = GATES.iter().find(|(_, setting, gate)| on(setting) && !on(gate)) {
         return Ok(fail(format!("ROCm keeps {feature} off while it is in beta"))
@@ -127,9 +127,9 @@ fn beta(site: &Site<'_>) -> Verdict {
 }
 
 fn settings(site: &Site<'_>) -> Verdict {
-    let sent = &site.options.wishes.settings;
+    let sent = &site.options.tool_options.settings;
     options::vet(&mut sent.clone())?;
-    let (_, mut warnings) = Wishes::from_environment();
+    let (_, mut warnings) = ToolOptions::from_environment();
     // That one has a check of its own.
     warnings.retain(|warning| !(site.place.is_ours && warning.message.starts_with(names::TOOL_LIBRARIES)));
     if let Some((first, rest)) = warnings.split_first() {

@@ -68,9 +68,12 @@ fn found(site: &Site<'_>, name: &str, package: &str, lack: Status) -> Verdict {
 
 fn search_decoder(site: &Site<'_>, rocm: &Rocm<'_>) -> Result<PathBuf, crate::problem::Problem> {
     // What an attach sends replaces what the job has.
-    let sent = site.options.wishes.settings.iter();
-    let own =
-        rocm.place.variables.iter().filter(|(name, _)| site.options.wishes.settings.get(name).is_none());
+    let sent = site.options.tool_options.settings.iter();
+    let own = rocm
+        .place
+        .variables
+        .iter()
+        .filter(|(name, _)| site.options.tool_options.settings.get(name).is_none());
     let search = DecoderSearch {
         view: &rocm.place.view,
         explicit: &[],

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::tools::{avail, gpus_listed, program};
-use crate::call::{CallError, Ending, Gadgets, Patience, Stopped, Tracer};
+use crate::call::{CallError, Deadline, Ending, Gadgets, Stopped, Tracer};
 use crate::doctor::check::{Check, Finding, Probe, Status, Verdict, counted, fail, pass, skip};
 use crate::doctor::children;
 use crate::doctor::site::Site;
@@ -93,8 +93,8 @@ fn call(site: &Site<'_>) -> Verdict {
     })?;
     let getpid =
         Library::of(&maps, libc).and_then(|libc| libc.function("getpid")).map_err(|error| failed(&error))?;
-    let patience = Patience { timeout, give_up: &AtomicBool::new(false) };
-    let (ending, result) = remote_call(&maps, getpid, patience).map_err(|error| match error {
+    let deadline = Deadline { timeout, give_up: &AtomicBool::new(false) };
+    let (ending, result) = remote_call(&maps, getpid, deadline).map_err(|error| match error {
         CallError::NotPermitted => Finding::of(Status::Fail, &process.denied()),
         error => failed(&error),
     })?;
@@ -108,16 +108,16 @@ fn call(site: &Site<'_>) -> Verdict {
 }
 
 /// Calls a function without arguments on a process's main thread, and gives its result.
-fn remote_call(maps: &Maps, function: u64, patience: Patience<'_>) -> Result<(Ending, i32), CallError> {
+fn remote_call(maps: &Maps, function: u64, deadline: Deadline<'_>) -> Result<(Ending, i32), CallError> {
     let process = maps.process();
     let gadgets = Gadgets::find(process, maps.objects().iter().flat_map(|object| &object.code))?;
     Tracer::run(|tracer| {
-        let stopped = Stopped::seize(tracer, process, process.pid(), patience)?;
+        let stopped = Stopped::seize(tracer, process, process.pid(), deadline)?;
         let mut chain = stopped.chain(gadgets, None)?;
         let mut result = [0; 4];
         let address = chain.push(&result);
         chain.call(function, [0; 3], Some(address));
-        let ending = stopped.commit(chain, maps)?.wait(patience);
+        let ending = stopped.commit(chain, maps)?.wait(deadline);
         process.read_memory(address, &mut result)?;
         Ok((ending, i32::from_le_bytes(result)))
     })?

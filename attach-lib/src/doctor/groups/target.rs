@@ -4,9 +4,9 @@ use super::mixed;
 use crate::doctor::check::{Check, Finding, Status, Verdict, blocked_by, pass, skip};
 use crate::doctor::patient::Patient;
 use crate::doctor::site::Site;
-use crate::problem::{Cause, Problem, Remarks};
-use crate::rocm::{Earlier, Job, Listener, Request, Settings, Wishes, is_true, names};
-use crate::session::{Attacher, Call, Destination, Marker, Output, Plan, Subject, Target};
+use crate::problem::{Cause, Diagnostics, Problem};
+use crate::rocm::{FirstAttach, Job, Listener, Request, Settings, ToolOptions, is_true, names};
+use crate::session::{Attacher, Call, Destination, Marker, Output, Plan, Target, Worker};
 use crate::text::{clipped, shown};
 
 const ENTRY_POINTS: &[&str] = &["target.entry-points"];
@@ -109,7 +109,8 @@ fn condition(site: &Site<'_>) -> Verdict {
 fn readiness<'a>(site: &'a Site<'_>) -> Result<&'a Result<(), Problem>, Box<Finding>> {
     let (patient, listener) = (patient(site)?, listening(site)?);
     Ok(site.readiness.get_or_init(|| {
-        Target::new(patient.inspect_again()?, listener, false)?.check(Call::Attach, &mut Remarks::default())
+        Target::new(patient.inspect_again()?, listener, false)?
+            .check(Call::Attach, &mut Diagnostics::default())
     }))
 }
 
@@ -130,20 +131,20 @@ fn thread(site: &Site<'_>) -> Verdict {
     })
 }
 
-/// The request that an attach would make for `wishes`, and its warnings.
-fn request(job: &Job, wishes: &Wishes) -> Result<(Request, Vec<Problem>), Problem> {
-    let mut remarks = Remarks::default();
-    Ok((Request::new(job, wishes, &mut remarks)?, remarks.warnings))
+/// The request that an attach would make for `tool_options`, and its warnings.
+fn request(job: &Job, tool_options: &ToolOptions) -> Result<(Request, Vec<Problem>), Problem> {
+    let mut diagnostics = Diagnostics::default();
+    Ok((Request::new(job, tool_options, &mut diagnostics)?, diagnostics.warnings))
 }
 
 fn tool(site: &Site<'_>) -> Verdict {
-    let (job, wishes) = (job(site)?, &site.options.wishes);
+    let (job, tool_options) = (job(site)?, &site.options.tool_options);
     if site.options.rocm_root.is_some() && site.runs("install.root") {
         site.rocm()?;
     }
     // Settings are refused before libraries are looked at, and have a check of their own.
-    let plain = || request(job, &Wishes { settings: Settings::default(), ..wishes.clone() });
-    let result = request(job, wishes)
+    let plain = || request(job, &ToolOptions { settings: Settings::default(), ..tool_options.clone() });
+    let result = request(job, tool_options)
         .or_else(|problem| if problem.cause == Cause::Settings { plain() } else { Err(problem) });
     let (request, mut warnings) = match result {
         Err(problem) if problem.cause == Cause::Settings => return Ok(left_to("target.settings")),
@@ -156,9 +157,9 @@ fn tool(site: &Site<'_>) -> Verdict {
 
 fn settings(site: &Site<'_>) -> Verdict {
     let job = job(site)?;
-    let (_, mut warnings) = request(job, &site.options.wishes)?;
+    let (_, mut warnings) = request(job, &site.options.tool_options)?;
     warnings.retain(|warning| warning.cause == Cause::Settings);
-    let passed = match Earlier::of(job) {
+    let passed = match FirstAttach::of(job) {
         Some(earlier) => {
             pass(format!("the first attach froze: {}", clipped(&earlier.collected().join(" "), 400)))
         }
@@ -168,20 +169,22 @@ fn settings(site: &Site<'_>) -> Verdict {
 }
 
 fn output(site: &Site<'_>) -> Verdict {
-    let (job, directory, mut remarks) = (job(site)?, &site.options.output_directory, Remarks::default());
+    let (job, directory, mut diagnostics) =
+        (job(site)?, &site.options.output_directory, Diagnostics::default());
     let output = Output::new(directory)?;
-    let (request, _) = request(job, &site.options.wishes)?;
-    Destination::check(job, &request, &output, "", &mut remarks)?;
+    let (request, _) = request(job, &site.options.tool_options)?;
+    Destination::check(job, &request, &output, "", &mut diagnostics)?;
     // The whole of an attach's check has the last word, so that nothing it refuses goes unreported.
     if readiness(site)?.is_ok() {
-        let subject = Subject {
+        let subject = Worker {
             job: patient(site)?.inspect_again()?,
             listener: listening(site)?,
             place: String::new(),
             via: None,
         };
-        let plan = Plan { wishes: site.options.wishes.clone(), output: Some(output), force: false };
+        let plan =
+            Plan { tool_options: site.options.tool_options.clone(), output: Some(output), force: false };
         Attacher::check(subject, &plan).map_err(|error| error.to_problem())?;
     }
-    Ok(unless_warned(pass(format!("its results can reach {}", shown(directory))), &remarks.warnings))
+    Ok(unless_warned(pass(format!("its results can reach {}", shown(directory))), &diagnostics.warnings))
 }

@@ -15,7 +15,7 @@ pub(super) use rules::vet_inherited;
 pub use syntax::{boolean, items};
 pub use table::{Definition, TABLE, Takes};
 
-use super::{Settings, Tool, Wishes, is_true, names};
+use super::{Settings, Tool, ToolOptions, is_true, names};
 use crate::problem::{Cause, Problem};
 use crate::text::{clipped, shown};
 use syntax::Syntax;
@@ -80,19 +80,19 @@ impl Choices {
         Ok(())
     }
 
-    /// Adds what these options ask to `wishes`, over the variables there, and gives warnings.
-    pub fn apply(mut self, wishes: &mut Wishes) -> Result<Vec<Problem>, Problem> {
+    /// Adds what these options ask to `tool_options`, over the variables there, and gives warnings.
+    pub fn apply(mut self, tool_options: &mut ToolOptions) -> Result<Vec<Problem>, Problem> {
         let mut warnings = Vec::new();
         if let Some(path) = self.one("input") {
             self.add_file(Path::new(&path), &mut warnings)?;
         }
-        if wishes.named_tool() == Tool::RocprofSys {
-            self.apply_to_systems_profiler(&mut wishes.settings)?;
+        if tool_options.named_tool() == Tool::RocprofSys {
+            self.apply_to_systems_profiler(&mut tool_options.settings)?;
         }
         self.split_ompt();
         for definition in definitions() {
             let Some(values) = self.0.get(definition.name).cloned() else { continue };
-            let (option, settings) = (format!("--{}", definition.name), &mut wishes.settings);
+            let (option, settings) = (format!("--{}", definition.name), &mut tool_options.settings);
             let unheard = |why: &str| Problem::new(Cause::Settings, format!("{option} has no effect {why}"));
             let needs_att = definition.name.starts_with("att-") && definition.implies.is_empty();
             match definition.effect {
@@ -107,17 +107,17 @@ impl Choices {
                 _ if needs_att && !is_true(settings.get(names::THREAD_TRACE)) => {
                     warnings.push(unheard("without --att"))
                 }
-                _ if self.apply_one(definition, &values, wishes)? => {
+                _ if self.apply_one(definition, &values, tool_options)? => {
                     definition
                         .implies
                         .split_whitespace()
                         .for_each(|name| _ = self.0.entry(name).or_default());
                 }
-                _ => wishes.declined.extend(switched_by(definition.name)),
+                _ => tool_options.declined.extend(switched_by(definition.name)),
             }
         }
-        if self.0.contains_key("summary") && is_true(wishes.settings.get(variable("STATS_SUMMARY"))) {
-            wishes.settings.set_default(variable("STATS_SUMMARY_OUTPUT"), "stderr");
+        if self.0.contains_key("summary") && is_true(tool_options.settings.get(variable("STATS_SUMMARY"))) {
+            tool_options.settings.set_default(variable("STATS_SUMMARY_OUTPUT"), "stderr");
         }
         Ok(warnings)
     }
@@ -185,7 +185,7 @@ impl Choices {
         &self,
         definition: &Definition,
         values: &[OsString],
-        wishes: &mut Wishes,
+        tool_options: &mut ToolOptions,
     ) -> Result<bool, Problem> {
         let separator =
             if let Effect::Sets(_, syntax) = definition.effect { syntax.separator() } else { " " };
@@ -198,7 +198,7 @@ impl Choices {
             invalid(&if in_file { name.replace('-', "_") } else { format!("--{name}") }, &given, &why)
         };
         let is_on = || if values.is_empty() { Ok(true) } else { boolean(&text).map_err(wrong) };
-        let settings = &mut wishes.settings;
+        let settings = &mut tool_options.settings;
         match (definition.name, definition.effect) {
             ("attach-sync-output", _) => settings.set(names::SYNC_OUTPUT, if is_on()? { "1" } else { "0" }),
             (_, Effect::On(name) | Effect::Off(name)) if !is_on()? => {
@@ -223,7 +223,7 @@ impl Choices {
                 settings.set(variable(name), syntax.read(&value).map_err(wrong)?);
             }
             ("att-library-path", _) => {
-                wishes.decoder_directories = values.iter().flat_map(std::env::split_paths).collect();
+                tool_options.decoder_directories = values.iter().flat_map(std::env::split_paths).collect();
             }
             ("att-activity", _)
                 if self.0.contains_key("att-perfcounters") || self.0.contains_key("att-perfcounter-ctrl") =>
@@ -239,7 +239,7 @@ impl Choices {
                 settings.set(variable("ATT_PARAM_PERFCOUNTER_CTRL"), period.to_string());
                 settings.set(variable("ATT_PARAM_PERFCOUNTERS"), ACTIVITY);
             }
-            ("rocm-root", _) => wishes.rocm_root = Some(value.into()),
+            ("rocm-root", _) => tool_options.rocm_root = Some(value.into()),
             ("log-level", _) => {
                 let level = syntax::word(&text, &LOG_LEVELS).map_err(wrong)?;
                 if !["env", "config"].contains(&level) {

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use super::table::{Effect, USE_CYCLES};
 use super::{Syntax, definitions, invalid, variable};
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Environment;
 use crate::rocm::{Settings, is_true};
 use crate::text::shown;
@@ -90,13 +90,13 @@ pub fn vet(settings: &mut Settings) -> Result<(), Problem> {
 pub(in crate::rocm) fn vet_inherited(
     own: &Environment,
     settings: &mut Settings,
-    remarks: &mut Remarks,
+    diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     for (name, value) in own.iter() {
         match respelled(name, value) {
             _ if settings.get(name).is_some() => {}
             Ok(better) => better.into_iter().for_each(|value| settings.set(name, value)),
-            Err(problem) => remarks.guess(
+            Err(problem) => diagnostics.guess(
                 problem
                     .detail("The job has this variable in its own environment, and the tool may abort at it.")
                     .fix(format!("send another value with -e {}=VALUE.", shown(name))),

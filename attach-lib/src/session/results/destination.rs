@@ -13,7 +13,7 @@ use super::pending::Claim;
 use super::staging::Staging;
 use super::tree::{make_directory, open_directory};
 use super::{Output, Owner, Pending, check_writable, stays_inside};
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Access, Entry, PathError};
 use crate::rocm::{Job, Request, Settings, Tool, names};
 use crate::session::CaptureMark;
@@ -114,7 +114,7 @@ impl Destination {
         request: &Request,
         output: &Output,
         place: &str,
-        remarks: &mut Remarks,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Self, Problem> {
         if let Some(name) =
             request.effective(job, names::OUTPUT_FILE_NAME).filter(|name| !stays_inside(Path::new(name)))
@@ -126,7 +126,8 @@ impl Destination {
             .fix("give the directory to -d, and only a name to -o."));
         }
         let temporary = request.settings.get(names::TMPDIR).map(Path::new);
-        temporary.map_or(Ok(()), |path| check_writable(job, path, "temporary", names::TMPDIR, remarks))?;
+        temporary
+            .map_or(Ok(()), |path| check_writable(job, path, "temporary", names::TMPDIR, diagnostics))?;
         let shelf = Shelf::new(job, output, place);
         let direct = is_direct(job, &shelf, shelf.writable_base()?);
         let staging = if direct { None } else { Some(Staging::base(job, temporary)?) };

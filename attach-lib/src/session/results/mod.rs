@@ -18,7 +18,7 @@ use nix::unistd::geteuid;
 pub use destination::Destination;
 pub(super) use pending::Pending;
 
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{PathError, View};
 use crate::rocm::{Job, Request, Tool, names};
 use crate::text::shown;
@@ -140,7 +140,7 @@ fn check_writable(
     path: &Path,
     what: &str,
     variable: &str,
-    remarks: &mut Remarks,
+    diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     let (Ok(view), pid) = (&job.view, job.process().pid()) else { return Ok(()) };
     let certain: PathBuf = path.components().take_while(|part| !names::has_placeholder(part)).collect();
@@ -151,15 +151,14 @@ fn check_writable(
                 .detail(format!("In its view, {why}."))
                 .fix(format!("set {variable} to a directory that the job can write.")));
         }
-        Err(error) => {
-            remarks.warn(Problem::new(Cause::Output, format!("the {what} directory of pid {pid} {error}")))
-        }
+        Err(error) => diagnostics
+            .warn(Problem::new(Cause::Output, format!("the {what} directory of pid {pid} {error}"))),
     }
     Ok(())
 }
 
 /// Checks the directories of a request whose results stay where the job writes them.
-pub fn check_in_place(job: &Job, request: &Request, remarks: &mut Remarks) -> Result<(), Problem> {
+pub fn check_in_place(job: &Job, request: &Request, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
     let temporary = (request.tool == Tool::Rocprofv3).then_some(("temporary", names::TMPDIR));
     for (what, variable) in [("output", request.tool.output_variable())].into_iter().chain(temporary) {
         check_writable(
@@ -167,7 +166,7 @@ pub fn check_in_place(job: &Job, request: &Request, remarks: &mut Remarks) -> Re
             Path::new(request.effective(job, variable).unwrap_or(".".as_ref())),
             what,
             variable,
-            remarks,
+            diagnostics,
         )?;
     }
     Ok(())

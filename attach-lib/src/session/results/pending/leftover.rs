@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Claim, Pending, Staging, files_below, is_result};
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::rocm::Job;
 use crate::session::results::destination::Shelf;
 use crate::session::{CaptureMark, Output};
@@ -44,7 +44,7 @@ impl Leftover {
         job: &Job,
         output: Option<&Output>,
         place: &str,
-        remarks: &mut Remarks,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Option<Pending>, Problem> {
         let Self { token, paths: (directory, staged), claim, staging } = self;
         let about = |what: &str| {
@@ -58,12 +58,12 @@ impl Leftover {
             }
             (directory, None, None) => {
                 if claim.is_none() {
-                    remarks.warn(
+                    diagnostics.warn(
                         about("cannot be listed from here")
                             .detail(format!("The job writes them to {directory} itself.")),
                     );
                 } else if output.is_some() {
-                    remarks.note(format!("-d has no effect: the job writes straight into {directory}"));
+                    diagnostics.note(format!("-d has no effect: the job writes straight into {directory}"));
                 }
                 return Ok(claim.map(|claim| Pending::new(claim, None)));
             }
@@ -72,7 +72,7 @@ impl Leftover {
             (None, Some(claim)) => return Ok(Some(Pending::new(claim, Some(staging)))),
             (Some(output), claim) => Ok((output.clone(), claim)),
             (None, None) => {
-                remarks.warn(
+                diagnostics.warn(
                     about("go to the current directory")
                         .detail(format!("{directory}, which was made for them, is not here.")),
                 );

@@ -14,8 +14,8 @@ pub(super) use claim::Claim;
 use super::staging::Staging;
 use super::tree::{Item, Walk};
 use super::{Capture, CapturedFile};
-use crate::call::Patience;
-use crate::problem::{Cause, Problem, Remarks};
+use crate::call::Deadline;
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::path_of;
 use crate::rocm::{Job, names};
 use crate::text::shown;
@@ -58,16 +58,16 @@ impl Pending {
     pub fn deliver(
         mut self,
         job: &Job,
-        patience: Patience<'_>,
-        remarks: &mut Remarks,
+        deadline: Deadline<'_>,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Capture, Problem> {
         let pid = job.process().pid();
         self.follow_removal(job)?;
         let (mut files, mut odd) = (Vec::new(), Vec::new());
-        let delivered = self.wait_for_writers(job, patience).and_then(|()| match &self.staging {
-            Some(staging) => {
-                self.move_out(job, staging, &mut files, &mut odd).map(|()| self.clear(job, staging, remarks))
-            }
+        let delivered = self.wait_for_writers(job, deadline).and_then(|()| match &self.staging {
+            Some(staging) => self
+                .move_out(job, staging, &mut files, &mut odd)
+                .map(|()| self.clear(job, staging, diagnostics)),
             None => self.adopt(job, &mut files, &mut odd),
         });
         delivered.map_err(|error| {
@@ -91,14 +91,14 @@ impl Pending {
                 Cause::Output,
                 format!("pid {pid} left {count} that cannot be delivered safely"),
             );
-            remarks.warn(
+            diagnostics.warn(
                 problem
                     .details(odd.iter().take(5).map(shown))
                     .detail("Only regular files that belong to the job are results."),
             );
         }
         if files.is_empty() {
-            remarks.warn(
+            diagnostics.warn(
                 Problem::new(Cause::Output, format!("a capture of pid {pid} wrote nothing"))
                     .detail("The job did none of what is collected while the profiler was attached."),
             );
@@ -132,7 +132,7 @@ impl Pending {
     }
 
     /// Waits while the job still writes, as a tool does that knows no synchronous output.
-    fn wait_for_writers(&self, job: &Job, patience: Patience<'_>) -> io::Result<()> {
+    fn wait_for_writers(&self, job: &Job, deadline: Deadline<'_>) -> io::Result<()> {
         let start = Instant::now();
         let (mut before, mut changed) = (Vec::new(), start);
         loop {
@@ -151,7 +151,7 @@ impl Pending {
             }
             match writing {
                 None if !buffered || changed.elapsed() > QUIET => return Ok(()),
-                _ if changed.elapsed() <= QUIET && !patience.is_over(start.elapsed()) => {
+                _ if changed.elapsed() <= QUIET && !deadline.is_over(start.elapsed()) => {
                     std::thread::sleep(Duration::from_millis(10))
                 }
                 Some(path) => {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use nix::unistd::geteuid;
 
 use super::{Item, Pending, Staging, Walk, is_claim, is_result, is_temporary};
-use crate::problem::{Cause, Problem, Remarks};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Entry, path_of};
 use crate::rocm::Job;
 use crate::text::shown;
@@ -89,7 +89,7 @@ impl Pending {
     }
 
     /// Removes the originals.
-    pub(super) fn clear(&self, job: &Job, staging: &Staging, remarks: &mut Remarks) {
+    pub(super) fn clear(&self, job: &Job, staging: &Staging, diagnostics: &mut Diagnostics) {
         // A tool that outlives the detach may still need its temporary files.
         let (alive, mut stuck) = (job.process().is_alive(), false);
         let mut clear = |item: &Item<'_>| {
@@ -102,7 +102,7 @@ impl Pending {
         if stuck {
             let message =
                 format!("the originals of the results of pid {} could not be removed", job.process().pid());
-            remarks.warn(
+            diagnostics.warn(
                 Problem::new(Cause::Output, message)
                     .detail(format!("They are in {} in its root.", shown(staging.retire()))),
             );

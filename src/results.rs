@@ -16,7 +16,7 @@ pub const SCHEMA_VERSION: u32 = 1;
 
 /// What became of all processes.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Report {
+pub struct Results {
     /// What was pointed at and could not be reached at all.
     pub errors: Vec<Problem>,
     /// Warnings that concern no one process.
@@ -140,7 +140,7 @@ impl From<Capture> for CaptureRow {
     }
 }
 
-impl Report {
+impl Results {
     /// A report of one problem that kept us from every process.
     pub fn of_error(problem: Problem) -> Self {
         Self { errors: vec![problem], ..Self::default() }
