@@ -8,7 +8,7 @@ pub fn zero_section_headers(file: &mut [u8]) {
     let (header, _) = pod::from_bytes_mut::<elf::FileHeader64<LE>>(file).expect("an ELF header");
     header.e_shoff.set(LE, 0);
     header.e_shnum.set(LE, 0);
-    header.e_shstrndx.set(LE, 0);
+    header.e_shstrndx.set(LE, elf::SHN_UNDEF);
 }
 
 /// Flips the first byte of the GNU build id.

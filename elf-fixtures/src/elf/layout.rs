@@ -22,15 +22,19 @@ impl Permissions {
     /// `---`.
     pub const NONE: Self = Self::from_flags(0);
     /// `r--`.
-    pub const R: Self = Self::from_flags(elf::PF_R);
+    pub const R: Self = Self::from_flags(elf::PF_R.0);
     /// `rw-`.
-    pub const RW: Self = Self::from_flags(elf::PF_R | elf::PF_W);
+    pub const RW: Self = Self::from_flags(elf::PF_R.0 | elf::PF_W.0);
     /// `r-x`.
-    pub const RX: Self = Self::from_flags(elf::PF_R | elf::PF_X);
+    pub const RX: Self = Self::from_flags(elf::PF_R.0 | elf::PF_X.0);
 
     /// From a program header's `p_flags`.
     pub const fn from_flags(flags: u32) -> Self {
-        Self { read: flags & elf::PF_R != 0, write: flags & elf::PF_W != 0, execute: flags & elf::PF_X != 0 }
+        Self {
+            read: flags & elf::PF_R.0 != 0,
+            write: flags & elf::PF_W.0 != 0,
+            execute: flags & elf::PF_X.0 != 0,
+        }
     }
 
     pub(super) fn parse(text: &str) -> Self {
@@ -82,7 +86,7 @@ impl Layout {
                     vaddr,
                     filesz: entry.p_filesz(LE),
                     memsz,
-                    permissions: Permissions::from_flags(entry.p_flags(LE)),
+                    permissions: Permissions::from_flags(entry.p_flags(LE).0),
                 }),
                 elf::PT_GNU_RELRO => layout.relro = Some(vaddr..vaddr + memsz),
                 _ => {}

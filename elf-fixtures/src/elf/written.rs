@@ -1,9 +1,10 @@
 //! A loadable shared object written with the `object` crate, with symbols that mislead.
 
 use object::write::StringId;
-use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, SectionIndex, Sym, Verdef, Writer};
+use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Verdef, Writer};
 use object::{Endianness, elf};
 
+use super::edits::zero_section_headers;
 use super::{ATTACH, DETACH};
 
 /// Which hash tables a file has.
@@ -47,22 +48,22 @@ const TEXT_SIZE: u64 = 4 * SLOT;
 
 const BUCKETS: u32 = 3;
 const VERSION_NAMES: [&str; 3] = ["fixture", "FIXTURE_1", "FIXTURE_2"];
-const OLD_VERSION: u16 = 2 | elf::VERSYM_HIDDEN;
-const NEW_VERSION: u16 = 3;
+const OLD_VERSION: elf::VersymIndex = elf::VersymIndex(2 | elf::VERSYM_HIDDEN.0);
+const NEW_VERSION: elf::VersymIndex = elf::VersymIndex(3);
 
 /// The sections that symbols refer to come first.
-const TEXT_SECTION: u16 = 1;
-const DATA_SECTION: u16 = 2;
+const TEXT_SECTION: elf::SymbolSection = elf::SymbolSection(1);
+const DATA_SECTION: elf::SymbolSection = elf::SymbolSection(2);
 
 /// The null symbol and the undefined one are in no GNU hash chain.
 const FIRST_DEFINED: u32 = 2;
 
 struct Symbol {
     name: &'static str,
-    info: u8,
-    section: u16,
+    info: elf::SymbolInfo,
+    section: elf::SymbolSection,
     value: u64,
-    version: u16,
+    version: elf::VersymIndex,
 }
 
 /// Where the tables in the first segment are.
@@ -93,10 +94,11 @@ impl Written {
             symbols.iter().map(|symbol| out.add_dynamic_string(symbol.name.as_bytes())).collect();
         let version_names = VERSION_NAMES.map(|name| out.add_dynamic_string(name.as_bytes()));
         let tables = self.reserve_tables(&mut out, symbols.len());
-        let tables_end = out.reserved_len() as u64;
-        out.reserve_until(DYNAMIC as usize);
+        let tables_end = out.reserved_len();
+        out.reserve_until(DYNAMIC);
         out.reserve_dynamic(DYNAMIC_SLOTS);
-        let sections = self.section_headers.then(|| reserve_sections(&mut out, &tables));
+        // The writer needs a section for each table, even if the sections are cut off afterwards.
+        let section_names = reserve_sections(&mut out, &tables);
 
         write_headers(&mut out, tables_end);
         write_hash_tables(&mut out, &tables, &symbols);
@@ -104,26 +106,28 @@ impl Written {
         if self.versions {
             write_versions(&mut out, &symbols, version_names);
         }
-        out.pad_until(TEXT as usize);
+        out.pad_until(TEXT);
         out.write(&self.code());
-        out.pad_until(DATA as usize);
+        out.pad_until(DATA);
         out.write(&self.number.to_le_bytes());
-        out.pad_until(DYNAMIC as usize);
+        out.pad_until(DYNAMIC);
         write_dynamic(&mut out, &tables);
-        if let Some(names) = sections {
-            write_sections(&mut out, &tables, names);
+        write_sections(&mut out, &tables, section_names);
+        if !self.section_headers {
+            bytes.truncate((DATA + DATA_SIZE) as usize);
+            zero_section_headers(&mut bytes);
         }
         bytes
     }
 
     /// In the order that a GNU hash table needs.
     fn symbols(&self) -> Vec<Symbol> {
-        let symbol = |name, binding: u8, kind: u8, section, value| Symbol {
+        let symbol = |name, binding, kind, section, value| Symbol {
             name,
-            info: binding << 4 | kind,
+            info: elf::SymbolInfo::new(binding, kind),
             section,
             value,
-            version: if section == elf::SHN_UNDEF { elf::VER_NDX_GLOBAL } else { NEW_VERSION },
+            version: if section == elf::SHN_UNDEF { elf::VER_NDX_GLOBAL.into() } else { NEW_VERSION },
         };
         let function = |name, value| symbol(name, elf::STB_GLOBAL, elf::STT_FUNC, TEXT_SECTION, value);
         let old = |name| Symbol { version: OLD_VERSION, ..function(name, RETURNS_ZERO) };
@@ -167,14 +171,14 @@ impl Written {
         }
         let (count, versions) = (symbols as u32 + 1, VERSION_NAMES.len());
         Tables {
-            sysv_hash: (self.hash_tables != HashTables::Gnu).then(|| out.reserve_hash(BUCKETS, count) as u64),
+            sysv_hash: (self.hash_tables != HashTables::Gnu).then(|| out.reserve_hash(BUCKETS, count)),
             gnu_hash: (self.hash_tables != HashTables::Sysv)
-                .then(|| out.reserve_gnu_hash(1, BUCKETS, count - FIRST_DEFINED) as u64),
-            symbols: out.reserve_dynsym() as u64,
-            strings: out.reserve_dynstr() as u64,
-            versions: self.versions.then(|| {
-                (out.reserve_gnu_versym() as u64, out.reserve_gnu_verdef(versions, versions) as u64)
-            }),
+                .then(|| out.reserve_gnu_hash(1, BUCKETS, count - FIRST_DEFINED)),
+            symbols: out.reserve_dynsym(),
+            strings: out.reserve_dynstr().expect("a string table"),
+            versions: self
+                .versions
+                .then(|| (out.reserve_gnu_versym(), out.reserve_gnu_verdef(versions as u16, versions))),
         }
     }
 }
@@ -200,7 +204,7 @@ fn reserve_sections(out: &mut Writer, tables: &Tables) -> [StringId; 2] {
     }
     out.reserve_dynamic_section_index();
     out.reserve_shstrtab_section_index();
-    out.reserve_shstrtab();
+    out.reserve_shstrtab().expect("a string table");
     out.reserve_section_headers();
     names
 }
@@ -212,12 +216,12 @@ fn write_headers(out: &mut Writer, tables_end: u64) {
         e_type: elf::ET_DYN,
         e_machine: elf::EM_X86_64,
         e_entry: 0,
-        e_flags: 0,
+        e_flags: elf::FileFlags(0),
     };
     out.write_file_header(&header).expect("a header");
     out.write_align_program_headers();
     for (p_type, flags, at, size, p_align) in [
-        (elf::PT_LOAD, 0, 0, tables_end, PAGE),
+        (elf::PT_LOAD, elf::PF_R, 0, tables_end, PAGE),
         (elf::PT_LOAD, elf::PF_X, TEXT, TEXT_SIZE, PAGE),
         (elf::PT_LOAD, elf::PF_W, DATA, DATA_SIZE, PAGE),
         (elf::PT_DYNAMIC, elf::PF_W, DYNAMIC, DATA + DATA_SIZE - DYNAMIC, 8),
@@ -253,10 +257,10 @@ fn write_symbols(out: &mut Writer, symbols: &[Symbol], names: &[StringId]) {
     for (symbol, &name) in symbols.iter().zip(names) {
         let in_section = matches!(symbol.section, TEXT_SECTION | DATA_SECTION);
         out.write_dynamic_symbol(&Sym {
-            name: Some(name),
-            section: in_section.then_some(SectionIndex(symbol.section.into())),
+            st_name: out.dynamic_string_offset(Some(name)),
+            section: in_section.then_some(symbol.section.0.into()),
             st_info: symbol.info,
-            st_other: elf::STV_DEFAULT,
+            st_other: elf::STV_DEFAULT.into(),
             st_shndx: symbol.section,
             st_value: symbol.value,
             st_size: if in_section { SLOT } else { 0 },
@@ -267,11 +271,20 @@ fn write_symbols(out: &mut Writer, symbols: &[Symbol], names: &[StringId]) {
 
 fn write_versions(out: &mut Writer, symbols: &[Symbol], names: [StringId; 3]) {
     out.write_null_gnu_versym();
-    symbols.iter().for_each(|symbol| out.write_gnu_versym(symbol.version));
+    for symbol in symbols {
+        out.write_gnu_versym(symbol.version);
+    }
     out.write_align_gnu_verdef();
-    for (name, index) in names.into_iter().zip(1..) {
-        let flags = if index == 1 { elf::VER_FLG_BASE } else { 0 };
-        out.write_gnu_verdef(&Verdef { version: elf::VER_DEF_CURRENT, flags, index, aux_count: 1, name });
+    for ((name, text), index) in names.into_iter().zip(VERSION_NAMES).zip(1..) {
+        let flags = if index == 1 { elf::VER_FLG_BASE } else { elf::VersionFlags(0) };
+        out.write_gnu_verdef(&Verdef {
+            version: elf::VER_DEF_CURRENT,
+            flags,
+            index: elf::VersionIndex(index),
+            aux_count: 1,
+            name: out.dynamic_string_offset(Some(name)),
+            hash: elf::hash(text.as_bytes()),
+        });
     }
 }
 
@@ -289,7 +302,9 @@ fn write_dynamic(out: &mut Writer, tables: &Tables) {
         entries.extend([(elf::DT_VERSYM, versym), (elf::DT_VERDEF, verdef), (elf::DT_VERDEFNUM, count)]);
     }
     entries.resize(DYNAMIC_SLOTS, (elf::DT_NULL, 0));
-    entries.into_iter().for_each(|(tag, value)| out.write_dynamic(tag, value));
+    for (tag, value) in entries {
+        out.write_dynamic(tag, value).expect("a dynamic entry");
+    }
 }
 
 fn write_sections(out: &mut Writer, tables: &Tables, [text, data]: [StringId; 2]) {
@@ -299,9 +314,9 @@ fn write_sections(out: &mut Writer, tables: &Tables, [text, data]: [StringId; 2]
         [(text, elf::SHF_EXECINSTR, TEXT, TEXT_SIZE), (data, elf::SHF_WRITE, DATA, DYNAMIC - DATA)]
     {
         out.write_section_header(&SectionHeader {
-            name: Some(name),
+            sh_name: out.section_name_offset(Some(name)),
             sh_type: elf::SHT_PROGBITS,
-            sh_flags: (elf::SHF_ALLOC | flags).into(),
+            sh_flags: elf::SHF_ALLOC | flags,
             sh_addr: at,
             sh_offset: at,
             sh_size,
