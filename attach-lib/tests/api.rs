@@ -1,4 +1,4 @@
-//! The documented API, against live jobs.
+//! The documented API, against live jobs, and its released shape.
 
 use attach_lib::{Cause, ErrorKind, Options, Session, resolve};
 use elf_fixtures::{Install, files_under, scratch_dir};
@@ -49,4 +49,94 @@ fn bad_options_are_refused_before_the_job_is_touched() {
         assert_eq!((error.kind(), error.cause()), (ErrorKind::Refused, cause), "{error}");
     }
     assert!(job.calls().is_empty());
+}
+
+/// What commit 2408bb7 promised. A break stops this module from compiling. Lines are only added.
+mod released {
+    use std::ffi::{OsStr, OsString};
+    use std::fmt::{Debug, Display};
+    use std::panic::{RefUnwindSafe, UnwindSafe};
+    use std::path::{Path, PathBuf};
+    use std::time::{Duration, SystemTime};
+
+    use attach_lib::{Capture, CapturedFile, Cause, Error, ErrorKind, Options, Session, resolve};
+    use serde::Serialize;
+    use serde::de::DeserializeOwned;
+
+    /// Compiles only if the type has the traits, and all the automatic ones.
+    macro_rules! implements {
+        ($type:ty: $($traits:tt)+) => {
+            const _: fn() = {
+                fn check<T: $($traits)+ + Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + 'static>() {}
+                check::<$type>
+            };
+        };
+    }
+
+    implements!(Options: Clone + Debug + Default);
+    implements!(Session: Debug);
+    implements!(Capture: Clone + Debug + Default + Eq);
+    implements!(CapturedFile: Clone + Debug + Eq);
+    implements!(Error: Clone + Debug + Display + Eq + std::error::Error);
+    implements!(ErrorKind: Copy + Debug + Eq);
+    implements!(Cause: Copy + Debug + Eq + Serialize + DeserializeOwned);
+
+    const _: fn() -> Options = Options::new;
+    const _: fn(Options, &str) -> Options = Options::switch;
+    const _: fn(Options, Duration) -> Options = Options::timeout;
+    const _: fn(u32, &Options) -> Result<Session, Error> = Session::attach;
+    const _: fn(&Session) -> Vec<String> = Session::remarks;
+    const _: fn(Session) -> Result<Capture, Error> = Session::detach;
+    const _: fn(&Error) -> ErrorKind = Error::kind;
+    const _: fn(&Error) -> Cause = Error::cause;
+
+    /// The generic functions, with arguments of which nothing but the released bounds is known.
+    fn generic<P: AsRef<Path>, S: AsRef<OsStr>, T: AsRef<OsStr>, I: IntoIterator<Item = S>>() {
+        let _: fn(u32, P, &str) -> Result<u64, Error> = resolve;
+        let _: fn(Options, &str, I) -> Options = Options::option;
+        let _: fn(Options, S, T) -> Options = Options::variable;
+        let _: fn(Options, S) -> Options = Options::tool_library;
+        let _: fn(Options, P) -> Options = Options::output_directory;
+    }
+    const _: fn() = generic::<PathBuf, OsString, String, Vec<OsString>>;
+
+    const _: fn(Capture) -> (PathBuf, Vec<CapturedFile>) = |capture| (capture.directory, capture.files);
+    const _: fn(Capture) -> [Option<SystemTime>; 2] = |capture| [capture.attached, capture.detached];
+    const _: fn(CapturedFile) -> (PathBuf, u64) = |file| (file.path, file.bytes);
+
+    #[test]
+    fn variants_keep_their_numbers_and_causes_their_spelling() {
+        let kinds = [ErrorKind::Refused, ErrorKind::Failed, ErrorKind::Unknown];
+        assert_eq!(kinds.map(|kind| kind as usize), [0, 1, 2]);
+        let causes = [
+            (Cause::NotFound, "not_found"),
+            (Cause::Permission, "permission"),
+            (Cause::Stopped, "stopped"),
+            (Cause::Frozen, "frozen"),
+            (Cause::Traced, "traced"),
+            (Cause::Gone, "gone"),
+            (Cause::Unsupported, "unsupported"),
+            (Cause::NotRocm, "not_rocm"),
+            (Cause::Unresolved, "unresolved"),
+            (Cause::NotOptedIn, "not_opted_in"),
+            (Cause::NotListening, "not_listening"),
+            (Cause::ForkedChild, "forked_child"),
+            (Cause::NoThread, "no_thread"),
+            (Cause::Library, "library"),
+            (Cause::Settings, "settings"),
+            (Cause::Output, "output"),
+            (Cause::SessionOpen, "session_open"),
+            (Cause::NoSession, "no_session"),
+            (Cause::Busy, "busy"),
+            (Cause::Crashed, "crashed"),
+            (Cause::Status, "status"),
+            (Cause::Abandoned, "abandoned"),
+            (Cause::System, "system"),
+        ];
+        for (number, (cause, spelling)) in causes.into_iter().enumerate() {
+            assert_eq!(cause as usize, number, "{cause:?}");
+            assert_eq!(serde_json::to_value(cause).unwrap(), spelling);
+            assert_eq!(serde_json::from_value::<Cause>(spelling.into()).unwrap(), cause);
+        }
+    }
 }
