@@ -1,0 +1,129 @@
+//! Sessions that the released command left open, ended by today's. `.ci/build-released` builds it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{Gate, Run, capture, listed, stop};
+use elf_fixtures::{Install, Job, files_under, scratch_dir, wait_until};
+use tempfile::TempDir;
+
+/// The size of the second file that a detach is made to write.
+const BYTES: usize = 1_000_000;
+
+fn released(verb: &str, job: &Job) -> Run {
+    let binary = std::env::var_os("ROCATTACH_TEST_RELEASED").expect("ROCATTACH_TEST_RELEASED is not set");
+    let binary = fs::canonicalize(binary).expect("ROCATTACH_TEST_RELEASED names no file");
+    Run::of(Command::new(binary), format!("{verb} --pid {}", job.pid()))
+}
+
+/// Opens a session that traces kernels only, and whose detach does `on_detach`.
+fn start_released(job: &Job, out: &Path, on_detach: &str) {
+    let start = released("start", job).args("--kernel-trace -d").arg(out);
+    start.env("ROCP_STANDIN_DETACH", on_detach).exits(0);
+    assert_eq!(listed(job)["state"], "attached");
+}
+
+/// Ends the session, and gives the files: `stop` must report just those that are in `out`.
+fn stop_today(job: &Job, out: &Path) -> Vec<PathBuf> {
+    let ran = stop(job).args("--json").exits(0);
+    let json = ran.json();
+    let mut reported = Vec::new();
+    for file in json["processes"][0]["captures"][0]["files"].as_array().unwrap() {
+        reported.push(PathBuf::from(file["path"].as_str().unwrap()));
+    }
+    assert_eq!(reported, files_under(out));
+    assert!(ran.files().is_empty());
+    assert_eq!(job.calls(), ["attach", "detach"]);
+    reported
+}
+
+#[track_caller]
+fn assert_whole_trace(trace: &Path) {
+    let text = fs::read_to_string(trace).unwrap();
+    assert!(text.starts_with("Kind,") && text.contains("capture_begin") && text.ends_with('\n'), "{text}");
+    assert!(text.lines().all(|row| row.split(',').count() == 4), "{text}");
+}
+
+/// Today's command captures again with the first settings, and refuses others. As in ROCm, the
+/// tool would abort the job if one of them changed.
+fn carry_on(job: &Job, out: &Path) {
+    let contents = || files_under(out).into_iter().map(|file| (fs::read(&file).unwrap(), file));
+    let delivered: Vec<_> = contents().collect();
+    let assert_change_refused = || {
+        let refusal = capture(job).args("--hip-trace --json").exits(3).json();
+        assert_eq!(refusal["processes"][0]["error"]["cause"], "settings");
+    };
+    assert_eq!(listed(job)["state"], "ready");
+    assert_change_refused();
+
+    let again = capture(job).env("ROCP_STANDIN_DETACH", "ok").exits(0).says(&["keeping", "KERNEL_TRACE"]);
+    let [trace] = &again.files()[..] else { panic!("{:?}", again.files()) };
+    assert_whole_trace(trace);
+    assert_change_refused();
+    capture(job).args("--kernel-trace").exits(0);
+
+    assert_eq!(job.calls(), ["attach", "detach"].repeat(3));
+    assert!(contents().eq(delivered), "a later capture changed the first one's files");
+    job.assert_healthy();
+}
+
+fn end_an_open_session(job: &Job, out: &Path) {
+    let files = stop_today(job, out);
+    let [bytes, trace] = &files[..] else { panic!("{files:?}") };
+    assert!(fs::read(bytes).unwrap().into_iter().eq((0..BYTES).map(|i| (i % 251) as u8)));
+    assert_whole_trace(trace);
+    carry_on(job, out);
+}
+
+/// A directory for which the job stages: the tool would take the percent signs for a placeholder.
+fn directory_that_needs_staging() -> TempDir {
+    TempDir::with_prefix_in("%out%", std::env::temp_dir().canonicalize().unwrap()).unwrap()
+}
+
+#[test]
+#[ignore = "needs ROCATTACH_TEST_RELEASED"]
+fn a_session_that_writes_in_place_is_ended() {
+    let (job, out) = (Install::new().job().spawn(), scratch_dir());
+    start_released(&job, out.path(), &format!("bytes:{BYTES}"));
+    end_an_open_session(&job, out.path());
+}
+
+#[test]
+#[ignore = "needs ROCATTACH_TEST_RELEASED"]
+fn a_staged_session_is_ended() {
+    let (temporary, out) = (scratch_dir(), directory_that_needs_staging());
+    let job = Install::new().job().env("TMPDIR", temporary.path()).spawn();
+    start_released(&job, out.path(), &format!("bytes:{BYTES}"));
+    assert_ne!(fs::read_dir(&temporary).unwrap().count(), 0, "the session is not staged");
+    end_an_open_session(&job, out.path());
+    assert_eq!(files_under(&temporary), [] as [PathBuf; 0]);
+}
+
+#[test]
+#[ignore = "needs ROCATTACH_TEST_RELEASED"]
+fn a_session_on_a_job_without_a_helper_thread_is_ended() {
+    let (job, out) = (Install::builder().rocm_7_2().build().job().spawn(), scratch_dir());
+    assert!(job.thread_named("rocp-bg-attach").is_none());
+    start_released(&job, out.path(), &format!("bytes:{BYTES}"));
+    end_an_open_session(&job, out.path());
+}
+
+#[test]
+#[ignore = "needs ROCATTACH_TEST_RELEASED"]
+fn the_results_of_a_timed_out_detach_are_delivered() {
+    for out in [scratch_dir(), directory_that_needs_staging()] {
+        let (temporary, gate) = (scratch_dir(), Gate::new());
+        let job = Install::new().job().env("TMPDIR", temporary.path()).spawn();
+        start_released(&job, out.path(), &gate.behaviour());
+        released("stop", &job).args("--timeout 200ms").exits(4);
+        assert_eq!(listed(&job)["state"], "in_flight");
+        gate.open();
+        wait_until("the late return", || listed(&job)["state"] == "undelivered");
+
+        let files = stop_today(&job, out.path());
+        let [trace] = &files[..] else { panic!("{files:?}") };
+        assert_whole_trace(trace);
+        carry_on(&job, out.path());
+    }
+}
