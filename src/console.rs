@@ -7,8 +7,10 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
-use attach_lib::problem::Problem;
+use attach_lib::Problem;
 use attach_lib::text::clipped;
+
+use crate::spelling;
 
 pub const ERROR: Style = AnsiColor::Red.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
@@ -66,10 +68,12 @@ pub fn paragraph(label: &str, style: Style, text: &str, width: Option<usize>) ->
 }
 
 fn tell(label: &str, style: Style, problem: &Problem) {
-    let width = width(io::stderr());
+    let (problem, width) = (problem.worded(spelling::rocattach), width(io::stderr()));
     let mut text = paragraph(label, style, &problem.message, width);
     text.extend(problem.details.iter().map(|line| paragraph("  ", Style::new(), line, width)));
-    text.extend(problem.fix.iter().map(|fix| paragraph("fix: ", GOOD, fix, width)));
+    if let Some(fix) = problem.fix.and_then(|fix| fix.worded(spelling::rocattach)) {
+        text += &paragraph("fix: ", GOOD, &fix, width);
+    }
     write_message(&text);
 }
 

@@ -2,11 +2,12 @@
 
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant};
 
-use attach_lib::call::Deadline;
+use attach_lib::Interrupt;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -17,19 +18,22 @@ const ONE_REQUEST: Duration = Duration::from_secs(1);
 
 /// What the user has asked for so far.
 pub struct Interrupts {
+    /// The requests, as the engine takes them.
+    pub engine: Interrupt,
     first: OnceLock<Instant>,
-    let_go: AtomicBool,
     pipe: (PipeReader, PipeWriter),
+    stdout_watch: Once,
 }
 
 impl Interrupts {
     /// Starts to listen for SIGINT, SIGTERM and SIGHUP. Under `nohup` the last stays ignored.
     pub fn listen() -> io::Result<Arc<Self>> {
-        let this =
-            Arc::new(Self { first: OnceLock::new(), let_go: AtomicBool::new(false), pipe: io::pipe()? });
-        let mut signals = Signals::new(
-            [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|signal| *signal != SIGHUP || !is_ignored(SIGHUP)),
-        )?;
+        let (engine, pipe) = (Interrupt::default(), io::pipe()?);
+        let this = Arc::new(Self { engine, first: OnceLock::new(), pipe, stdout_watch: Once::new() });
+        let mut signals = Signals::new([SIGINT, SIGTERM])?;
+        if !is_ignored(SIGHUP) {
+            signals.add_signal(SIGHUP)?;
+        }
         let listener = this.clone();
         std::thread::Builder::new().spawn(move || {
             for signal in signals.forever() {
@@ -43,8 +47,22 @@ impl Interrupts {
         Ok(this)
     }
 
+    /// From now on, finishes when nobody reads our output any more.
+    pub fn watch_stdout(self: &Arc<Self>) {
+        let this = self.clone();
+        let watch = move || {
+            // With no events asked for, a pipe's writing end still reports that its reader has gone.
+            let stdout = io::stdout();
+            let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+            while poll(&mut watched, PollTimeout::NONE) == Err(Errno::EINTR) {}
+            this.finish();
+        };
+        self.stdout_watch.call_once(|| drop(std::thread::Builder::new().spawn(watch)));
+    }
+
     /// Asks to finish cleanly.
     pub fn finish(&self) {
+        self.engine.finish();
         if self.first.set(Instant::now()).is_ok() {
             let _ = (&self.pipe.1).write(&[0]);
         }
@@ -53,26 +71,24 @@ impl Interrupts {
     /// Asks to let go of any call in flight.
     pub fn let_go(&self) {
         std::thread::sleep(LAST_MOMENT);
-        self.let_go.store(true, Ordering::Relaxed);
+        self.engine.abandon();
     }
 
     /// Whether we have been asked to finish.
     pub fn must_finish(&self) -> bool {
-        self.first.get().is_some()
+        self.engine.must_finish()
     }
 
     /// A descriptor that is readable once we have been asked to finish.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.pipe.0.as_fd()
     }
-
-    /// Deadline that lasts `timeout`, or until we are asked to let go.
-    pub fn deadline(&self, timeout: Duration) -> Deadline<'_> {
-        Deadline { timeout, give_up: &self.let_go }
-    }
 }
 
 fn is_ignored(signal: i32) -> bool {
-    attach_lib::process::Process::ours()
-        .is_ok_and(|process| process.status().ignored >> (signal - 1) & 1 == 1)
+    let status = std::fs::read("/proc/self/status").unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals >> (signal - 1) & 1 == 1)
 }

@@ -1,15 +1,16 @@
 //! The `rocattach` command.
 
 mod args;
-mod cluster;
 mod commands;
 mod console;
-mod crew;
 mod exit;
-mod hold;
+mod fleet;
 mod interrupts;
+mod keyboard;
 mod render;
 mod results;
+mod runner;
+mod spelling;
 
 use std::process::ExitCode;
 

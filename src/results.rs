@@ -1,12 +1,10 @@
 //! The result of a command that calls into jobs, as `--json` prints it. Its fields are a promise.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::SystemTime;
 
-use attach_lib::discover::{Identity, host_name};
-use attach_lib::problem::Problem;
-use attach_lib::session::{Capture, ErrorKind};
 use attach_lib::text::unicode;
+use attach_lib::{Capture, ErrorKind, Event, Identity, Preview, Problem, Spelling};
 use serde::{Deserialize, Serialize};
 
 use crate::exit::Exit;
@@ -26,30 +24,6 @@ pub struct Results {
     /// Whether a node that may have attached was not heard from again.
     #[serde(skip)]
     pub lost: bool,
-}
-
-/// Who a process is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Who {
-    pub host: String,
-    pub pid: i32,
-    pub inner_pid: i32,
-    pub container: Option<String>,
-    pub container_id: Option<String>,
-    pub rank: Option<u32>,
-}
-
-impl From<&Identity> for Who {
-    fn from(identity: &Identity) -> Self {
-        Self {
-            host: host_name(),
-            pid: identity.pid.as_raw(),
-            inner_pid: identity.inner_pid.as_raw(),
-            container: identity.container.as_ref().map(ToString::to_string),
-            container_id: identity.container.as_ref().map(|container| container.id.clone()),
-            rank: identity.rank,
-        }
-    }
 }
 
 /// What became of one process.
@@ -84,7 +58,7 @@ impl From<ErrorKind> for Outcome {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Row {
     #[serde(flatten)]
-    pub who: Who,
+    pub who: Identity,
     pub outcome: Outcome,
     pub error: Option<Problem>,
     pub warnings: Vec<Problem>,
@@ -92,16 +66,7 @@ pub struct Row {
     pub captures: Vec<CaptureRow>,
     /// What an attach would do, after `--dry-run`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub plan: Option<PlanRow>,
-}
-
-/// What an attach would do.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct PlanRow {
-    pub thread: Option<i32>,
-    pub thread_name: Option<String>,
-    pub tool: String,
-    pub variables: BTreeMap<String, String>,
+    pub plan: Option<Preview>,
 }
 
 /// One attach and detach.
@@ -121,7 +86,7 @@ pub struct FileRow {
 }
 
 /// A time as JSON has it.
-pub fn timestamp(time: SystemTime) -> String {
+fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_micros(time).to_string()
 }
 
@@ -150,13 +115,101 @@ impl Results {
     pub fn exit(&self) -> Exit {
         let any = |outcome| self.processes.iter().any(|row| row.outcome == outcome);
         let succeeded = self.processes.iter().filter(|row| row.error.is_none()).count();
-        match succeeded {
-            0 if any(Outcome::Unknown) || self.lost => Exit::Unknown,
-            0 if any(Outcome::Failed) => Exit::Failed,
-            0 => Exit::Refused,
-            _ if succeeded == self.processes.len() && self.errors.is_empty() => Exit::Done,
-            _ => Exit::Partial,
+        if succeeded > 0 {
+            let is_whole = succeeded == self.processes.len() && self.errors.is_empty();
+            return if is_whole { Exit::Done } else { Exit::Partial };
         }
+        if any(Outcome::Unknown) || self.lost {
+            Exit::Unknown
+        } else if any(Outcome::Failed) {
+            Exit::Failed
+        } else {
+            Exit::Refused
+        }
+    }
+}
+
+/// Turns the engine's events into results.
+pub struct Recorder {
+    pub results: Results,
+    /// Notes that concern no one process.
+    pub notes: Vec<String>,
+    spelling: Spelling,
+    /// The index of each pid's row.
+    rows: HashMap<i32, usize>,
+}
+
+impl Recorder {
+    /// No results yet. Problems are put into the words of `spelling`.
+    pub fn new(spelling: Spelling) -> Self {
+        Self { results: Results::default(), notes: Vec::new(), spelling, rows: HashMap::new() }
+    }
+
+    /// The row of a process.
+    pub fn row(&mut self, process: &Identity) -> &mut Row {
+        let rows = &mut self.results.processes;
+        let index = *self.rows.entry(process.pid).or_insert_with(|| {
+            rows.push(Row {
+                who: process.clone(),
+                outcome: Outcome::Checked,
+                error: None,
+                warnings: Vec::new(),
+                notes: Vec::new(),
+                captures: Vec::new(),
+                plan: None,
+            });
+            rows.len() - 1
+        });
+        &mut rows[index]
+    }
+
+    /// Takes in one event.
+    pub fn record(&mut self, process: Option<&Identity>, event: Event) {
+        let spelling = self.spelling;
+        match (process, event) {
+            (Some(process), event) => self.row(process).record(event, spelling),
+            (None, Event::Note(note)) => self.notes.push(note),
+            (None, Event::Warning(problem)) => self.results.warnings.push(problem.worded(spelling)),
+            (None, Event::Failed(error)) => self.results.errors.push(error.problem().worded(spelling)),
+            (None, _) => {}
+        }
+    }
+}
+
+impl Row {
+    fn record(&mut self, event: Event, spelling: Spelling) {
+        match event {
+            Event::Note(note) if !self.notes.contains(&note) => self.notes.push(note),
+            Event::Warning(problem) => {
+                let problem = problem.worded(spelling);
+                if !self.warnings.contains(&problem) {
+                    self.warnings.push(problem);
+                }
+            }
+            Event::Attached { at, directory, .. } => {
+                self.outcome = Outcome::Attached;
+                self.captures.push(CaptureRow {
+                    directory: directory.map(unicode),
+                    attached_at: Some(timestamp(at)),
+                    detached_at: None,
+                    files: Vec::new(),
+                });
+            }
+            Event::Delivered(capture) => {
+                self.forget_open_capture();
+                self.captures.push(capture.into());
+            }
+            Event::Detached if self.error.is_none() => self.outcome = Outcome::Done,
+            Event::Failed(error) => {
+                self.forget_open_capture();
+                (self.outcome, self.error) = (error.kind().into(), Some(error.worded(spelling)));
+            }
+            _ => {}
+        }
+    }
+
+    fn forget_open_capture(&mut self) {
+        self.captures.pop_if(|capture| capture.detached_at.is_none());
     }
 }
 

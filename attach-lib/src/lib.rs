@@ -12,44 +12,50 @@
 //! # Ok::<(), attach_lib::Error>(())
 //! ```
 //!
-//! The job must have been started with `ROCP_TOOL_ATTACH=1`. The library never prints, exits or
-//! installs a signal handler.
+//! The job must have been started with `ROCP_TOOL_ATTACH=1`. A [`Session`] is for one process, and a
+//! [`Group`] for several. The library never prints, exits or installs a signal handler.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("rocattach runs on Linux x86-64 only");
 
 mod api;
-
-pub use api::{Options, Session, resolve};
-#[doc(inline)]
-pub use problem::Cause;
-#[doc(inline)]
-pub use session::{Capture, CapturedFile, Error, ErrorKind};
-
-/// How long a call may take where nobody says otherwise. AMD's library waits as long.
-#[doc(hidden)]
-pub const DEFAULT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30 * 60);
-
-// What the command and the C library are built from. It is not part of the API, and any release
-// may change it.
-#[doc(hidden)]
-pub mod call;
-#[doc(hidden)]
-pub mod discover;
-#[doc(hidden)]
+mod call;
+mod delivery;
+mod discover;
 pub mod doctor;
-#[doc(hidden)]
-pub mod elf;
-#[doc(hidden)]
-pub mod problem;
-#[doc(hidden)]
-pub mod process;
-#[doc(hidden)]
-pub mod resolve;
-#[doc(hidden)]
-pub mod rocm;
-#[doc(hidden)]
-pub mod session;
+mod elf;
+mod parallel;
+mod problem;
+mod process;
+mod resolve;
+mod rocm;
+mod session;
 mod sys;
-#[doc(hidden)]
 pub mod text;
+
+/// These tests need the private modules.
+#[cfg(test)]
+#[path = "../tests/resolver/mod.rs"]
+mod resolver_tests;
+
+pub use api::{Layout, Resolution, Session, Symbol, resolve};
+pub use delivery::{Capture, CapturedFile};
+pub use discover::{Identity, Ranks, Selection, SlurmJob, host_name};
+pub use problem::{Cause, Control, Fix, Problem, Spelling};
+pub use rocm::{AttachStatus, Tool};
+pub use session::{
+    Error, ErrorKind, Event, Group, Interrupt, Listed, Options, Plan, Preview, Standing, list,
+};
+
+/// The options of rocprofv3 that [`Options::option`] takes, from which a front end can make its own.
+pub mod rocprofv3 {
+    pub use crate::rocm::options::{Definition, Takes, boolean, definitions};
+}
+
+/// The parsers, for the fuzz targets. They are not part of the API.
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::elf::{ElfError, Headers, Image, Segment, Source, Symbol, VersionNeed};
+    pub use crate::process::{LiveEnvironment, Mapping, Memory, ProcessError, parse_maps};
+    pub use crate::resolve::{LoaderCache, Mismatch, candidates};
+}

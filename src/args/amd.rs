@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use attach_lib::process::Pid;
-use attach_lib::rocm::options::boolean;
+use attach_lib::rocprofv3::boolean;
 use clap::Parser;
 
 use super::values::{Pids, milliseconds, pid, pids, seconds};
@@ -25,7 +24,7 @@ use super::values::{Pids, milliseconds, pid, pids, seconds};
 pub struct RocprofAttach {
     /// The process.
     #[arg(short, long, visible_alias = "attach", env = "ROCPROF_ATTACH_PID", value_parser = pid)]
-    pub pid: Pid,
+    pub pid: i32,
     /// Whether its descendants are included.
     #[arg(long, value_name = "BOOL", env = "ROCPROF_ATTACH_CHILDREN", value_parser = boolean)]
     #[arg(action = clap::ArgAction::Set)]

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use attach_lib::problem::Problem;
-use attach_lib::rocm::options::{Choices, Definition, TABLE, Takes, definitions};
+use attach_lib::Options;
+use attach_lib::rocprofv3::{Definition, Takes, definitions};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 /// The options that `-h` lists.
@@ -14,11 +14,9 @@ const IN_SHORT_HELP: [&str; 3] = ["runtime-trace", "pmc", "output-format"];
 pub struct CollectArgs(Vec<(&'static str, Vec<OsString>)>);
 
 impl CollectArgs {
-    /// The options as the library takes them.
-    pub fn choices(&self) -> Result<Choices, Problem> {
-        let mut choices = Choices::default();
-        self.0.iter().try_for_each(|(name, values)| choices.add(name, values.clone()))?;
-        Ok(choices)
+    /// Adds them to `options`.
+    pub fn add_to(&self, options: Options) -> Options {
+        self.0.iter().fold(options, |options, (name, values)| options.option(name, values))
     }
 }
 
@@ -29,7 +27,7 @@ fn argument(heading: &'static str, definition: &Definition) -> Option<Arg> {
         Takes::One(name) => arg.value_name(name).allow_negative_numbers(true),
         Takes::Many(name) => arg.value_name(name).num_args(1..).action(ArgAction::Append),
         Takes::Any(name) => arg.value_name(name).num_args(0..),
-        Takes::NoOption => return None,
+        _ => return None,
     };
     Some(
         arg.long(definition.name)
@@ -43,16 +41,9 @@ fn argument(heading: &'static str, definition: &Definition) -> Option<Arg> {
     )
 }
 
-/// Adds the options to a command that has [`CollectArgs`].
-pub fn with_options(command: Command) -> Command {
-    command
-        .args(TABLE.iter().flat_map(|(heading, rows)| rows.iter().filter_map(|row| argument(heading, row))))
-}
-
-/// Declares nothing itself, so that a command line without these options need not pay for them.
 impl Args for CollectArgs {
     fn augment_args(command: Command) -> Command {
-        command
+        command.args(definitions().filter_map(|(heading, definition)| argument(heading, definition)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -63,11 +54,13 @@ impl Args for CollectArgs {
 impl FromArgMatches for CollectArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut uses = Vec::new();
-        for name in matches.ids().filter_map(|id| definitions().map(|it| it.name).find(|name| id == name)) {
-            let occurrences = matches.get_raw_occurrences(name).into_iter().flatten();
+        for (_, Definition { name, .. }) in definitions() {
+            let Ok(Some(occurrences)) = matches.try_get_raw_occurrences(name) else { continue };
             let before = uses.len();
-            uses.extend(occurrences.map(|values| (name, values.map(Into::into).collect())));
-            uses.extend((uses.len() == before).then(|| (name, Vec::new())));
+            uses.extend(occurrences.map(|values| (*name, values.map(Into::into).collect())));
+            if uses.len() == before {
+                uses.push((*name, Vec::new()));
+            }
         }
         Ok(Self(uses))
     }

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use attach_lib::discover::Selection;
+use attach_lib::Selection;
 use clap::{Args, ValueEnum};
 
-use super::values::{Pids, named, pids, timeout};
+use super::values::{Pids, distinct, named, pids, timeout};
 
 const JOB: &str = "Which job";
 const CHECKS: &str = "Which checks";
@@ -99,13 +99,14 @@ impl DoctorArgs {
 
     /// The jobs that these arguments point at, if any.
     pub fn selection(&self) -> Option<Selection> {
-        let mut seen = std::collections::HashSet::new();
-        (!self.pid.is_empty() || self.container.is_some()).then(|| Selection {
-            pids: self.pid.iter().flat_map(|list| &list.0).copied().filter(|pid| seen.insert(*pid)).collect(),
-            container: self.container.clone(),
-            children: true,
-            register_library: self.register_library.clone(),
-            ..Selection::default()
-        })
+        if self.pid.is_empty() && self.container.is_none() {
+            return None;
+        }
+        let mut selection = Selection::default();
+        selection.pids = distinct(&self.pid);
+        selection.container = self.container.clone();
+        selection.children = true;
+        selection.register_library = self.register_library.clone();
+        Some(selection)
     }
 }

@@ -9,15 +9,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use attach_lib::discover::{Ranks, Selection, SlurmJob};
-use attach_lib::rocm::Tool;
-use attach_lib::rocm::options::boolean;
+use attach_lib::rocprofv3::boolean;
+use attach_lib::{Options, Ranks, Selection, SlurmJob, Tool};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use amd::{RocprofAttach, RocprofSysAttach};
 pub use doctor::DoctorArgs;
+pub use values::distinct;
 use values::{Pids, duration, instant, milliseconds, named, pid, pids, timeout, variable};
 
 const PROCESSES: &str = "Which processes";
@@ -86,24 +86,8 @@ pub struct Cli {
 }
 
 impl Cli {
-    /// The whole definition of the command line.
-    pub fn definition() -> clap::Command {
-        collect::with_options(Self::command()).mut_subcommand("start", collect::with_options)
-    }
-
-    /// A plain capture, parsed without the subcommands and rocprofv3's options: setting those up
-    /// takes longer than an attach. Anything else, help and errors too, is for the whole definition.
-    fn plain_capture() -> Option<Self> {
-        let command = CaptureArgs::augment_args(clap::Command::new("rocattach")).disable_help_flag(true);
-        let mut matches = command.args_override_self(true).try_get_matches().ok()?;
-        Some(Self { command: None, capture: CaptureArgs::from_arg_matches_mut(&mut matches).ok()? })
-    }
-
     fn from_command_line() -> Self {
-        if let Some(plain) = Self::plain_capture() {
-            return plain;
-        }
-        let mut command = Self::definition();
+        let mut command = Self::command();
         if std::env::args_os().len() < 2 || std::env::args_os().any(|argument| argument == "-h") {
             command = command
                 .help_template(SHORT_HELP)
@@ -216,6 +200,27 @@ pub struct StartArgs {
     pub collect: collect::CollectArgs,
 }
 
+impl StartArgs {
+    /// What these arguments and our own environment ask of each job. `duration` is that of rocprofv3's option.
+    pub fn options(&self, duration: Option<Duration>) -> Options {
+        let mut options = self.collect.add_to(self.common.options().forward_environment());
+        if let Some(tool) = self.tool {
+            options = options.tool(tool);
+        }
+        if let Some(library) = &self.tool_library {
+            options = options.tool_library(library);
+        }
+        if self.tool != Some(Tool::RocprofSys) {
+            let children = if self.common.attach_children { "1" } else { "0" };
+            options = options.variable("ROCPROF_ATTACH_CHILDREN", children);
+            if let Some(duration) = duration {
+                options = options.variable("ROCPROF_ATTACH_DURATION", duration.as_millis().to_string());
+            }
+        }
+        self.variables.iter().fold(options, |options, (name, value)| options.variable(name, value))
+    }
+}
+
 #[derive(Debug, Args)]
 pub struct StopArgs {
     #[command(flatten)]
@@ -295,16 +300,22 @@ impl CommonArgs {
 
     /// What these arguments point at.
     pub fn selection(&self) -> Selection {
-        let mut seen = std::collections::HashSet::new();
-        Selection {
-            pids: self.pid.iter().flat_map(|list| &list.0).copied().filter(|pid| seen.insert(*pid)).collect(),
-            container: self.container.clone(),
-            slurm_job: self.slurm_job,
-            ranks: self.ranks.clone(),
-            children: self.attach_children,
-            orphans: false,
-            register_library: self.register_library.clone(),
-            force: self.force,
+        let mut selection = Selection::default();
+        selection.pids = distinct(&self.pid);
+        selection.container = self.container.clone();
+        selection.slurm_job = self.slurm_job;
+        selection.ranks = self.ranks.clone();
+        selection.children = self.attach_children;
+        selection.register_library = self.register_library.clone();
+        selection
+    }
+
+    /// What these arguments ask of each job.
+    pub fn options(&self) -> Options {
+        let options = Options::new().timeout(self.timeout).force(self.force);
+        match &self.output_directory {
+            Some(directory) => options.output_directory(directory),
+            None => options,
         }
     }
 }
@@ -320,7 +331,7 @@ pub struct ListArgs {
 pub struct ResolveArgs {
     /// The process.
     #[arg(short, long, value_parser = pid)]
-    pub pid: attach_lib::process::Pid,
+    pub pid: i32,
     /// A library's name, or the start of it up to a dot, or its path [default: librocprofiler-register.so]
     #[arg(long, alias = "register-library", value_name = "NAME")]
     pub library: Option<PathBuf>,

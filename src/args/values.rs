@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime};
 
-use attach_lib::process::Pid;
 use jiff::{Timestamp, ZonedDateTime, civil};
 
 const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -13,13 +12,17 @@ const LATENESS: Duration = Duration::from_secs(60);
 
 /// The pids in one argument.
 #[derive(Clone, Debug)]
-pub struct Pids(pub Vec<Pid>);
+pub struct Pids(pub Vec<i32>);
 
-pub fn pid(text: &str) -> Result<Pid, String> {
+/// The pids of several arguments, each once.
+pub fn distinct(lists: &[Pids]) -> Vec<i32> {
+    let mut seen = std::collections::HashSet::new();
+    lists.iter().flat_map(|list| &list.0).copied().filter(|pid| seen.insert(*pid)).collect()
+}
+
+pub fn pid(text: &str) -> Result<i32, String> {
     let number = text.trim().parse().ok().filter(|pid| *pid > 0);
-    number
-        .map(Pid::from_raw)
-        .ok_or_else(|| "a pid is a whole number above 0; `rocattach list` shows them".into())
+    number.ok_or_else(|| "a pid is a whole number above 0; `rocattach list` shows them".into())
 }
 
 pub fn pids(text: &str) -> Result<Pids, String> {
@@ -139,7 +142,7 @@ mod tests {
 
     #[test]
     fn pids_are_split_at_commas_and_spaces() {
-        assert_eq!(pids(" 7, 8\r\n9,").unwrap().0, [7, 8, 9].map(Pid::from_raw));
+        assert_eq!(pids(" 7, 8\r\n9,").unwrap().0, [7, 8, 9]);
         for text in ["", "0", "-1", "7;8", "4294967297"] {
             assert!(pids(text).is_err(), "{text}");
         }

@@ -2,13 +2,11 @@
 
 use std::time::Instant;
 
-use super::start::{wait_for_start, with_checked_crew};
+use super::start::{wait_for_start, with_checked};
 use crate::args::CaptureArgs;
-use crate::cluster::Orders;
-use crate::console;
 use crate::exit::Exit;
-use crate::hold::{Hold, enter_works};
-use crate::render::seconds;
+use crate::fleet::Orders;
+use crate::keyboard::enter_works;
 
 pub fn run(args: &CaptureArgs) -> Exit {
     let (duration, interval) = (args.duration(), args.interval.unwrap_or_default());
@@ -19,42 +17,36 @@ pub fn run(args: &CaptureArgs) -> Exit {
     };
     let length = duration.map(|duration| (duration + interval).saturating_mul(args.cycles));
     let orders = Orders { enter, holding: Some(until.clone()), length, ..Orders::default() };
-    with_checked_crew("attach", &args.start, args.attach_duration_msec, orders, |mut crew, context| {
+    with_checked("attach", &args.start, args.attach_duration_msec, orders, |mut runner, context| {
         // From a start time on, windows follow the clock, so that they agree with other nodes'.
-        let mut scheduled = wait_for_start(&mut crew, &args.start, context);
+        let mut scheduled = wait_for_start(&mut runner, &args.start, context);
         for cycle in 1..=args.cycles {
-            if crew.is_empty() || context.interrupts.must_finish() {
+            if runner.is_empty() || context.interrupts.must_finish() {
                 break;
             }
-            crew.attach();
-            if crew.is_empty() {
+            runner.attach();
+            if runner.is_empty() {
                 break;
             }
             let count =
                 if args.cycles > 1 { format!(" (cycle {cycle} of {})", args.cycles) } else { String::new() };
-            context.status(&format!("Attached to {}{count}. Capturing {until}", crew.name()));
-            context.uplink.filter(|_| cycle == 1).inspect(|uplink| uplink.attached(crew.active().count()));
+            context.status(&format!("Attached to {}{count}. Capturing {until}", runner.name()));
+            if let (Some(uplink), 1) = (context.uplink, cycle) {
+                uplink.attached(runner.pids().len());
+            }
 
             let now = Instant::now();
             let end = duration.map(|duration| {
                 scheduled.map(|start| start + duration).filter(|end| *end > now).unwrap_or(now + duration)
             });
-            crew.hold(end, enter);
-            crew.detach();
+            runner.hold(end, enter);
+            runner.detach();
 
             scheduled = scheduled.and(end).map(|end| end + interval);
-            if cycle < args.cycles && !crew.is_empty() && !interval.is_zero() {
-                let pause = Hold {
-                    until: Some(scheduled.unwrap_or_else(|| Instant::now() + interval)),
-                    enter: false,
-                    processes: &[],
-                };
-                console::with_progress(
-                    |elapsed| format!("next cycle in {}", seconds(interval.saturating_sub(elapsed))),
-                    || pause.wait(context.interrupts),
-                );
+            if cycle < args.cycles && !runner.is_empty() && !interval.is_zero() {
+                runner.pause(scheduled.unwrap_or_else(|| Instant::now() + interval), "next cycle");
             }
         }
-        crew.finish(false)
+        runner.finish()
     })
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
@@ -10,7 +11,7 @@ use crate::exit::Exit;
 
 pub fn completions(shell: Shell) -> Exit {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::definition(), "rocattach", &mut script);
+    clap_complete::generate(shell, &mut Cli::command(), "rocattach", &mut script);
     let _ = io::stdout().write_all(&script);
     Exit::Done
 }
@@ -22,7 +23,7 @@ pub fn man_page() -> Exit {
 }
 
 fn write_man_page(out: &mut impl Write) -> io::Result<()> {
-    let mut command = Cli::definition();
+    let mut command = Cli::command();
     command.build();
     let page = Man::new(command.clone());
     page.render_title(out)?;
@@ -59,10 +60,9 @@ fn write_man_page(out: &mut impl Write) -> io::Result<()> {
         }
         let mut options = Vec::new();
         Man::new(part).render_options_section(&mut options)?;
-        String::from_utf8_lossy(&options)
-            .lines()
-            .filter(|line| !line.starts_with(".SH"))
-            .try_for_each(|line| writeln!(out, "{line}"))?;
+        for line in String::from_utf8_lossy(&options).lines().filter(|line| !line.starts_with(".SH")) {
+            writeln!(out, "{line}")?;
+        }
     }
     page.render_extra_section(out)?;
     page.render_version_section(out)

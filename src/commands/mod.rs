@@ -1,28 +1,19 @@
-//! The commands, one file each, and what those that call into jobs share.
+//! The commands, one file each.
 
+mod amd;
 mod capture;
 mod doctor;
 mod list;
 mod manual;
+mod node;
 mod resolve;
 mod rocprof_attach;
 mod rocprof_sys_attach;
-mod stand_in;
 mod start;
 mod stop;
 
-use std::sync::Arc;
-
-use attach_lib::problem::{Cause, Problem};
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
-use crate::args::{Cli, Command, CommonArgs, Invocation};
-use crate::cluster::{self, Uplink};
+use crate::args::{Cli, Command, Invocation};
 use crate::exit::Exit;
-use crate::interrupts::Interrupts;
-use crate::results::{Envelope, Results};
-use crate::{console, render};
 
 /// Runs the command that the command line names.
 pub fn run(invocation: Invocation) -> Exit {
@@ -44,75 +35,4 @@ fn run_own(cli: Cli) -> Exit {
         Some(Command::Man) => manual::man_page(),
         Some(Command::Resolve(args)) => resolve::run(&args),
     }
-}
-
-/// What a command works with on one node.
-pub struct Context<'a> {
-    /// What the user has asked for by signals.
-    pub interrupts: &'a Arc<Interrupts>,
-    /// The line to the rocattach that started us, if we are one node of a fan-out.
-    pub uplink: Option<&'a Uplink>,
-}
-
-impl Context<'_> {
-    /// Says what is going on, unless that is for the rocattach that started us to say.
-    fn status(&self, text: &str) {
-        if self.uplink.is_none() {
-            console::status(text);
-        }
-    }
-}
-
-/// Gets this process ready to call into jobs, and starts to listen for signals.
-fn prepare() -> Result<Arc<Interrupts>, Problem> {
-    make_room_for_descriptors();
-    Interrupts::listen()
-        .map_err(|error| Problem::new(Cause::System, format!("cannot listen for signals: {error}")))
-}
-
-/// Runs `work` here, or has each node of a Slurm job run it, and prints the result.
-fn execute(
-    command: &str,
-    args: &CommonArgs,
-    fan_out: cluster::Orders,
-    work: impl FnOnce(&Context<'_>) -> Results,
-) -> Exit {
-    let interrupts = match prepare() {
-        Ok(interrupts) => interrupts,
-        Err(problem) => return stop_short(command, args, problem, Exit::Refused),
-    };
-    if args.fanned_out {
-        let uplink = Uplink::open(&interrupts);
-        uplink.send(&work(&Context { interrupts: &interrupts, uplink: Some(&uplink) }));
-        // The report says how it went; any other code would only make srun complain.
-        return Exit::Done;
-    }
-    let report = match cluster::nodes_to_reach(args) {
-        Ok(Some(nodes)) => cluster::fan_out(&nodes, args, fan_out, &interrupts),
-        Ok(None) => work(&Context { interrupts: &interrupts, uplink: None }),
-        Err(problem) => return stop_short(command, args, problem, Exit::Refused),
-    };
-    if args.json {
-        console::print_json(&Envelope::new(command, report.exit(), &report));
-    } else {
-        render::summary(&report);
-    }
-    report.exit()
-}
-
-/// Each process takes about ten descriptors.
-fn make_room_for_descriptors() {
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-    // Once there are threads, each doubling of the kernel's table stalls them all for milliseconds.
-    let _ = fcntl(std::io::stdin(), FcntlArg::F_DUPFD_CLOEXEC(2047)).and_then(nix::unistd::close);
-}
-
-/// Ends a command that has not got as far as any process.
-fn stop_short(command: &str, args: &CommonArgs, problem: Problem, exit: Exit) -> Exit {
-    console::error(&problem);
-    if args.json {
-        console::print_json(&Envelope::new(command, exit, Results::of_error(problem)));
-    }
-    exit
 }

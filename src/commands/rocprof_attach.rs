@@ -1,39 +1,46 @@
 //! `rocprof-attach`: AMD's flags, variables, lines and exit codes over our own attach.
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use attach_lib::discover::Selection;
-use attach_lib::problem::{Cause, Problem};
-use attach_lib::rocm::{AttachStatus, ToolOptions, options};
-use attach_lib::session::{Attacher, Error, Plan, Worker};
 use attach_lib::text::shown;
+use attach_lib::{AttachStatus, Options, Plan, Selection};
 
-use super::stand_in;
+use super::amd;
 use crate::args::RocprofAttach;
 use crate::console::print;
 use crate::exit::Exit;
+use crate::spelling;
 
 fn complain(level: &str, text: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "rocprof-attach: {level}: {text}");
 }
 
 pub fn run(args: &RocprofAttach) -> Exit {
-    let (mut tool_options, warnings) = ToolOptions::from_environment();
-    warnings.iter().for_each(|warning| complain("WARNING", warning));
-    tool_options.tools.clone_from(&args.attach_tool_library);
-    if let Err(problem) = options::vet(&mut tool_options.settings) {
-        complain("ERROR", problem);
-        return Exit::Usage;
+    let mut options = Options::new().forward_environment().in_place();
+    if let Some(library) = &args.attach_tool_library {
+        options = options.tool_library(library);
+    }
+    if let Some(library) = &args.fallback_tool_library {
+        options = options.fallback_tool_library(library);
+    }
+    let mut plan = match options.plan() {
+        Ok(plan) => plan,
+        Err(problem) => {
+            complain("ERROR", problem.worded(spelling::rocprof_attach));
+            return Exit::Usage;
+        }
+    };
+    for warning in plan.warnings.drain(..) {
+        complain("WARNING", warning.worded(spelling::rocprof_attach));
     }
     // Where AMD's lines name the library that does the work, ours name this program.
     let library = shown(std::env::current_exe().unwrap_or_else(|_| "rocattach".into()));
     if let Some(named) = &args.attach_library {
         complain("WARNING", format!("{} is not loaded: the attach library is built in", shown(named)));
     }
-    capture(args, &Plan { tool_options, ..Plan::default() }, &library).unwrap_or_else(|status| {
+    capture(args, &plan, &library).unwrap_or_else(|status| {
         complain("ERROR", format!("Calling attach in {library} returned non-zero status {}", status as u8));
         Exit::Failed
     })
@@ -42,14 +49,13 @@ pub fn run(args: &RocprofAttach) -> Exit {
 fn capture(args: &RocprofAttach, plan: &Plan, library: &str) -> Result<Exit, AttachStatus> {
     let sigint = Arc::new(AtomicBool::new(false));
     let _ = signal_hook::flag::register(signal_hook::consts::SIGINT, sigint.clone());
-    let interrupts = stand_in::listen()?;
+    let interrupts = amd::listen()?;
     let target = format!("PID {} using library {library}", args.pid);
 
     print(&format!("Attaching to {target}\n"));
-    let selection =
-        Selection { pids: vec![args.pid], children: args.attach_children, ..Selection::default() };
-    let check = |subject| check(subject, plan, args.fallback_tool_library.as_ref());
-    let mut held = stand_in::attach(&selection, check, &interrupts)?;
+    let mut selection = Selection::default();
+    (selection.pids, selection.children) = (vec![args.pid], args.attach_children);
+    let mut held = amd::attach(&selection, plan, spelling::rocprof_attach, &interrupts)?;
     print(&format!("Attaching to {target} :: success\n"));
 
     match args.attach_duration_msec {
@@ -71,17 +77,4 @@ fn capture(args: &RocprofAttach, plan: &Plan, library: &str) -> Result<Exit, Att
         }
     }
     Ok(Exit::Done)
-}
-
-/// Checks one process, with the fallback as its tool if none is named and it has none of its own.
-fn check(subject: Worker, plan: &Plan, fallback: Option<&OsString>) -> Result<Attacher, Error> {
-    let Some(fallback) = fallback.filter(|_| plan.tool_options.lacks_tool(&subject.job)) else {
-        return Attacher::check(subject, plan);
-    };
-    let pid = subject.job.process().pid();
-    let tool_options = ToolOptions { tools: Some(fallback.clone()), ..plan.tool_options.clone() };
-    let mut attacher = Attacher::check(subject, &Plan { tool_options, ..Plan::default() })?;
-    let message = format!("the ROCm of pid {pid} has no tool library, so {} is used", shown(fallback));
-    attacher.diagnostics.warn(Problem::new(Cause::Library, message));
-    Ok(attacher)
 }

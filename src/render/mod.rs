@@ -6,7 +6,7 @@ mod table;
 
 use std::time::Duration;
 
-pub use news::{tell_news, tell_once};
+pub use news::{News, tell_some};
 pub use summary::summary;
 pub use table::Table;
 

@@ -2,44 +2,54 @@
 
 use std::collections::{HashMap, HashSet};
 
-use attach_lib::problem::Problem;
+use attach_lib::Problem;
 use attach_lib::text::{clipped, shown};
 
 use crate::console;
 use crate::results::{Results, Row};
 
-/// Tells each different note once.
-pub fn tell_once<'a>(notes: impl Iterator<Item = &'a str>) {
-    let notes: Vec<_> = notes.collect();
-    notes.iter().take(3).for_each(|note| console::note(note));
+/// Tells the first few of many notes.
+pub fn tell_some(notes: &[String]) {
+    for note in notes.iter().take(3) {
+        console::note(note);
+    }
     if notes.len() > 3 {
         console::note(&format!("and {} more; `rocattach list` shows them all", notes.len() - 3));
     }
 }
 
-/// Tells whatever in the report and the rows is not in `told` yet.
-pub fn tell_news<'a>(
-    report: &Results,
-    rows: impl Iterator<Item = &'a Row> + Clone,
-    told: &mut HashSet<String>,
-) {
-    let several_hosts =
-        rows.clone().any(|row| rows.clone().next().is_some_and(|first| first.who.host != row.who.host));
-    let mut is_new = |owner: &str, text: &str| told.insert(format!("{owner} {text}"));
-    rows.clone()
-        .flat_map(|row| &row.notes)
-        .filter(|note| is_new("", note))
-        .for_each(|note| console::note(&shown(note)));
-    report.warnings.iter().filter(|problem| is_new("", &problem.message)).for_each(console::warning);
-    let warnings = rows.clone().flat_map(|row| row.warnings.iter().map(move |problem| (row, problem)));
-    grouped(warnings.filter(|(row, problem)| is_new(&row.who.host, &problem.message)), several_hosts)
-        .iter()
-        .for_each(console::warning);
-    report.errors.iter().filter(|problem| is_new("", &problem.message)).for_each(console::error);
-    let errors = rows.filter_map(|row| Some((row, row.error.as_ref()?)));
-    grouped(errors.filter(|(row, _)| is_new(&row.who.host, &row.who.pid.to_string())), several_hosts)
-        .iter()
-        .for_each(console::error);
+/// What has been told so far.
+#[derive(Default)]
+pub struct News(HashSet<String>);
+
+impl News {
+    /// Tells whatever in the results has not been told yet.
+    pub fn tell(&mut self, results: &Results) {
+        let rows = &results.processes;
+        let several_hosts = rows.iter().any(|row| row.who.host != rows[0].who.host);
+        let mut is_new = |owner: &str, text: &str| self.0.insert(format!("{owner} {text}"));
+        for note in rows.iter().flat_map(|row| &row.notes).filter(|note| is_new("", note)) {
+            console::note(&shown(note));
+        }
+        for problem in results.warnings.iter().filter(|problem| is_new("", &problem.message)) {
+            console::warning(problem);
+        }
+        let warnings = rows.iter().flat_map(|row| row.warnings.iter().map(move |problem| (row, problem)));
+        for problem in
+            grouped(warnings.filter(|(row, problem)| is_new(&row.who.host, &problem.message)), several_hosts)
+        {
+            console::warning(&problem);
+        }
+        for problem in results.errors.iter().filter(|problem| is_new("", &problem.message)) {
+            console::error(problem);
+        }
+        let errors = rows.iter().filter_map(|row| Some((row, row.error.as_ref()?)));
+        for problem in
+            grouped(errors.filter(|(row, _)| is_new(&row.who.host, &row.who.pid.to_string())), several_hosts)
+        {
+            console::error(&problem);
+        }
+    }
 }
 
 /// The first of each set of problems that differ only in the pid, with the other pids added to it.
@@ -51,7 +61,11 @@ fn grouped<'a>(problems: impl Iterator<Item = (&'a Row, &'a Problem)>, with_host
             (row.who.pid.to_string(), if with_host { format!("{}: ", row.who.host) } else { String::new() });
         match *index.entry(problem.to_string().replace(&pid, "")).or_insert(groups.len()) {
             at if at < groups.len() => groups[at].1.push(host.replace(' ', "") + &pid),
-            _ => groups.push((Problem { message: host + &problem.message, ..problem.clone() }, Vec::new())),
+            _ => {
+                let mut problem = problem.clone();
+                problem.message.insert_str(0, &host);
+                groups.push((problem, Vec::new()))
+            }
         }
     }
     let others = |pids: Vec<String>| {

@@ -21,13 +21,9 @@ const VIEWERS: [(&str, &str); 6] = [
 /// Prints the files with their sizes, a row for each of several processes, and how to open the results.
 pub fn summary(report: &Results) {
     let here = std::env::current_dir().unwrap_or_default();
-    let short = |path: &str| {
-        Path::new(path)
-            .strip_prefix(&here)
-            .ok()
-            .filter(|_| here != Path::new("/"))
-            .unwrap_or(Path::new(path))
-            .to_owned()
+    let short = |path: &str| match Path::new(path).strip_prefix(&here) {
+        Ok(below) if here != Path::new("/") => below.to_owned(),
+        _ => Path::new(path).to_owned(),
     };
     let files: Vec<_> = report.processes.iter().flat_map(files_of).collect();
 

@@ -7,7 +7,7 @@ mod sessions;
 
 use std::ffi::{CStr, c_char, c_int};
 
-use attach_lib::rocm::AttachStatus;
+use attach_lib::AttachStatus;
 use log::Level;
 use sessions::Reach;
 

@@ -1,15 +1,11 @@
 //! The sessions that this process has opened. No lock is held during a call into a job.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use attach_lib::DEFAULT_TIMEOUT;
-use attach_lib::call::Deadline;
-use attach_lib::discover::{Found, Selection};
-use attach_lib::problem::{Cause, Diagnostics, Problem};
-use attach_lib::process::Pid;
-use attach_lib::rocm::{AttachStatus, ToolOptions};
-use attach_lib::session::{Attacher, Error, Plan, in_parallel};
+use attach_lib::{
+    AttachStatus, Cause, Control, Error, Event, Group, Identity, Interrupt, Options, Problem, Selection,
+};
 
 use crate::log::{self, Level};
 
@@ -20,96 +16,110 @@ pub enum Reach {
     Tree,
 }
 
-struct Open {
-    pid: i32,
-    /// The root of the tree with which it was attached.
-    root: Option<i32>,
-    attacher: Attacher,
+#[derive(Default)]
+struct Sessions {
+    group: Group,
+    /// For each process that was attached to as part of a tree, the root of that tree.
+    roots: HashMap<i32, i32>,
 }
 
-static NEVER: AtomicBool = AtomicBool::new(false);
-static PATIENCE: Deadline<'static> = Deadline { timeout: DEFAULT_TIMEOUT, give_up: &NEVER };
-
-fn table() -> MutexGuard<'static, Vec<Open>> {
-    static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
+fn sessions() -> MutexGuard<'static, Sessions> {
+    static OPEN: LazyLock<Mutex<Sessions>> = LazyLock::new(Mutex::default);
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn tell(diagnostics: &mut Diagnostics) {
-    diagnostics.notes.drain(..).for_each(|note| log::write(Level::Note, note));
-    diagnostics.warnings.drain(..).for_each(|warning| log::write(Level::Warning, warning));
+/// A C caller steers by variables alone.
+fn spelling(control: Control) -> Option<&'static str> {
+    match control {
+        Control::ToolLibrary => Some("ROCPROF_ATTACH_TOOL_LIBRARY"),
+        Control::OutputDirectory => Some("ROCPROF_OUTPUT_PATH"),
+        Control::Stop => Some("rocattach stop --pid"),
+        _ => None,
+    }
 }
 
 fn failure(error: Error) -> AttachStatus {
-    log::write(Level::Error, &error);
+    log::write(Level::Error, error.worded(spelling));
     error.cause().into()
 }
 
-/// Attaches to all that `pid` stands for. It is a success if any process is attached to.
-pub fn attach(pid: i32, reach: Reach) -> AttachStatus {
-    let (tool_options, warnings) = ToolOptions::from_environment();
-    warnings.iter().for_each(|warning| log::write(Level::Warning, warning));
-    let plan = Plan { tool_options, ..Plan::default() };
-    let children = reach == Reach::Tree;
-    let mut selected =
-        Selection { pids: vec![Pid::from_raw(pid)], children, ..Selection::default() }.find(None, &|| false);
-    tell(&mut selected.diagnostics);
-
-    let mut statuses = in_parallel(selected.found, |found| {
-        attach_one(found, &plan, children.then_some(pid)).map_or_else(failure, |()| AttachStatus::Success)
-    });
-    statuses.extend(selected.missing.into_iter().map(Error::refused).map(failure));
-    let success = statuses.iter().find(|status| **status == AttachStatus::Success);
-    success.or(statuses.first()).copied().unwrap_or(AttachStatus::Error)
+/// Logs an event, and notes how its process's step has ended.
+fn record(statuses: &mut Vec<AttachStatus>, process: Option<&Identity>, event: Event) {
+    let pid = process.map_or(0, |process| process.pid);
+    let mut succeeded = |what| {
+        log::write(Level::Info, format_args!("{what} pid {pid}"));
+        statuses.push(AttachStatus::Success);
+    };
+    match event {
+        Event::Note(note) => log::write(Level::Note, note),
+        Event::Warning(problem) => log::write(Level::Warning, problem.worded(spelling)),
+        Event::Attached { .. } => succeeded("attached to"),
+        Event::Detached => succeeded("detached from"),
+        Event::Failed(error) => statuses.push(failure(error)),
+        _ => {}
+    }
 }
 
-/// The job itself knows whether it has a session, so a second attach is refused without the table.
-fn attach_one(found: Found, plan: &Plan, root: Option<i32>) -> Result<(), Error> {
-    let pid = found.identity.pid.as_raw();
-    let mut attacher = Attacher::check(found.subject.map_err(Error::refused)?, plan)?;
-    let attached = attacher.attach(PATIENCE);
-    tell(&mut attacher.diagnostics);
-    attached?;
-    log::write(Level::Info, format_args!("attached to pid {pid}"));
-    let mut table = table();
-    // Whatever had this pid before has exited, or someone else has ended its session.
-    table.retain(|open| open.pid != pid);
-    table.push(Open { pid, root, attacher });
-    Ok(())
+/// Attaches to all that `pid` stands for. It is a success if any process is attached to.
+///
+/// The job itself knows whether it has a session, so a second attach is refused without our table.
+pub fn attach(pid: i32, reach: Reach) -> AttachStatus {
+    let plan = match Options::new().forward_environment().in_place().plan() {
+        Ok(plan) => plan,
+        Err(problem) => return failure(problem.into()),
+    };
+    let mut selection = Selection::default();
+    (selection.pids, selection.children) = (vec![pid], reach == Reach::Tree);
+    let mut statuses = Vec::new();
+    let mut report = |process: Option<&Identity>, event| record(&mut statuses, process, event);
+    let mut group = Group::check(&selection, &plan, &Interrupt::default(), &mut report);
+    group.attach(&mut report);
+
+    let mut sessions = sessions();
+    for process in group.processes() {
+        match reach {
+            Reach::Tree => sessions.roots.insert(process.pid, pid),
+            Reach::Process => sessions.roots.remove(&process.pid),
+        };
+    }
+    sessions.group.merge(group);
+    let success = statuses.iter().find(|status| **status == AttachStatus::Success);
+    success.or(statuses.first()).copied().unwrap_or(AttachStatus::Error)
 }
 
 /// Detaches from all that `pid` stands for, and gives the first failure.
 pub fn detach(pid: i32, reach: Reach) -> AttachStatus {
     let statuses =
-        detach_where(|open| if reach == Reach::Tree { open.root == Some(pid) } else { open.pid == pid });
+        detach_where(|own, root| if reach == Reach::Tree { root == Some(pid) } else { own == pid });
     let failed = statuses.iter().find(|status| **status != AttachStatus::Success);
     failed.or(statuses.first()).copied().unwrap_or_else(|| {
         let what = if reach == Reach::Tree { "the tree of pid" } else { "pid" };
         let problem =
             Problem::new(Cause::NoSession, format!("this process has not attached to {what} {pid}"));
-        failure(Error::refused(
-            problem.fix(format!("`rocattach stop --pid {pid}` ends a session that another began.")),
-        ))
+        failure(
+            problem.fix(format!("`rocattach stop --pid {pid}` ends a session that another began.")).into(),
+        )
     })
 }
 
 /// Detaches from everything. As in AMD's library, a failure is only logged.
 pub fn detach_all() -> AttachStatus {
-    detach_where(|_| true);
+    detach_where(|_, _| true);
     AttachStatus::Success
 }
 
-fn detach_where(is_meant: impl Fn(&Open) -> bool) -> Vec<AttachStatus> {
-    let meant: Vec<_> = table().extract_if(.., |open| is_meant(open)).collect();
-    in_parallel(meant, |mut open| {
-        let detached = open.attacher.detach(PATIENCE);
-        tell(&mut open.attacher.diagnostics);
-        if detached.is_ok() {
-            log::write(Level::Info, format_args!("detached from pid {}", open.pid));
-        } else if open.attacher.attached_since().is_some() {
-            // The session is still open, so the caller may try again.
-            table().push(open);
-        }
-        detached.map_or_else(failure, |()| AttachStatus::Success)
-    })
+/// Detaches from the processes that `is_meant` picks by their pid and their tree's root.
+fn detach_where(is_meant: impl Fn(i32, Option<i32>) -> bool) -> Vec<AttachStatus> {
+    let mut meant = {
+        let Sessions { group, roots } = &mut *sessions();
+        group.extract(|process| is_meant(process.pid, roots.get(&process.pid).copied()))
+    };
+    let mut statuses = Vec::new();
+    meant.detach(|process, event| record(&mut statuses, process, event));
+    let detached: Vec<_> = meant.processes().map(|process| process.pid).collect();
+    let mut sessions = sessions();
+    sessions.roots.retain(|pid, _| !detached.contains(pid));
+    // The sessions that are still open stay, so that the caller may try again.
+    sessions.group.merge(meant.extract(|process| !detached.contains(&process.pid)));
+    statuses
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::tree;
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Control, Fix, Problem, fix};
 use crate::process::{Pid, Process, child};
 use crate::text::{clipped, quoted, shown};
 
@@ -61,13 +61,17 @@ impl Container {
         members.iter().find(|member| member.status().inner_pid == inner.as_raw()).cloned().ok_or_else(|| {
             let problem =
                 Problem::new(Cause::NotFound, format!("container {self} has no process with pid {inner}"))
-                    .detail("With --container, --pid is the pid inside.");
+                    .detail("With a container, a pid means the pid inside.");
             match members.iter().find(|member| member.pid() == inner) {
-                Some(member) => problem.fix(format!(
-                    "use --pid {}, which is what the host's pid {inner} is called there.",
-                    member.status().inner_pid
-                )),
-                None => problem.fix("leave out --pid to take all of its GPU processes."),
+                Some(member) => problem.fix(
+                    Fix::from("use ")
+                        .then(Fix::pid(member.status().inner_pid))
+                        .then(format!(", which is what the host's pid {inner} is called there.")),
+                ),
+                None => problem.fix(
+                    fix!["leave out ", Control::Pid, " to take all of its GPU processes."]
+                        .or("name no pid to take all of its GPU processes."),
+                ),
             }
         })
     }
@@ -102,9 +106,8 @@ fn by_engine(name: &str) -> Result<WithMembers, Problem> {
     for engine in ENGINES {
         let arguments = ["container", "inspect", "--format", "{{.Id}} {{.State.Pid}} {{.Name}}", "--", name];
         let Ok(answer) = child::run(Command::new(engine).args(arguments), ENGINE_TIMEOUT) else { continue };
-        let [id, pid, name] =
-            answer.stdout.split_whitespace().filter(|_| answer.succeeded()).collect::<Vec<_>>()[..]
-        else {
+        let words: Vec<_> = answer.stdout.split_whitespace().collect();
+        let (true, &[id, pid, name]) = (answer.succeeded(), &words[..]) else {
             let said =
                 answer.stderr.lines().find(|line| !line.trim().is_empty()).unwrap_or("nothing, in time");
             problem = problem.detail(format!("{engine} says: {}", clipped(said, 200)));

@@ -3,9 +3,15 @@
 use std::sync::Arc;
 
 use super::{Container, rocm_processes};
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Fix, Problem};
 use crate::process::{Pid, Process, ProcessError};
 use crate::rocm::Job;
+
+/// The pid that a caller means by `number`.
+pub fn pid_of(number: u32) -> Result<Pid, Problem> {
+    let pid = i32::try_from(number).map(Pid::from_raw);
+    pid.map_err(|_| Problem::new(Cause::NotFound, format!("there is no process with pid {number}")))
+}
 
 /// Pins the process that a user named.
 pub fn open_named(pid: Pid) -> Result<Arc<Process>, Problem> {
@@ -20,7 +26,7 @@ pub fn open_named(pid: Pid) -> Result<Arc<Process>, Problem> {
                 .detail("/proc is mounted with hidepid, and it is another user's.")
                 .fix("run rocattach as the job's user, or with sudo.")
         }
-        _ => Problem::new(Cause::System, format!("pid {pid} cannot be examined: {error}")),
+        _ => Problem::new(Cause::System, format!("pid {pid} cannot be examined: {error}")).caused_by(error),
     })?;
     let owner = process.status().process;
     if owner != pid.as_raw() {
@@ -28,7 +34,7 @@ pub fn open_named(pid: Pid) -> Result<Arc<Process>, Problem> {
             Cause::NotFound,
             format!("{pid} is a thread of pid {owner}, not a process"),
         )
-        .fix(format!("use --pid {owner}")));
+        .fix(Fix::from("use ").then(Fix::pid(owner))));
     }
     // Every process descends from pid 1, and many a container's job has that number inside.
     if pid.as_raw() == 1 && !crate::process::Maps::read(&process).is_ok_and(|maps| Job::is_likely(&maps)) {
@@ -52,7 +58,7 @@ pub(super) fn suggest(pid: Pid, mut problem: Problem) -> Problem {
         problem = problem
             .detail(format!("Pid {pid} inside {place} uses ROCm, and here it is pid {}.", process.pid()));
         if n == 0 {
-            problem = problem.fix(format!("use --pid {}", process.pid()));
+            problem = problem.fix(Fix::from("use ").then(Fix::pid(process.pid())));
         }
     }
     problem

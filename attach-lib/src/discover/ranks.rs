@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::Selected;
 use crate::problem::{Cause, Problem};
 
 /// Ranks of a parallel job, held as ranges in ascending order that do not touch.
@@ -32,7 +31,7 @@ impl Ranks {
     }
 
     /// Whether `rank` is one of them.
-    pub fn contains(&self, rank: u32) -> bool {
+    pub(crate) fn contains(&self, rank: u32) -> bool {
         self.0
             .get(self.0.partition_point(|range| *range.end() < rank))
             .is_some_and(|range| range.contains(&rank))
@@ -51,7 +50,9 @@ impl Ranks {
                 .take_while(|rank| *rank < end)
                 .chain([end])
             {
-                gaps.extend((next < rank).then(|| next as u32..=(rank - 1) as u32));
+                if next < rank {
+                    gaps.push(next as u32..=(rank - 1) as u32);
+                }
                 next = rank + 1;
             }
         }
@@ -60,19 +61,6 @@ impl Ranks {
                 .fix("`rocattach list` shows the ranks on a node.")
         };
         (!gaps.is_empty()).then(|| problem(Self(gaps)))
-    }
-
-    /// Keeps only these ranks of a selection. If `all_here`, one that is not in it is missing.
-    pub(super) fn narrow(&self, selected: &mut Selected, all_here: bool) {
-        // A process that could not be looked into has no rank, and its problem is the reason.
-        selected
-            .found
-            .retain(|found| found.identity.rank.map_or(found.subject.is_err(), |rank| self.contains(rank)));
-        if all_here || selected.found.is_empty() {
-            selected
-                .missing
-                .extend(self.missing(selected.found.iter().filter_map(|found| found.identity.rank)));
-        }
     }
 }
 

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Container, Found, Identity, Selection, SlurmJob, hints, host_name, rocm_processes, tree};
-use crate::problem::{Cause, Diagnostics, Problem};
+use super::{
+    Container, Found, Identity, Selection, SlurmJob, Worker, hints, host_name, rocm_processes, tree,
+};
+use crate::parallel::in_parallel;
+use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::{Maps, Pid, Process};
-use crate::rocm::{Job, Listener};
-use crate::session::{Marker, Worker, in_parallel};
+use crate::rocm::{Job, Listener, Marker};
 
 /// The processes that one pid, container or Slurm job stands for.
 pub(super) struct Scope {
@@ -26,8 +28,10 @@ impl Scope {
             Err(problem) => return vec![Err(problem)],
         };
         let group = |members, container, what: String| {
-            let empty = Problem::new(Cause::NotRocm, format!("no process of {what} uses ROCm"))
-                .fix("if it is still starting, wait for it with --wait 5m.");
+            let empty = Problem::new(Cause::NotRocm, format!("no process of {what} uses ROCm")).fix(
+                fix!["if it is still starting, wait for it with ", Control::Wait, " 5m."]
+                    .or("if it is still starting, try again later."),
+            );
             vec![Ok(Self { root: None, members, container, empty })]
         };
         match (contained, &selection.slurm_job) {
@@ -37,9 +41,11 @@ impl Scope {
             (None, Some(job)) if selection.pids.is_empty() => {
                 group(job.processes(), None, format!("Slurm job {job} on {}", host_name()))
             }
-            (contained, _) => {
-                selection.pids.iter().map(|pid| Self::of_pid(*pid, contained.as_ref(), selection)).collect()
-            }
+            (contained, _) => selection
+                .pids
+                .iter()
+                .map(|pid| Self::of_pid(Pid::from_raw(*pid), contained.as_ref(), selection))
+                .collect(),
         }
     }
 
@@ -73,11 +79,10 @@ impl Scope {
 
     /// The members that are GPU workers. If there is none, the one that best explains why.
     pub fn sift(self, selection: &Selection, diagnostics: &mut Diagnostics) -> Result<Vec<Found>, Problem> {
-        let via = self
-            .root
-            .as_ref()
-            .filter(|_| self.members.len() > 1)
-            .and_then(|root| Some((root.pid(), root.stat().ok()?.starttime)));
+        let via = match &self.root {
+            Some(root) if self.members.len() > 1 => root.stat().ok().map(|stat| (root.pid(), stat.starttime)),
+            _ => None,
+        };
         let (mut workers, mut others) = (Vec::new(), Vec::new());
         let mut parents = HashSet::new();
         let is_root = |process: &Process| self.root.as_ref().is_some_and(|root| root.pid() == process.pid());
@@ -90,9 +95,11 @@ impl Scope {
                 Some((process, self.examine(process, via, selection, false, &mut diagnostics)?, diagnostics))
             });
         for (process, found, its_diagnostics) in examined.into_iter().flatten() {
-            its_diagnostics.warnings.into_iter().for_each(|warning| diagnostics.warn(warning));
+            for warning in its_diagnostics.warnings {
+                diagnostics.warn(warning);
+            }
             let is_root = is_root(process);
-            match found.subject.as_ref().err().map(|problem| problem.cause) {
+            match found.worker.as_ref().err().map(|problem| problem.cause) {
                 Some(Cause::Gone) if !is_root => {}
                 Some(
                     Cause::ForkedChild
@@ -117,10 +124,13 @@ impl Scope {
         for (found, _) in others.into_iter().filter(|(_, fork)| !fork) {
             let is_worker = found.identity.rank.is_some()
                 && !ranks.contains(&found.identity.rank)
-                && !parents.contains(&found.identity.pid.as_raw());
-            match &found.subject {
-                // A rank that nobody else stands for is missed in the trace.
-                _ if is_worker => workers.push(found),
+                && !parents.contains(&found.identity.pid);
+            // A rank that nobody else stands for is missed in the trace.
+            if is_worker {
+                workers.push(found);
+                continue;
+            }
+            match &found.worker {
                 Err(problem) if problem.cause == Cause::Permission => {
                     diagnostics.warn(problem.clone().detail("It is left out."))
                 }
@@ -139,19 +149,19 @@ impl Scope {
         selection: &Selection,
         diagnostics: &mut Diagnostics,
     ) -> Result<Vec<Found>, Problem> {
-        let cause = |found: &Found| found.subject.as_ref().err().map(|problem| problem.cause);
+        let cause = |found: &Found| found.worker.as_ref().err().map(|problem| problem.cause);
         others.sort_by_key(|(found, fork)| (!cause(found).is_some_and(Cause::is_not_listening), *fork));
         let best = others.into_iter().next().map(|(found, _)| found);
         let found = best
             .or_else(|| self.examine(self.root.as_ref()?, None, selection, true, diagnostics))
             .ok_or_else(|| self.empty.clone())?;
-        let subject = found.subject.map_err(|problem| match &self.root {
+        let worker = found.worker.map_err(|problem| match &self.root {
             Some(root) if self.container.is_none() && !problem.cause.is_not_listening() => {
                 hints::suggest(root.pid(), problem)
             }
             _ => problem,
         });
-        Ok(vec![Found { subject, ..found }])
+        Ok(vec![Found { worker, ..found }])
     }
 
     /// Looks at one member. Unless `thorough`, one whose libraries do not look like ROCm's is passed over.
@@ -173,12 +183,11 @@ impl Scope {
         if !selection.slurm_job.as_ref().is_none_or(in_job) {
             return None;
         }
-        let mut identity = Identity::of(process, job.as_ref().ok());
-        identity.container = self.container.clone().or(identity.container);
-        let place = identity.container.as_ref().map_or_else(host_name, ToString::to_string);
-        let subject =
+        let identity = Identity::of(process, job.as_ref().ok(), self.container.clone());
+        let place = identity.container.as_ref().unwrap_or(&identity.host).clone();
+        let worker =
             job.and_then(|job| Ok(Worker { listener: Listener::of(&job, diagnostics)?, job, place, via }));
-        Some(Found { identity, subject })
+        Some(Found { identity, worker })
     }
 }
 

@@ -1,18 +1,25 @@
 //! The processes of a Slurm job on this node.
 
 use std::fmt;
+use std::io::ErrorKind;
+use std::process::Command;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::rocm_processes;
-use crate::process::{Environment, Process};
+use crate::problem::{Cause, Problem};
+use crate::process::{Environment, Process, child};
 use crate::rocm::Job;
+use crate::text::clipped;
 
 /// Slurm's name for the node on which a task runs.
 pub(super) const NODE_NAME: &str = "SLURMD_NODENAME";
+const SLURM_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A Slurm job, or one step of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SlurmJob {
     /// The job's id.
     pub id: u64,
@@ -21,6 +28,45 @@ pub struct SlurmJob {
 }
 
 impl SlurmJob {
+    /// Asks Slurm for the names of the nodes that it runs on. Gives nothing where Slurm is not installed.
+    pub fn nodes(&self) -> Result<Option<Vec<String>>, Problem> {
+        let selector = format!("{}={self}", if self.step.is_some() { "--steps" } else { "--jobs" });
+        let Some(list) = self.ask("squeue", &["--noheader", "--format=%N", &selector])? else {
+            return Ok(None);
+        };
+        let list = list.split_whitespace().collect::<Vec<_>>().join(",");
+        if list.is_empty() {
+            return Err(Problem::new(Cause::NotFound, format!("Slurm job {self} is not running"))
+                .fix("`squeue --me --steps` shows what is."));
+        }
+        let names = self.ask("scontrol", &["show", "hostnames", &list])?.unwrap_or_default();
+        let mut names: Vec<_> = names.split_whitespace().map(String::from).collect();
+        names.sort();
+        names.dedup();
+        Ok(Some(names))
+    }
+
+    /// What one of Slurm's commands prints, or nothing if it is not installed.
+    fn ask(&self, program: &str, arguments: &[&str]) -> Result<Option<String>, Problem> {
+        let mut command = Command::new(program);
+        // These filter what squeue shows.
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SQUEUE_"))
+        {
+            command.env_remove(name);
+        }
+        let unknown = |why: &str| {
+            Problem::new(Cause::NotFound, format!("Slurm job {self} cannot be found"))
+                .detail(format!("{program} says: {}", clipped(why.trim(), 200)))
+        };
+        match child::run(command.args(arguments), SLURM_TIMEOUT) {
+            Ok(answer) if answer.succeeded() => Ok(Some(answer.stdout)),
+            Ok(answer) => Err(unknown(answer.stderr.lines().next().unwrap_or("nothing, in time"))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(unknown(&error.to_string()).caused_by(error)),
+        }
+    }
+
     /// The processes that may be this job's: those that use ROCm, and those of its cgroup that we may not look into.
     pub(super) fn processes(&self) -> Vec<Arc<Process>> {
         let mut processes: Vec<_> = rocm_processes().map(|maps| maps.process().clone()).collect();
@@ -54,12 +100,15 @@ impl SlurmJob {
 
     fn by_cgroup(&self, process: &Process) -> Option<bool> {
         // Some controllers go down to the job only.
-        process.cgroups().iter().filter_map(|group| self.judge_path(&group.pathname)).max()
+        process.cgroups().iter().filter_map(|group| self.owns_cgroup(&group.pathname)).max()
     }
 
-    fn judge_path(&self, path: &str) -> Option<bool> {
+    fn owns_cgroup(&self, path: &str) -> Option<bool> {
         let part = |prefix: &str| path.split('/').find_map(|part| part.strip_prefix(prefix));
-        let id: u64 = part("job_").filter(|_| path.contains("slurm"))?.parse().ok()?;
+        if !path.contains("slurm") {
+            return None;
+        }
+        let id: u64 = part("job_")?.parse().ok()?;
         Some(
             id == self.id
                 && self.step.is_none_or(|step| part("step_").and_then(|own| own.parse().ok()) == Some(step)),
@@ -88,8 +137,10 @@ impl FromStr for SlurmJob {
 
 impl fmt::Display for SlurmJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.id)?;
-        self.step.iter().try_for_each(|step| write!(f, ".{step}"))
+        match self.step {
+            Some(step) => write!(f, "{}.{step}", self.id),
+            None => write!(f, "{}", self.id),
+        }
     }
 }
 
@@ -99,16 +150,16 @@ mod tests {
 
     #[test]
     fn both_cgroup_layouts_are_understood() {
-        let judge = |job: &str, path| job.parse::<SlurmJob>().unwrap().judge_path(path);
+        let owns = |job: &str, path| job.parse::<SlurmJob>().unwrap().owns_cgroup(path);
         for path in [
             "/slurm/uid_1000/job_12/step_3/task_0",
             "/system.slice/slurmstepd.scope/job_12/step_3/user/task_0",
         ] {
             assert_eq!(
-                ["12", "12.3", "12.0", "1"].map(|job| judge(job, path)),
+                ["12", "12.3", "12.0", "1"].map(|job| owns(job, path)),
                 [true, true, false, false].map(Some)
             );
         }
-        assert_eq!(judge("12", "/user.slice/job_12"), None);
+        assert_eq!(owns("12", "/user.slice/job_12"), None);
     }
 }

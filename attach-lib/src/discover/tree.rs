@@ -1,37 +1,28 @@
 //! A process's descendants.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crate::process::{Pid, Process};
-use crate::session::in_parallel;
 
 /// `root` and its descendants, breadth first. This process is left out.
 pub(super) fn with_descendants(root: &Arc<Process>) -> Vec<Arc<Process>> {
-    let by_parent = OnceLock::new();
-    let children_of = |parent: &Process| {
-        let listed =
-            || by_parent.get_or_init(all_by_parent).get(&parent.pid().as_raw()).cloned().unwrap_or_default();
-        parent
-            .children()
-            .unwrap_or_else(listed)
-            .into_iter()
-            .map(|pid| (parent.pid(), pid))
-            .collect::<Vec<_>>()
-    };
-    let (mut found, mut generation) = (vec![root.clone()], children_of(root));
+    let by_parent = LazyCell::new(all_by_parent);
+    let mut found = vec![root.clone()];
     let mut seen = HashSet::from([root.pid(), Pid::this()]);
-    while !generation.is_empty() {
-        let opened =
-            in_parallel(generation.drain(..).filter(|(_, pid)| seen.insert(*pid)), |(parent, pid)| {
-                // A pid may have gone to a stranger since it was listed.
-                let child =
-                    Process::open(pid).ok().filter(|child| child.status().parent == parent.as_raw())?;
-                Some((children_of(&child), child))
-            });
-        for (children, process) in opened.into_iter().flatten() {
-            generation.extend(children);
-            found.push(process);
+    let mut next = 0;
+    while let Some(parent) = found.get(next).cloned() {
+        next += 1;
+        let listed = || by_parent.get(&parent.pid().as_raw()).cloned().unwrap_or_default();
+        for pid in parent.children().unwrap_or_else(listed) {
+            // A pid may have gone to a stranger since it was listed.
+            if seen.insert(pid)
+                && let Ok(child) = Process::open(pid)
+                && child.status().parent == parent.pid().as_raw()
+            {
+                found.push(child);
+            }
         }
     }
     found

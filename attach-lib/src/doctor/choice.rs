@@ -1,55 +1,65 @@
-//! Which checks run: `--only`, `--skip` and the smoke test.
+//! Which checks run.
 
-use super::{Check, groups};
-use crate::problem::{Cause, Problem};
-use crate::text::clipped;
+use super::check::Check;
+use super::groups;
 
 /// The group that runs only when it is asked for.
 const OPT_IN: &str = "smoke";
 
-/// A check that is to be reported on.
-#[derive(Clone, Copy, Debug)]
-pub struct Chosen {
-    /// The check.
-    pub check: Check,
-    /// Whether `--only` names it.
-    pub named: bool,
-    /// Whether `--skip` names it.
-    pub left_out: bool,
+/// The checks to report on, in the order of the report.
+#[derive(Clone, Debug)]
+pub struct CheckList {
+    pub(super) checks: Vec<Check>,
+    pub(super) named: Vec<&'static str>,
+    pub(super) left_out: Vec<&'static str>,
 }
 
-/// The checks that the patterns choose, with their prerequisites, in the order of the report.
-///
-/// A pattern is a group, an id or a glob, or a list of them with commas or spaces between.
-pub fn choose(only: &[String], skip: &[String], smoke: bool) -> Result<Vec<Chosen>, Problem> {
-    let all = groups::all();
-    let (named, left_out) = (matching(&all, "--only", only)?, matching(&all, "--skip", skip)?);
-    let by_default = |check: &&Check| if check.group() == OPT_IN { smoke } else { only.is_empty() };
-    let mut wanted: Vec<_> =
-        all.iter().filter(by_default).map(|check| check.id).chain(named.clone()).collect();
-    let mut next = 0;
-    while let Some(&id) = wanted.get(next) {
-        let running = all.iter().filter(|check| check.id == id && !left_out.contains(&id));
-        let further: Vec<_> =
-            running.flat_map(|check| check.prerequisites).filter(|id| !wanted.contains(id)).collect();
-        wanted.extend(further);
-        next += 1;
+/// A pattern that matches no check.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{pattern:?} matches no check")]
+#[non_exhaustive]
+pub struct UnknownPattern {
+    /// The pattern, as it was given.
+    pub pattern: String,
+    /// Whether it is one of those that leave checks out.
+    pub in_skip: bool,
+    /// The groups that exist.
+    pub groups: Vec<&'static str>,
+}
+
+impl CheckList {
+    /// The checks that `only` names, or else the usual ones, with their prerequisites. `skip` wins.
+    ///
+    /// A pattern is a group, an id or a glob, or a list of them with commas or spaces between.
+    pub fn new(only: &[String], skip: &[String], smoke: bool) -> Result<Self, UnknownPattern> {
+        let mut checks = groups::all();
+        let (named, left_out) = (matching(&checks, only, false)?, matching(&checks, skip, true)?);
+        let by_default = |check: &&Check| if check.group() == OPT_IN { smoke } else { only.is_empty() };
+        let mut pending = named.clone();
+        pending.extend(checks.iter().filter(by_default).map(|check| check.id));
+        let mut wanted = std::collections::HashSet::new();
+        while let Some(id) = pending.pop() {
+            if wanted.insert(id) && !left_out.contains(&id) {
+                pending.extend(
+                    checks.iter().filter(|check| check.id == id).flat_map(|check| check.prerequisites),
+                );
+            }
+        }
+        checks.retain(|check| wanted.contains(check.id));
+        Ok(Self { checks, named, left_out })
     }
-    let chosen = |check: Check| Chosen {
-        check,
-        named: named.contains(&check.id),
-        left_out: left_out.contains(&check.id),
-    };
-    Ok(all.into_iter().filter(|check| wanted.contains(&check.id)).map(chosen).collect())
+
+    /// The checks that are not left out.
+    pub fn running(&self) -> impl Iterator<Item = &Check> {
+        self.checks.iter().filter(|check| !self.left_out.contains(&check.id))
+    }
 }
 
-fn matching(all: &[Check], option: &str, lists: &[String]) -> Result<Vec<&'static str>, Problem> {
+fn matching(all: &[Check], lists: &[String], in_skip: bool) -> Result<Vec<&'static str>, UnknownPattern> {
     let unknown = |pattern: &str| {
         let mut groups: Vec<_> = all.iter().map(Check::group).collect();
         groups.dedup();
-        Problem::new(Cause::NotFound, format!("{option} '{}' matches no check", clipped(pattern, 60)))
-            .detail(format!("The groups are {}.", groups.join(", ")))
-            .fix("`rocattach doctor --list-checks` shows every id.")
+        UnknownPattern { pattern: pattern.into(), in_skip, groups }
     };
     let mut ids = Vec::new();
     for list in lists {
@@ -78,7 +88,8 @@ fn matches(glob: &str, name: &str) -> bool {
     let mut ends = vec![0];
     let mut rest = glob.as_bytes();
     while let (Some((&first, after)), Some(&shortest)) = (rest.split_first(), ends.first()) {
-        let class = after.iter().position(|b| *b == b']').filter(|_| first == b'[').map(|end| &after[..end]);
+        let class =
+            rest.strip_prefix(b"[").and_then(|tail| tail.get(..tail.iter().position(|b| *b == b']')?));
         let fits = |c: u8| class.map_or(first == b'?' || first == c, |class| in_class(class, c));
         ends = match first {
             b'*' => (shortest..=name.len()).collect(),

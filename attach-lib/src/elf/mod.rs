@@ -9,6 +9,7 @@ mod versions;
 
 pub use headers::{Headers, Segment};
 pub use image::{Image, Needs};
+#[cfg(feature = "fuzzing")]
 pub use symbols::Symbol;
 pub use versions::VersionNeed;
 

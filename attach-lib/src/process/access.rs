@@ -54,10 +54,13 @@ impl Credentials {
 
     /// Whether the mode bits, or a capability, allow `access` to a file of this owner and group.
     pub fn allow(&self, access: Access, owner: u32, group: u32, mode: u32) -> bool {
-        let shift = match () {
-            () if owner == self.uid => 6,
-            () if group == self.gid || self.groups.contains(&group) => 3,
-            () => 0,
+        let in_group = group == self.gid || self.groups.contains(&group);
+        let shift = if owner == self.uid {
+            6
+        } else if in_group {
+            3
+        } else {
+            0
         };
         let mapped = |ids: &[Range<u64>], id: u32| ids.iter().any(|range| range.contains(&id.into()));
         let reached =

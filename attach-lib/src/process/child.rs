@@ -88,7 +88,9 @@ fn end_tree(root: Pid) {
     let mut found = vec![root];
     let mut next = 0;
     // A stopped parent neither forks nor reaps, so the ids of its children stay theirs.
-    while let Some(&pid) = found.get(next).filter(|_| next < 1 << 16) {
+    while next < 1 << 16
+        && let Some(&pid) = found.get(next)
+    {
         let _ = kill(pid, Signal::SIGSTOP);
         found.extend(Process::open(pid).ok().and_then(|process| process.children()).unwrap_or_default());
         next += 1;

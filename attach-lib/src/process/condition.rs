@@ -75,12 +75,14 @@ impl Process {
 
     /// Puts a failure to examine this process into words.
     pub fn explain(&self, error: ProcessError) -> Problem {
-        match error {
-            ProcessError::Gone => self.gone(),
-            _ if !self.is_alive() => self.gone(),
-            ProcessError::Denied => self.denied(),
-            _ => Problem::new(Cause::System, format!("pid {} cannot be examined: {error}", self.pid)),
-        }
+        let problem = if matches!(error, ProcessError::Gone) || !self.is_alive() {
+            self.gone()
+        } else if matches!(error, ProcessError::Denied) {
+            self.denied()
+        } else {
+            Problem::new(Cause::System, format!("pid {} cannot be examined: {error}", self.pid))
+        };
+        problem.caused_by(error)
     }
 
     /// The problem of a process that the kernel does not let us trace.

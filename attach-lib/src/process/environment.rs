@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use super::{Process, ProcessError};
 
@@ -35,7 +35,9 @@ impl Environment {
     /// The start-up environment of a process, as far as it is still there.
     pub fn at_start(process: &Process) -> Result<Self, ProcessError> {
         let mut environment = Self::default();
-        process.read_live("environ")?.split(|b| *b == 0).for_each(|entry| environment.add(entry));
+        for entry in process.read_live("environ")?.split(|b| *b == 0) {
+            environment.add(entry);
+        }
         Ok(environment)
     }
 
@@ -75,22 +77,12 @@ impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment 
 pub struct LiveEnvironment<M = Arc<Process>> {
     memory: M,
     variable: u64,
-    searched: Mutex<Searched>,
-}
-
-/// What `get` need not read again.
-#[derive(Debug, Default)]
-struct Searched {
-    /// The name that it last looked for.
-    name: String,
-    /// The pointers that came before that variable then.
-    passed: Vec<u64>,
 }
 
 impl<M: Memory> LiveEnvironment<M> {
     /// The environment behind the `char **` at the address `variable`.
     pub fn new(memory: M, variable: u64) -> Self {
-        Self { memory, variable, searched: Mutex::default() }
+        Self { memory, variable }
     }
 
     /// The address of the `environ` variable.
@@ -110,28 +102,9 @@ impl<M: Memory> LiveEnvironment<M> {
         })
     }
 
-    /// One variable now. Asking for the same one again reads the array, but only the strings that
-    /// are new in it.
+    /// One variable now.
     pub fn get(&self, name: &str) -> Result<Option<OsString>, ProcessError> {
-        let mut searched = self.searched.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = if searched.name == name { &searched.passed[..] } else { &[] };
-        let (passed, value) = self.steadily(|pages, array| {
-            let mut passed = Vec::new();
-            while let Some(pointer) = pages.pointer(array, passed.len() as u64)? {
-                if known.get(passed.len()) != Some(&pointer)
-                    && let Some([b'=', value @ ..]) = pages.string(pointer)?.strip_prefix(name.as_bytes())
-                {
-                    return Ok((passed, Some(OsStr::from_bytes(value).to_owned())));
-                }
-                passed.push(pointer);
-            }
-            Ok((Vec::new(), None))
-        })?;
-        let skipped_some = !known.is_empty();
-        *searched = Searched { name: name.to_owned(), passed };
-        drop(searched);
-        // musl reuses the addresses of freed strings, so only a full search shows that it is absent.
-        if value.is_none() && skipped_some { self.get(name) } else { Ok(value) }
+        Ok(self.read()?.0.remove(OsStr::new(name)))
     }
 
     /// Runs `walk` until the array has stayed in place under it: a `setenv` can move and free it.
@@ -187,13 +160,12 @@ impl<M: Memory> Pages<'_, M> {
             return Ok(None);
         }
         let slot = array.wrapping_add(index * 8);
-        match u64::from_le_bytes(*self.rest_of_page(slot)?.first_chunk().ok_or(ProcessError::Memory(slot))?) {
-            0 => Ok(None),
-            _ if index == MOST_VARIABLES => {
-                Err(ProcessError::TooMany { what: "environment variables", limit: MOST_VARIABLES })
-            }
-            pointer => Ok(Some(pointer)),
+        let pointer =
+            u64::from_le_bytes(*self.rest_of_page(slot)?.first_chunk().ok_or(ProcessError::Memory(slot))?);
+        if pointer != 0 && index == MOST_VARIABLES {
+            return Err(ProcessError::TooMany { what: "environment variables", limit: MOST_VARIABLES });
         }
+        Ok((pointer != 0).then_some(pointer))
     }
 
     /// The string at `pointer`.

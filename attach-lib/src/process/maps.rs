@@ -62,7 +62,9 @@ impl Maps {
 
     fn parse(&self) -> Result<Vec<Mapping>, ProcessError> {
         let mut mappings = parse_maps(BufReader::with_capacity(64 << 10, &self.file))?;
-        mappings.iter_mut().for_each(|mapping| settle_newlines(&self.process, mapping));
+        for mapping in &mut mappings {
+            settle_newlines(&self.process, mapping);
+        }
         Ok(mappings)
     }
 

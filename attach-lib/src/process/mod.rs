@@ -31,11 +31,13 @@ use procfs::FromRead;
 use procfs::process::Stat;
 
 pub use access::{Access, Credentials};
-pub use environment::{Environment, LiveEnvironment, Memory};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use environment::Memory;
+pub use environment::{Environment, LiveEnvironment};
 pub use lock::{Lock, LockGuard};
 pub use mapping::{MappedFile, Mapping, parse_maps};
 pub use maps::{Maps, Object};
-pub use permission::{CAP_SYS_PTRACE, yama_scope};
+pub use permission::CAP_SYS_PTRACE;
 pub use status::Status;
 pub use threads::is_untimed_futex_wait;
 pub use view::{Entry, PathError, View, path_of};
@@ -160,7 +162,8 @@ impl Process {
     /// A descriptor that becomes readable when it exits, on kernels that have them.
     pub fn exit_descriptor(&self) -> Option<OwnedFd> {
         // Alive afterwards means that the pid was still its own when the descriptor was made.
-        crate::sys::pidfd_open(self.pid).ok().filter(|_| self.is_alive())
+        let descriptor = crate::sys::pidfd_open(self.pid).ok()?;
+        self.is_alive().then_some(descriptor)
     }
 
     /// The start of its command line, with spaces between the words.

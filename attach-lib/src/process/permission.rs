@@ -41,7 +41,7 @@ struct Facts<'a> {
 }
 
 /// Yama's `ptrace_scope`, if Yama is active.
-pub fn yama_scope() -> Option<u8> {
+fn yama_scope() -> Option<u8> {
     std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?.trim().parse().ok()
 }
 
@@ -71,15 +71,21 @@ fn obstacle_of(facts: &Facts<'_>) -> Obstacle {
         let by_yama = facts.yama == 3 || (facts.yama > 0 && !capable);
         return if by_yama { Obstacle::Yama(facts.yama) } else { Obstacle::Policy };
     }
-    match (other(theirs.uids, ours.uids), other(theirs.gids, ours.gids)) {
-        _ if facts.outside_our_namespace => Obstacle::UserNamespace,
-        _ if capable => Obstacle::Policy,
-        (Some(uid), _) => Obstacle::OtherUser(uid),
-        (_, Some(gid)) => Obstacle::OtherGroup(gid),
-        _ if theirs.permitted & !ours.effective != 0 => Obstacle::Capabilities,
-        // Root's files are root's either way, so there it is what remains.
-        _ if facts.files_reassigned || theirs.uids[1] == 0 => Obstacle::NotDumpable,
-        _ => Obstacle::Policy,
+    if facts.outside_our_namespace {
+        Obstacle::UserNamespace
+    } else if capable {
+        Obstacle::Policy
+    } else if let Some(uid) = other(theirs.uids, ours.uids) {
+        Obstacle::OtherUser(uid)
+    } else if let Some(gid) = other(theirs.gids, ours.gids) {
+        Obstacle::OtherGroup(gid)
+    } else if theirs.permitted & !ours.effective != 0 {
+        Obstacle::Capabilities
+    } else if facts.files_reassigned || theirs.uids[1] == 0 {
+        // Root's files are root's whether or not it is dumpable.
+        Obstacle::NotDumpable
+    } else {
+        Obstacle::Policy
     }
 }
 
@@ -91,7 +97,7 @@ mod tests {
     fn yama_is_blamed_only_where_it_applies() {
         let user = Status { uids: [1000; 4], ..Status::default() };
         let root = Status { effective: 1 << CAP_SYS_PTRACE, ..Status::default() };
-        let verdict = |ours, theirs, may_look, yama| {
+        let obstacle = |ours, theirs, may_look, yama| {
             obstacle_of(&Facts {
                 ours,
                 theirs,
@@ -101,11 +107,11 @@ mod tests {
                 yama,
             })
         };
-        assert_eq!(verdict(&user, &user, true, 1), Obstacle::Yama(1));
-        assert_eq!(verdict(&user, &user, true, 2), Obstacle::Yama(2));
-        assert_eq!(verdict(&user, &user, true, 0), Obstacle::Policy);
-        assert_eq!(verdict(&root, &user, true, 2), Obstacle::Policy);
-        assert_eq!(verdict(&root, &user, true, 3), Obstacle::Yama(3));
-        assert_eq!(verdict(&user, &root, false, 1), Obstacle::OtherUser(0));
+        assert_eq!(obstacle(&user, &user, true, 1), Obstacle::Yama(1));
+        assert_eq!(obstacle(&user, &user, true, 2), Obstacle::Yama(2));
+        assert_eq!(obstacle(&user, &user, true, 0), Obstacle::Policy);
+        assert_eq!(obstacle(&root, &user, true, 2), Obstacle::Policy);
+        assert_eq!(obstacle(&root, &user, true, 3), Obstacle::Yama(3));
+        assert_eq!(obstacle(&user, &root, false, 1), Obstacle::OtherUser(0));
     }
 }

@@ -63,8 +63,6 @@ pub enum LoadError {
 pub struct Opened {
     /// Its path in the process's root.
     pub path: PathBuf,
-    /// What leads the loader to it, unless it is loaded already.
-    pub via: Option<Via>,
     /// Those of the symbols asked about that `dlsym` would find through it.
     pub exports: Vec<&'static str>,
     /// The search paths with which it would itself call `dlopen`.
@@ -146,7 +144,7 @@ impl<'a> Loader<'a> {
         let path = self.view.inside(&library.file.path).unwrap_or_default();
         let requester =
             self.program.loading(&path, &library.image.needs().unwrap_or_default(), self.search.musl);
-        Opened { path, via: None, exports: Vec::new(), requester }
+        Opened { path, exports: Vec::new(), requester }
     }
 
     /// What `dlopen(name)` would do if `caller`, or else the program, called it.
@@ -157,12 +155,8 @@ impl<'a> Loader<'a> {
             .map_or_else(|| self.program.clone(), |caller| caller.requester.clone());
         let (first, via) = self.provide(name, &caller, None)?;
         let requester = caller.loading(&first.path, &first.needs, self.search.musl);
-        let mut opened = Opened {
-            path: first.path.clone(),
-            via,
-            exports: first.exports.clone(),
-            requester: requester.clone(),
-        };
+        let mut opened =
+            Opened { path: first.path.clone(), exports: first.exports.clone(), requester: requester.clone() };
 
         let mut queue = VecDeque::from_iter(via.map(|_| (first, requester)));
         while let Some((library, requester)) = queue.pop_front() {

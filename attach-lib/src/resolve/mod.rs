@@ -8,7 +8,9 @@ mod loader_cache;
 mod runtime;
 mod search_path;
 
-pub use bias::{Candidate, Mismatch, candidates, unique};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use bias::Mismatch;
+pub use bias::{Candidate, candidates, unique};
 pub use library::{Layout, Library, ResolveError, copies_of};
 pub use loader::{LoadError, Loader, Opened};
 pub use loader_cache::LoaderCache;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::libraries::{any_version, entries};
 use super::names::{ATT_LIBRARY_PATH, DECODER_LIBRARY, DECODER_ROOT};
-use crate::problem::{Cause, Problem};
+use super::options::option;
+use crate::problem::{Cause, Problem, fix};
 use crate::process::{Access, Environment, View};
 use crate::text::{clipped, shown};
 
@@ -81,10 +82,11 @@ impl DecoderSearch<'_> {
             Problem::new(Cause::Library, format!("the trace decoder {DECODER_LIBRARY} was not found"))
                 .details(looked)
                 .details(more.map(|more| format!("Nor in {more} more directories.")))
-                .fix(
-                    "install rocprof-trace-decoder where the job runs, or name its directory with \
-                     --att-library-path.",
-                )
+                .fix(fix![
+                    "install rocprof-trace-decoder where the job runs, or name its directory with ",
+                    option("att-library-path"),
+                    "."
+                ])
         })
     }
 

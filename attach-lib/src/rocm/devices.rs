@@ -33,12 +33,7 @@ pub enum Driver {
 }
 
 impl Driver {
-    /// The driver whose device is in `view`. No device is opened.
-    pub fn of(view: &View) -> Self {
-        Self::below(view, Path::new("/"))
-    }
-
-    /// The same for a tree that has its `dev` in the directory `root`.
+    /// The driver whose device is in the `dev` of the directory `root`. No device is opened.
     pub fn below(view: &View, root: &Path) -> Self {
         match view.find(under(root, KFD)) {
             Ok(_) => Self::Kfd,
@@ -53,12 +48,7 @@ impl Driver {
 pub struct Gfx(pub u32);
 
 impl Gfx {
-    /// The architecture of each GPU, in the topology's order. None where there is no topology to read.
-    pub fn all(view: &View) -> Vec<Self> {
-        Self::below(view, Path::new("/"))
-    }
-
-    /// The same for a tree that has its `sys` in the directory `root`.
+    /// The architecture of each GPU in the `sys` of the directory `root`. None where there is no topology.
     pub fn below(view: &View, root: &Path) -> Vec<Self> {
         let Some(nodes) = TOPOLOGY.iter().find_map(|path| view.find(under(root, path)).ok()) else {
             return Vec::new();

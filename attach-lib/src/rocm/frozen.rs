@@ -1,4 +1,4 @@
-//! What a job's first attach fixed for good, read from its live environment.
+//! The settings that a job's first attach has frozen, read from its live environment.
 //!
 //! rocprofv3's tool aborts the job when a re-attach changes what it collects. Variables stay in the
 //! job, so leaving one out is safe, and adding or changing one is not.
@@ -7,7 +7,7 @@ use std::ffi::{OsStr, OsString};
 
 use super::libraries::entries;
 use super::{Job, Settings, Tool, is_true, names};
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::Environment;
 use crate::text::{clipped, shown};
 
@@ -95,7 +95,7 @@ impl<'a> FirstAttach<'a> {
         if equal(entries(&self.tools)) || equal(entries(&self.path)) {
             return Ok(());
         }
-        Err(self.other_tool(&shown(wanted.join(":".as_ref())), "-t"))
+        Err(self.other_tool(&shown(wanted.join(":".as_ref())), Control::ToolLibrary))
     }
 
     /// Refuses another profiler than the first attach's.
@@ -103,15 +103,18 @@ impl<'a> FirstAttach<'a> {
         if wanted == Tool::of(&self.tools) {
             return Ok(());
         }
-        Err(self.other_tool(wanted.name(), "--tool"))
+        Err(self.other_tool(wanted.name(), Control::Profiler))
     }
 
-    fn other_tool(&self, wanted: &str, option: &str) -> Problem {
+    fn other_tool(&self, wanted: &str, control: Control) -> Problem {
         Problem::new(Cause::Settings, format!("pid {} has another tool already", self.job.process().pid()))
             .detail(format!("first attach: {}", clipped(&shown(&self.tools), 400)))
             .detail(format!("now:          {wanted}"))
             .detail("ROCm loads tools once in a process's life.")
-            .fix(format!("leave out {option}, and the first attach's tool is used."))
+            .fix(
+                fix!["leave out ", control, ", and the first attach's tool is used."]
+                    .or("attach with the first attach's profiler."),
+            )
     }
 
     /// Refuses settings that would abort the job, and shows the difference.

@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::devices::{Driver, Gfx};
-use super::request::settle;
+use super::options::option;
 use super::{Decoder, DecoderSearch, Job, Settings, ToolOptions, is_true, names};
-use crate::problem::{Cause, Diagnostics, Problem};
+use crate::problem::{Cause, Diagnostics, Problem, fix};
 use crate::process::{Environment, View};
 use crate::resolve::{LoadError, Loader};
 use crate::text::shown;
@@ -43,21 +43,20 @@ pub(super) fn choose_decoder(
     let environment: Environment =
         others.into_iter().flatten().chain([(names::ATT_LIBRARY_PATH, &*lists)]).collect();
     let explicit: Vec<PathBuf> =
-        tool_options.decoder_directories.iter().map(|path| settle(job, path)).collect();
+        tool_options.decoder_directories.iter().map(|path| job.absolute(path)).collect();
     let mut libraries = [tool_options.library_directories(job), job.library_directories()].concat();
     libraries.dedup();
     let search =
         DecoderSearch { view, explicit: &explicit, environment: &environment, libraries: &libraries };
 
     let in_job = |problem: Problem| {
-        Problem { message: format!("pid {} cannot see the trace decoder", job.process().pid()), ..problem }
-            .detail(format!(
-                "Without {}, thread trace aborts the job when it writes its results.",
-                names::DECODER_LIBRARY
-            ))
+        problem.retitled(format!("pid {} cannot see the trace decoder", job.process().pid())).detail(format!(
+            "Without {}, thread trace aborts the job when it writes its results.",
+            names::DECODER_LIBRARY
+        ))
     };
     let mut decoder = search.find().map_err(in_job)?;
-    if let Some(own) = own.filter(|_| frozen) {
+    if frozen && let Some(own) = own {
         let id = |path: &Path| view.find(path).ok().map(|entry| entry.id());
         let is_named = !explicit.is_empty() || sent.is_some();
         if !is_named || id(own.as_ref()) == id(&decoder.directory) {
@@ -84,7 +83,11 @@ fn check_loadable(
     let unusable = |error: LoadError| {
         Problem::new(Cause::Library, format!("pid {} cannot load the trace decoder", job.process().pid()))
             .detail(format!("{error}."))
-            .fix("name the directory of a build for the job's system with --att-library-path.")
+            .fix(fix![
+                "name the directory of a build for the job's system with ",
+                option("att-library-path"),
+                "."
+            ])
     };
     match Loader::new(&job.maps, view, &job.environment, job.libc.musl, &[]).open(decoder.file.as_ref(), None)
     {
@@ -102,10 +105,14 @@ fn check_loadable(
                 "There is only {}, and some releases of ROCm try no versioned name.",
                 shown(&decoder.file)
             ))
-            .fix(format!(
-                "make a link named {} to it, and name the link's directory with --att-library-path.",
-                names::DECODER_LIBRARY
-            )),
+            .fix(fix![
+                format!(
+                    "make a link named {} to it, and name the link's directory with ",
+                    names::DECODER_LIBRARY
+                ),
+                option("att-library-path"),
+                "."
+            ]),
         )?;
     }
     Ok(())
@@ -118,7 +125,7 @@ pub(super) fn check_devices(
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     let Ok(view) = &job.view else { return Ok(()) };
-    judge(
+    check_devices_below(
         view,
         Path::new("/"),
         &|name| value(job, settings, name).filter(|value| *value != "none"),
@@ -126,7 +133,7 @@ pub(super) fn check_devices(
     )
 }
 
-fn judge<'a>(
+fn check_devices_below<'a>(
     view: &View,
     root: &Path,
     value: &dyn Fn(&str) -> Option<&'a OsStr>,
@@ -137,12 +144,15 @@ fn judge<'a>(
     if on("ROCPROF_PC_SAMPLING_METHOD") && is_wsl() {
         return Err(Problem::new(Cause::Settings, "PC sampling does not work on WSL2")
             .detail("It needs /dev/kfd, and the job has only /dev/dxg.")
-            .fix("leave out the --pc-sampling options; --att shows where a kernel spends its time."));
+            .fix(fix!["leave out PC sampling; ", option("att"), " shows where a kernel spends its time."]));
     }
     if on(names::THREAD_TRACE) && on("ROCPROF_SELECTED_REGIONS") && is_wsl() {
         diagnostics.warn(
-            Problem::new(Cause::Settings, "on WSL2, --selected-regions gives empty thread traces")
-                .fix("choose kernels with --kernel-include-regex instead."),
+            Problem::new(Cause::Settings, "on WSL2, --selected-regions gives empty thread traces").fix(fix![
+                "choose kernels with ",
+                option("kernel-include-regex"),
+                " instead."
+            ]),
         );
     }
     if on(names::THREAD_TRACE) && on("ROCPROF_ATT_NO_INTERCEPT") {
@@ -167,7 +177,7 @@ mod tests {
     use crate::process::Process;
 
     /// The refusal or the warnings for a job that has these files and these variables on.
-    fn verdict(files: &[(&str, &str)], on: &[&str]) -> Result<Vec<String>, String> {
+    fn checked(files: &[(&str, &str)], on: &[&str]) -> Result<Vec<String>, String> {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in files.iter().map(|(path, text)| (root.path().join(path), text)) {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -175,23 +185,24 @@ mod tests {
         }
         let (view, mut diagnostics) = (View::of(&Process::ours().unwrap()).unwrap(), Diagnostics::default());
         let value = |name: &str| on.iter().any(|short| name.ends_with(short)).then_some("1".as_ref());
-        judge(&view, root.path(), &value, &mut diagnostics).map_err(|problem| problem.message)?;
+        check_devices_below(&view, root.path(), &value, &mut diagnostics)
+            .map_err(|problem| problem.message)?;
         Ok(diagnostics.warnings.iter().map(ToString::to_string).collect())
     }
 
     #[test]
     fn wsl_has_thread_trace_without_regions_and_no_pc_sampling() {
         let (wsl, native) = (&[("dev/dxg", "")], &[("dev/dxg", ""), ("dev/kfd", "")]);
-        assert_eq!(verdict(wsl, &["THREAD_TRACE"]), Ok(vec![]));
-        assert!(verdict(wsl, &["THREAD_TRACE", "REGIONS"]).unwrap()[0].contains("empty thread traces"));
-        assert!(verdict(wsl, &["SAMPLING_METHOD"]).unwrap_err().contains("WSL2"));
-        assert_eq!(verdict(native, &["THREAD_TRACE", "REGIONS", "SAMPLING_METHOD"]), Ok(vec![]));
+        assert_eq!(checked(wsl, &["THREAD_TRACE"]), Ok(vec![]));
+        assert!(checked(wsl, &["THREAD_TRACE", "REGIONS"]).unwrap()[0].contains("empty thread traces"));
+        assert!(checked(wsl, &["SAMPLING_METHOD"]).unwrap_err().contains("WSL2"));
+        assert_eq!(checked(native, &["THREAD_TRACE", "REGIONS", "SAMPLING_METHOD"]), Ok(vec![]));
     }
 
     #[test]
     fn tracing_without_intercept_warns_only_of_other_gpus() {
         let with = |version| {
-            verdict(
+            checked(
                 &[("sys/class/kfd/kfd/topology/nodes/1/properties", version)],
                 &["THREAD_TRACE", "INTERCEPT"],
             )

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::names;
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::{Environment, Maps, Object, Process, View};
 use crate::resolve::{Libc, Library, ResolveError, copies_of};
 use crate::text::{quoted, shown};
@@ -59,6 +59,7 @@ impl Job {
         let view = View::of(&process).map_err(|error| {
             Problem::new(Cause::System, format!("the files of pid {} cannot be checked", process.pid()))
                 .detail(format!("Opening its root failed: {error}."))
+                .caused_by(error)
         });
         Ok(Self { maps, register, attach, detach, libc, environment, view })
     }
@@ -77,6 +78,17 @@ impl Job {
     /// A path from its maps, as the job itself would spell it.
     pub fn spelled(&self, mapped: &Path) -> PathBuf {
         self.view.as_ref().ok().and_then(|view| view.inside(mapped)).unwrap_or_else(|| mapped.into())
+    }
+
+    /// A path that the user named, made absolute: as ours if it exists here, or else as the job's.
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        if path.is_absolute() {
+            return path.into();
+        }
+        match &self.view {
+            Ok(view) if !path.exists() => view.absolute(path),
+            _ => std::path::absolute(path).unwrap_or_else(|_| path.into()),
+        }
     }
 
     /// The library directories of its own ROCm install, as it spells them, best first. Never none.
@@ -143,13 +155,23 @@ pub fn choose_register<'a>(maps: &'a Maps, name: Option<&Path>) -> Result<&'a Ob
             format!("pid {pid} ({}) does not use ROCm", shown(&maps.process().status().name)),
         )
         .detail(format!("It has not loaded {}.", names::REGISTER_LIBRARY))
-        .fix("`rocattach list` shows the processes that do; --wait 1m waits for one that is starting.")),
+        .fix(
+            fix![
+                "`rocattach list` shows the processes that do; ",
+                Control::Wait,
+                " 1m waits for one that is starting."
+            ]
+            .or("`rocattach list` shows the processes that do."),
+        )),
         ([first, ..], _) => Err(Problem::new(
             Cause::Unresolved,
             format!("pid {pid} has {} copies of {}", copies.len(), shown(wanted)),
         )
         .details(listed(&copies))
-        .fix(format!("choose one by its path, as in --register-library {}", quoted(&first.file.path)))),
+        .fix(
+            fix!["choose one by its path, as in ", Control::RegisterLibrary, " ", quoted(&first.file.path)]
+                .or("the rocattach command can choose one by its path."),
+        )),
     }
 }
 
@@ -165,9 +187,11 @@ pub fn explain(process: &Process, library: &Path, error: ResolveError) -> Proble
         format!("{} in pid {} cannot be used", shown(library), process.pid()),
     )
     .detail(format!("Reason: {error}."));
+    if !process.is_alive() {
+        return process.gone();
+    }
     match error {
         ResolveError::Process(error) => process.explain(error),
-        _ if !process.is_alive() => process.gone(),
         ResolveError::Undefined(name) => Problem::new(
             Cause::Unresolved,
             format!("{} in pid {} does not export {name}", shown(library), process.pid()),
@@ -177,8 +201,8 @@ pub fn explain(process: &Process, library: &Path, error: ResolveError) -> Proble
             let more = candidates.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
             problem
                 .details(candidates.iter().take(MOST_SHOWN).map(ToString::to_string))
-                .details(more.map(|more| format!("and {more} more, which `rocattach resolve -v` lists")))
+                .details(more.map(|more| format!("and {more} more, which `rocattach resolve` can list")))
         }
-        _ => problem,
+        error => problem.caused_by(error),
     }
 }

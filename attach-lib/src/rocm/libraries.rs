@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Job, names};
-use crate::problem::{Cause, Diagnostics, Problem};
+use crate::problem::{Cause, Diagnostics, Fix, Problem};
 use crate::process::{MappedFile, PathError, View};
 use crate::resolve::{LoadError, Loader, Opened};
 use crate::text::shown;
@@ -90,9 +90,9 @@ impl<'a> Libraries<'a> {
         let versioned =
             named.is_none().then(|| self.find_for_register(names::SDK_LIBRARY).err()?.1).flatten();
         let name = named.or(versioned.as_deref().map(Path::as_os_str)).unwrap_or(names::SDK_LIBRARY.as_ref());
-        let fix = "install the rocprofiler-sdk of the job's ROCm release where the job runs.";
+        let fix = &Fix::from("install the rocprofiler-sdk of the job's ROCm release where the job runs.");
         let opened = self.open_for_register(name);
-        self.sdk = self.judge(opened, "rocprofiler-sdk", names::SET_API_TABLE, fix, diagnostics)?;
+        self.sdk = self.require(opened, "rocprofiler-sdk", names::SET_API_TABLE, fix, diagnostics)?;
         Ok(versioned)
     }
 
@@ -100,11 +100,11 @@ impl<'a> Libraries<'a> {
     pub fn check_tool(
         &mut self,
         name: &OsStr,
-        fix: &str,
+        fix: &Fix,
         diagnostics: &mut Diagnostics,
     ) -> Result<(), Problem> {
         let opened = self.loader.open(name, self.sdk.as_ref());
-        let tool = self.judge(opened, "the tool library", names::CONFIGURE, fix, diagnostics)?;
+        let tool = self.require(opened, "the tool library", names::CONFIGURE, fix, diagnostics)?;
         if let Some(tool) = tool.filter(|tool| !tool.exports.contains(&names::CONFIGURE_ATTACH)) {
             diagnostics.warn(
                 Problem::new(Cause::Library, format!("{} cannot be detached", shown(tool.path))).detail(
@@ -116,12 +116,12 @@ impl<'a> Libraries<'a> {
     }
 
     /// Refuses what is certain to fail, guesses at what is likely to, and warns of what is unknown.
-    fn judge(
+    fn require(
         &self,
         opened: Result<Opened, LoadError>,
         what: &str,
         symbol: &str,
-        fix: &str,
+        fix: &Fix,
         diagnostics: &mut Diagnostics,
     ) -> Result<Option<Opened>, Problem> {
         let pid = self.job.process().pid();
@@ -131,16 +131,15 @@ impl<'a> Libraries<'a> {
         match opened {
             Ok(opened) if opened.exports.contains(&symbol) => return Ok(Some(opened)),
             Ok(opened) => {
-                return Err(
-                    problem("use", &format!("{} does not export {symbol}", shown(opened.path))).fix(fix)
-                );
+                return Err(problem("use", &format!("{} does not export {symbol}", shown(opened.path)))
+                    .fix(fix.clone()));
             }
-            Err(error @ LoadError::Absent(_)) => return Err(problem("see", &error).fix(fix)),
+            Err(error @ LoadError::Absent(_)) => return Err(problem("see", &error).fix(fix.clone())),
             Err(error @ (LoadError::Unusable { .. } | LoadError::Version { .. })) => {
-                return Err(problem("load", &error).detail(ABORTS).fix(fix));
+                return Err(problem("load", &error).detail(ABORTS).fix(fix.clone()));
             }
             Err(error @ LoadError::NotFound { .. }) => {
-                diagnostics.guess(problem("load", &error).detail(ABORTS).fix(fix))?
+                diagnostics.guess(problem("load", &error).detail(ABORTS).fix(fix.clone()))?
             }
             Err(LoadError::Unknown(why)) => {
                 diagnostics.warn(

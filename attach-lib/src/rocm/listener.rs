@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 
 use super::{Job, Libraries, is_true, names};
-use crate::problem::{Cause, Diagnostics, Problem};
+use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::process::{Maps, Object, Pid, Process};
 use crate::resolve::Library;
 use crate::text::{clipped, quoted, shown};
@@ -47,10 +47,10 @@ impl Listener {
                     format!("pid {pid} is a forked child that only inherited ROCm"),
                 )
                 .detail("It has its parent's mappings, but not its GPU runtime.")
-                .fix(format!(
-                    "attach to the process that uses the GPU, probably its parent: --pid {}",
-                    process.status().parent
-                )),
+                .fix(
+                    Fix::from("attach to the process that uses the GPU, probably its parent: ")
+                        .then(Fix::pid(process.status().parent)),
+                ),
             )?;
         }
         let preloaded = |list: &OsStr| {
@@ -106,10 +106,11 @@ fn not_opted_in(job: &Job) -> Problem {
 /// Why a job has not loaded the attach library.
 fn why_not_listening(job: &Job) -> Problem {
     let environment = &job.environment;
-    let deaf = |why: &str| Problem::new(Cause::NotListening, format!("pid {} {why}", job.process().pid()));
+    let not_listening =
+        |why: &str| Problem::new(Cause::NotListening, format!("pid {} {why}", job.process().pid()));
     let without = |name| format!("start the job without {name}, and with ROCP_TOOL_ATTACH=1.");
     if environment.filled(names::REGISTER_ENABLED).is_some_and(|value| !is_true(Some(value))) {
-        return deaf("has ROCm's register library disabled")
+        return not_listening("has ROCm's register library disabled")
             .detail(format!("{} is false in its environment.", names::REGISTER_ENABLED))
             .fix(without(names::REGISTER_ENABLED));
     }
@@ -125,7 +126,7 @@ fn why_not_listening(job: &Job) -> Problem {
         let inherited = environment
             .get(names::TOOL_ATTACHED)
             .map(|_| "It inherited that from a process that had been attached to.".into());
-        return deaf("was started under a profiling tool, which rules out attaching")
+        return not_listening("was started under a profiling tool, which rules out attaching")
             .detail(format!(
                 "It has {name}={}",
                 clipped(&shown(environment.get(name).unwrap_or_default()), 200)
@@ -137,29 +138,30 @@ fn why_not_listening(job: &Job) -> Problem {
         Library::of(&job.maps, object).is_ok_and(|library| library.function(names::CONFIGURE).is_ok())
     };
     if let Some(tool) = job.maps.objects().iter().find(is_tool) {
-        return deaf("has a library that ROCm takes for a start-up tool")
+        return not_listening("has a library that ROCm takes for a start-up tool")
             .detail(format!("{} exports {}.", shown(job.spelled(&tool.file.path)), names::CONFIGURE))
             .detail("Up to ROCm 10.0.1 that turns attaching off, in spite of ROCP_TOOL_ATTACH=1.")
             .fix("run the job on a later ROCm, or on a build of that library without its profiler.");
     }
-    let waiting = "if it is still starting, wait for it with --wait 5m";
+    let waiting = fix!["if it is still starting, wait for it with ", Control::Wait, " 5m"]
+        .or("if it is still starting, try again later");
     match Libraries::of(job).map(|mut libraries| libraries.find_for_register(names::ATTACH_LIBRARY)) {
-        Some(Err((expected, Some(versioned)))) => deaf("cannot load ROCm's attach library")
+        Some(Err((expected, Some(versioned)))) => not_listening("cannot load ROCm's attach library")
             .detail(format!("{} does not exist; there is only {}.", shown(&expected), shown(&versioned)))
             .detail("Before ROCm 10.2 only the unversioned name is tried, in spite of ROCP_TOOL_ATTACH=1.")
-            .fix(format!(
-                "{waiting}; else run `ln -s {} {}` and start it again.",
+            .fix(waiting.then(format!(
+                "; else run `ln -s {} {}` and start it again.",
                 quoted(&versioned),
                 quoted(&expected)
-            )),
-        Some(Err((expected, None))) => deaf("cannot load ROCm's attach library")
+            ))),
+        Some(Err((expected, None))) => not_listening("cannot load ROCm's attach library")
             .detail(format!("{} does not exist, so ROCP_TOOL_ATTACH=1 has no effect.", shown(expected)))
             .fix("install rocprofiler-sdk 1.1 or later beside the job's ROCm, and start the job again."),
-        _ => deaf("has not started its GPU runtime yet")
+        _ => not_listening("has not started its GPU runtime yet")
             .detail(
                 "ROCm begins to listen at the job's first use of the GPU, if ROCP_TOOL_ATTACH=1 is set by \
                  then.",
             )
-            .fix(format!("{waiting}.")),
+            .fix(waiting.then(".")),
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::names;
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Control, Problem, fix};
 use crate::text::shown;
 
 /// Far above the quarter megabyte that AMD tests, and small beside a default stack of 8 MiB.
@@ -13,7 +13,7 @@ const MOST_BYTES: usize = 4 << 20;
 
 /// Variables of ours that are not forwarded, each with what it would do in the job.
 const DANGEROUS: [(&str, &str); 4] = [
-    (names::TOOL_LIBRARIES, "It would replace the tool that was checked; -t names a tool."),
+    (names::TOOL_LIBRARIES, "It would replace the tool that was checked."),
     (names::REGISTER_SDK, "The job aborts if it cannot load that file."),
     (names::REGISTER_FORCE_LOAD, "It can keep the SDK from loading."),
     (names::REGISTER_ENABLED, "It is about a job's start-up."),
@@ -63,16 +63,6 @@ impl Settings {
         self.0.remove(name.as_ref())
     }
 
-    /// Drops what the job still has from the last attach, which sent `before`.
-    ///
-    /// Each variable costs a `setenv` beside the job's running threads. Two are always sent: the one
-    /// that attach itself overwrites, and the one on which complete results depend.
-    pub fn leave_out(&mut self, before: &Self) {
-        self.0.retain(|name, value| {
-            before.0.get(name) != Some(value) || name == names::TOOL_LIBRARIES || name == names::SYNC_OUTPUT
-        });
-    }
-
     /// A variable's value.
     pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
         self.0.get(name.as_ref()).map(OsString::as_os_str)
@@ -96,8 +86,9 @@ impl Settings {
                 return invalid(format!("'{}' cannot be an environment variable", shown(name)));
             }
             if name == names::TOOL_LIBRARIES {
-                return invalid(format!("{} cannot be sent", names::TOOL_LIBRARIES))
-                    .map_err(|p| p.fix("name the tool with -t, so that it is checked."));
+                return invalid(format!("{} cannot be sent", names::TOOL_LIBRARIES)).map_err(|p| {
+                    p.fix(fix!["name the tool with ", Control::ToolLibrary, ", so that it is checked."])
+                });
             }
             if name.as_bytes().starts_with(b"ROCATTACH_") {
                 return invalid(format!(

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use super::{Job, Settings, names, options};
+use super::{Job, Settings, names};
 
 /// Launchers' variables for a process's rank and for the number of ranks.
 const MPI_VARIABLES: [(&str, &str); 4] = [
@@ -14,6 +14,7 @@ const MPI_VARIABLES: [(&str, &str); 4] = [
 
 /// A profiler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Tool {
     /// rocprofv3's tool. A library of any other name is treated like it.
     Rocprofv3,
@@ -28,20 +29,20 @@ impl std::str::FromStr for Tool {
         match text.trim().to_ascii_lowercase().replace(['-', '_'], "").as_str() {
             "rocprofv3" => Ok(Self::Rocprofv3),
             "rocprofsys" => Ok(Self::RocprofSys),
-            _ => Err("the choices are rocprofv3 and rocprof-sys; -t names a library"),
+            _ => Err("the choices are rocprofv3 and rocprof-sys"),
         }
     }
 }
 
 impl Tool {
     /// The profiler that a colon list of libraries stands for.
-    pub fn of(libraries: &OsStr) -> Self {
+    pub(crate) fn of(libraries: &OsStr) -> Self {
         let is_systems = memchr::memmem::find(libraries.as_encoded_bytes(), b"librocprof-sys").is_some();
         if is_systems { Self::RocprofSys } else { Self::Rocprofv3 }
     }
 
     /// Its name, as `--tool` takes it.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Rocprofv3 => "rocprofv3",
             Self::RocprofSys => "rocprof-sys",
@@ -49,7 +50,7 @@ impl Tool {
     }
 
     /// Its library, below an install's library directory.
-    pub fn library(self) -> &'static str {
+    pub(crate) fn library(self) -> &'static str {
         match self {
             Self::Rocprofv3 => names::TOOL_LIBRARY,
             Self::RocprofSys => names::SYSTEMS_LIBRARY,
@@ -65,29 +66,11 @@ impl Tool {
     }
 
     /// The variable that says where it writes its results.
-    pub fn output_variable(self) -> &'static str {
+    pub(crate) fn output_variable(self) -> &'static str {
         match self {
             Self::Rocprofv3 => names::OUTPUT_PATH,
             Self::RocprofSys => names::SYSTEMS_OUTPUT_PATH,
         }
-    }
-
-    /// Chooses the formats of ROCm Systems Profiler from a list of them.
-    pub fn set_systems_formats(list: &str, settings: &mut Settings) -> Result<(), String> {
-        let (mut perfetto, mut rocpd) = (false, false);
-        for format in options::items(&list.to_ascii_lowercase()) {
-            match format {
-                "perfetto" | "pftrace" => perfetto = true,
-                "rocpd" => rocpd = true,
-                _ => return Err("rocprof-sys writes perfetto and rocpd".into()),
-            }
-        }
-        if !(perfetto || rocpd) {
-            return Err("no format is named".into());
-        }
-        settings.set("ROCPROFSYS_TRACE", perfetto.to_string());
-        settings.set("ROCPROFSYS_USE_ROCPD", rocpd.to_string());
-        Ok(())
     }
 
     /// Adds what its own front end sends with every attach.
@@ -109,7 +92,7 @@ impl Tool {
             settings.set_default("ROCPROF_COUNTERS", "");
         }
         let mpi = MPI_VARIABLES.into_iter().find(|(rank, size)| own(rank).and(own(size)).is_some());
-        if let Some((rank, size)) = mpi.filter(|_| own("ROCPROF_MPI_RANK_VAR").is_none()) {
+        if let (Some((rank, size)), None) = (mpi, own("ROCPROF_MPI_RANK_VAR")) {
             settings.set_default("ROCPROF_MPI_RANK_VAR", rank);
             settings.set_default("ROCPROF_MPI_SIZE_VAR", size);
         }

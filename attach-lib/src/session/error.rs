@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Control, Problem, Spelling};
 
 /// What became of the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,34 +19,46 @@ pub enum ErrorKind {
 /// Why an attach or a detach did not succeed.
 ///
 /// It displays as a few lines: what was seen, whether the job was touched, and the narrowest fix.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
     problem: Problem,
+    /// A sentence about the job's state, or nothing if the problem says that itself.
     aftermath: &'static str,
 }
 
-impl Error {
-    #[doc(hidden)]
-    pub fn refused(problem: Problem) -> Self {
+/// What the Rust API calls the things that a fix can refer to.
+pub fn rust_spelling(control: Control) -> Option<&'static str> {
+    Some(match control {
+        Control::ToolLibrary => "Options::tool_library",
+        Control::OutputDirectory => "Options::output_directory",
+        Control::Timeout => "Options::timeout",
+        Control::ToolOption => "--",
+        Control::Stop => "rocattach stop --pid",
+        _ => return None,
+    })
+}
+
+/// A refusal: the job was not touched.
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
         Self { kind: ErrorKind::Refused, problem, aftermath: "The job was not touched." }
     }
+}
 
+impl Error {
     pub(super) fn failed(problem: Problem, aftermath: &'static str) -> Self {
         Self { kind: ErrorKind::Failed, problem, aftermath }
     }
 
     pub(super) fn unknown(problem: Problem) -> Self {
-        Self {
-            kind: ErrorKind::Unknown,
-            problem,
-            aftermath: "rocattach has let go. The call goes on by itself, and its return is harmless.",
-        }
+        let aftermath = "rocattach has let go. The call goes on by itself, and its return is harmless.";
+        Self { kind: ErrorKind::Unknown, problem, aftermath }
     }
 
-    /// Hands the problem of a refusal to `refuse`, which knows what came before it.
-    pub(super) fn or_refuse(self, refuse: impl FnOnce(Problem) -> Self) -> Self {
-        if self.kind == ErrorKind::Refused { refuse(self.problem) } else { self }
+    /// Rewords a refusal, for a job that an earlier step has touched.
+    pub(super) fn map_refusal(self, reword: impl FnOnce(Problem) -> Self) -> Self {
+        if self.kind == ErrorKind::Refused { reword(self.problem) } else { self }
     }
 
     /// What became of the job.
@@ -59,15 +71,29 @@ impl Error {
         self.problem.cause
     }
 
-    /// The problem, with what became of the job as its last detail.
-    #[doc(hidden)]
-    pub fn to_problem(&self) -> Problem {
-        self.problem.clone().details((!self.aftermath.is_empty()).then(|| self.aftermath.into()))
+    /// The problem alone.
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
+
+    /// The problem in one front end's words, with what became of the job as its last detail.
+    pub fn worded(&self, spelling: Spelling) -> Problem {
+        Self { problem: self.problem.worded(spelling), ..*self }.with_aftermath()
+    }
+
+    pub(super) fn with_aftermath(self) -> Problem {
+        if self.aftermath.is_empty() { self.problem } else { self.problem.detail(self.aftermath) }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_problem().fmt(f)
+        self.worded(rust_spelling).fmt(f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.problem.source()
     }
 }

@@ -1,65 +1,292 @@
-//! Does one thing to several processes at once, so that their windows agree.
+//! Several processes, taken through each step together.
 
-use std::sync::Mutex;
-use std::thread::{Builder, Scope};
-use std::time::Duration;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
 
-/// The most processes that are worked on at one time.
-const MOST_THREADS: usize = 256;
-const FIRST_THREADS: usize = 4;
-/// How long an item may wait, with none taken up meanwhile, before there are more threads.
-const STALL: Duration = Duration::from_micros(700);
+use nix::poll::{PollFd, PollFlags, ppoll};
 
-/// Runs `work` on every item in parallel, and gives the results in order.
+use super::attacher::{Attached, Detached, Inherited, Preview, Ready};
+use super::error::Error;
+use super::interrupt::Interrupt;
+use super::list::has_unfinished_session;
+use super::options::{DEFAULT_TIMEOUT, Plan};
+use crate::call::Deadline;
+use crate::delivery::Capture;
+use crate::discover::{Found, Identity, Selected, Selection, Worker};
+use crate::parallel::in_parallel;
+use crate::problem::{Diagnostics, Problem};
+use crate::process::Process;
+
+/// How often a process is looked at on kernels that cannot wake us when it exits.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+/// Something that a step has to say, about one process or about the selection.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Something may go wrong.
+    Warning(Problem),
+    /// A choice was made on the caller's behalf.
+    Note(String),
+    /// The process has passed the checks.
+    Checked,
+    /// Its session is open.
+    #[non_exhaustive]
+    Attached {
+        /// When the attach returned.
+        at: SystemTime,
+        /// Where the results will be, unless they stay where the job writes them.
+        directory: Option<PathBuf>,
+    },
+    /// Its files have been handed over. They are complete if `Detached` follows.
+    Delivered(Capture),
+    /// Its session has ended well.
+    Detached,
+    /// It has dropped out. Without a process: something that was selected holds none.
+    Failed(Error),
+}
+
+enum Stage {
+    Ready(Ready),
+    Attached(Attached),
+    /// Its detach has failed, and can be tried again.
+    Stuck(Attached),
+    Inherited(Inherited),
+}
+
+struct Member {
+    identity: Identity,
+    stage: Stage,
+}
+
+/// The next stage of a process, if it has one, and what is to be said of the step that led there.
+type Stepped = (Option<Stage>, Vec<Event>);
+
+/// Processes that are checked, attached to and detached from together, as often as wanted.
 ///
-/// A few threads get through quick work sooner than one for each item would. Whenever they all
-/// wait, as for a slow call, their number doubles, so no item waits for another's end. If threads
-/// cannot be had, fewer do the work: no process is left out for want of one.
-pub fn in_parallel<T: Send, R: Send>(
-    items: impl IntoIterator<Item = T>,
-    work: impl Fn(T) -> R + Sync,
-) -> Vec<R> {
-    let items: Vec<_> = items.into_iter().collect();
-    if items.len() < 2 {
-        return items.into_iter().map(work).collect();
+/// Each step works on all at once, and then hands its events to a callback, process by process. One
+/// that fails drops out, and the others go on. Dropping a group leaves its sessions open.
+pub struct Group {
+    members: Vec<Member>,
+    interrupt: Interrupt,
+    timeout: Duration,
+}
+
+impl Default for Group {
+    fn default() -> Self {
+        Self { members: Vec::new(), interrupt: Interrupt::default(), timeout: DEFAULT_TIMEOUT }
     }
-    let mut results: Vec<_> = items.iter().map(|_| None).collect();
-    let queue = Mutex::new(items.into_iter().zip(&mut results));
-    let left = || queue.lock().map_or(0, |queue| queue.len());
-    let next = || queue.lock().ok()?.next();
-    let drain = || std::iter::from_fn(next).for_each(|(item, result)| *result = Some(work(item)));
-    std::thread::scope(|scope| {
-        let (mut threads, mut before) = (0, left());
-        while before > 0 {
-            let wanted = threads.max(FIRST_THREADS).min(before).min(MOST_THREADS - threads);
-            let started = spawn(scope, wanted, drain);
-            if started == 0 {
-                return drain();
-            }
-            threads += started;
-            loop {
-                std::thread::sleep(STALL);
-                if std::mem::replace(&mut before, left()) == before || before == 0 {
-                    break;
-                }
-            }
+}
+
+impl Group {
+    /// Finds the processes and runs every check for an attach. Nothing is changed.
+    pub fn check(
+        selection: &Selection,
+        plan: &Plan,
+        interrupt: &Interrupt,
+        report: impl FnMut(Option<&Identity>, Event),
+    ) -> Self {
+        let selected = Selection { force: plan.force, ..selection.clone() }.find(&|| interrupt.must_finish());
+        let check = |worker, diagnostics: &mut _| Ready::check(worker, plan, diagnostics).map(Stage::Ready);
+        Self::of(selected, plan, interrupt, check, report)
+    }
+
+    /// Finds the processes in which another attacher has left a session or results, for [`Self::detach`].
+    ///
+    /// The results go where that attacher was told, unless `plan` names an output directory.
+    pub fn take_over(
+        selection: &Selection,
+        plan: &Plan,
+        interrupt: &Interrupt,
+        report: impl FnMut(Option<&Identity>, Event),
+    ) -> Self {
+        let selection = Selection { orphans: true, force: plan.force, ..selection.clone() };
+        let mut selected = selection.find(&|| interrupt.must_finish());
+        // Where some processes have something to stop, those that do not are no failure.
+        let is_open = |found: &Found| match &found.worker {
+            Ok(worker) => has_unfinished_session(&worker.job),
+            Err(problem) => !problem.cause.is_not_listening(),
+        };
+        if selected.found.iter().any(is_open) {
+            selected.found.retain(is_open);
         }
-    });
-    results.into_iter().flatten().collect()
-}
-
-/// Starts up to `count` threads, and says how many that were.
-fn spawn<'a>(scope: &'a Scope<'a, '_>, count: usize, work: impl Fn() + Copy + Send + 'a) -> usize {
-    (0..count).take_while(|_| Builder::new().spawn_scoped(scope, work).is_ok()).count()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn items_that_wait_for_each_other_all_run() {
-        let meeting = std::sync::Barrier::new(100);
-        assert_eq!(in_parallel(0..100, |n| (meeting.wait(), n).1), (0..100).collect::<Vec<_>>());
+        let check =
+            |worker, diagnostics: &mut _| Inherited::check(worker, plan, diagnostics).map(Stage::Inherited);
+        Self::of(selected, plan, interrupt, check, report)
     }
+
+    fn of(
+        selected: Selected,
+        plan: &Plan,
+        interrupt: &Interrupt,
+        check: impl Fn(Worker, &mut Diagnostics) -> Result<Stage, Problem> + Sync,
+        mut report: impl FnMut(Option<&Identity>, Event),
+    ) -> Self {
+        let mut diagnostics = selected.diagnostics;
+        diagnostics.warnings.extend(plan.warnings.iter().cloned());
+        let missing = selected.missing.into_iter().map(|problem| Event::Failed(problem.into()));
+        for event in events_of(diagnostics).chain(missing) {
+            report(None, event);
+        }
+        let checked = in_parallel(selected.found, |found| {
+            let mut diagnostics = Diagnostics::new(plan.force);
+            let stepped = match found.worker.and_then(|worker| check(worker, &mut diagnostics)) {
+                Ok(stage) => (Some(stage), events_of(diagnostics).chain([Event::Checked]).collect()),
+                Err(problem) => (None, vec![Event::Failed(problem.into())]),
+            };
+            (found.identity, stepped)
+        });
+        let members = survivors(checked, &mut report);
+        Self { members, interrupt: interrupt.clone(), timeout: plan.timeout }
+    }
+
+    /// The processes that have not dropped out.
+    pub fn processes(&self) -> impl Iterator<Item = &Identity> {
+        self.members
+            .iter()
+            .filter(|member| !matches!(member.stage, Stage::Stuck(_)))
+            .map(|member| &member.identity)
+    }
+
+    /// What the next attach would do in each process.
+    pub fn previews(&self) -> impl Iterator<Item = (&Identity, Preview)> {
+        self.members.iter().filter_map(|member| match &member.stage {
+            Stage::Ready(ready) => Some((&member.identity, ready.preview())),
+            _ => None,
+        })
+    }
+
+    /// Attaches to every process.
+    pub fn attach(&mut self, mut report: impl FnMut(Option<&Identity>, Event)) {
+        self.members.retain(|member| !matches!(member.stage, Stage::Stuck(_)));
+        self.step(attach, &mut report);
+    }
+
+    /// Detaches from every process, and delivers the results. Calling it again repeats what has failed,
+    /// as far as that can be done.
+    pub fn detach(&mut self, mut report: impl FnMut(Option<&Identity>, Event)) {
+        self.step(detach, &mut report);
+    }
+
+    /// Sleeps until the time has come, no process is left, or one of `wake` is readable, whose index it
+    /// gives. The results of a process that exits meanwhile are delivered at once.
+    pub fn hold(
+        &mut self,
+        until: Option<Instant>,
+        wake: &[BorrowedFd<'_>],
+        mut report: impl FnMut(Option<&Identity>, Event),
+    ) -> Option<usize> {
+        while self.processes().next().is_some() && until.is_none_or(|until| until > Instant::now()) {
+            let attached: Vec<_> = self.members.iter().filter_map(Member::attached_process).collect();
+            if let Some(index) = sleep(&attached, until, wake) {
+                return Some(index);
+            }
+            let has_exited = |member: &mut Member| member.attached_process().is_some_and(|it| !it.is_alive());
+            let exited = self.members.extract_if(.., has_exited).collect();
+            self.with(exited).step(detach, &mut report);
+        }
+        None
+    }
+
+    /// Moves the processes that `is_meant` picks into a group of their own.
+    pub fn extract(&mut self, is_meant: impl Fn(&Identity) -> bool) -> Self {
+        let meant = self.members.extract_if(.., |member| is_meant(&member.identity)).collect();
+        self.with(meant)
+    }
+
+    /// Takes in the processes of another group, in place of any that have the same pids.
+    pub fn merge(&mut self, other: Self) {
+        let pids: std::collections::HashSet<_> =
+            other.members.iter().map(|member| member.identity.pid).collect();
+        self.members.retain(|member| !pids.contains(&member.identity.pid));
+        self.members.extend(other.members);
+    }
+
+    fn with(&self, members: Vec<Member>) -> Self {
+        Self { members, interrupt: self.interrupt.clone(), timeout: self.timeout }
+    }
+
+    fn step(
+        &mut self,
+        step: fn(Stage, Deadline<'_>, &mut Diagnostics) -> Stepped,
+        report: &mut dyn FnMut(Option<&Identity>, Event),
+    ) {
+        let deadline = self.interrupt.deadline(self.timeout);
+        let stepped = in_parallel(self.members.drain(..), |member| {
+            let mut diagnostics = Diagnostics::default();
+            let (stage, events) = step(member.stage, deadline, &mut diagnostics);
+            (member.identity, (stage, events_of(diagnostics).chain(events).collect()))
+        });
+        self.members = survivors(stepped, report);
+    }
+}
+
+impl Member {
+    fn attached_process(&self) -> Option<&Process> {
+        match &self.stage {
+            Stage::Attached(attached) => Some(attached.job().process()),
+            _ => None,
+        }
+    }
+}
+
+fn attach(stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Stepped {
+    let Stage::Ready(ready) = stage else { return (Some(stage), Vec::new()) };
+    match ready.attach(deadline, diagnostics) {
+        Ok(attached) => {
+            let event =
+                Event::Attached { at: attached.since, directory: attached.directory().map(Into::into) };
+            (Some(Stage::Attached(attached)), vec![event])
+        }
+        Err(error) => (None, vec![Event::Failed(error)]),
+    }
+}
+
+fn detach(stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Stepped {
+    let (stage, (capture, result)) = match stage {
+        Stage::Ready(_) => return (Some(stage), Vec::new()),
+        Stage::Inherited(inherited) => (None, inherited.end(deadline, diagnostics)),
+        Stage::Attached(attached) | Stage::Stuck(attached) => match attached.detach(deadline, diagnostics) {
+            Detached::Done(ready, capture) => (Some(Stage::Ready(ready)), (Some(capture), Ok(()))),
+            Detached::Stuck(attached, error) => (Some(Stage::Stuck(attached)), (None, Err(error))),
+            Detached::Failed(capture, error) => (None, (capture, Err(error))),
+        },
+    };
+    let mut events = Vec::from_iter(capture.map(Event::Delivered));
+    events.push(result.map_or_else(Event::Failed, |()| Event::Detached));
+    (stage, events)
+}
+
+fn events_of(diagnostics: Diagnostics) -> impl Iterator<Item = Event> {
+    diagnostics.notes.into_iter().map(Event::Note).chain(diagnostics.warnings.into_iter().map(Event::Warning))
+}
+
+/// Reports each process's events, and keeps the processes that have a next stage.
+fn survivors(
+    stepped: Vec<(Identity, Stepped)>,
+    report: &mut dyn FnMut(Option<&Identity>, Event),
+) -> Vec<Member> {
+    let mut members = Vec::new();
+    for (identity, (stage, events)) in stepped {
+        for event in events {
+            report(Some(&identity), event);
+        }
+        members.extend(stage.map(|stage| Member { identity, stage }));
+    }
+    members
+}
+
+/// Sleeps until the time has come, a process may have exited, or one of `wake` is readable.
+fn sleep(processes: &[&Process], until: Option<Instant>, wake: &[BorrowedFd<'_>]) -> Option<usize> {
+    let exits: Vec<_> = processes.iter().filter_map(|process| process.exit_descriptor()).collect();
+    let mut timeout = until.map(|until| until.saturating_duration_since(Instant::now()));
+    if exits.len() < processes.len() {
+        timeout = Some(timeout.map_or(LOOK_EVERY, |left| left.min(LOOK_EVERY)));
+    }
+    let descriptors = wake.iter().copied().chain(exits.iter().map(AsFd::as_fd));
+    let mut watched: Vec<_> =
+        descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
+    let _ = ppoll(&mut watched, timeout.map(Into::into), None);
+    watched[..wake.len()].iter().position(|descriptor| descriptor.any() == Some(true))
 }

@@ -2,42 +2,20 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::marker::STATE;
-use super::{Call, Error, Marker, State, verdict};
+use super::error::Error;
+use super::explain::{self, Miss};
 use crate::call::{CallError, Deadline, Ending, Gadgets, Stopped, Tracer, lies_under_a_chain};
 use crate::problem::{Diagnostics, Problem};
 use crate::process::{Lock, LockGuard, Maps, Object, Pid};
 use crate::resolve::Libc;
-use crate::rocm::{Job, Listener, RegisterStatus, Settings};
+use crate::rocm::{Call, Job, Listener, Marker, RegisterStatus, STATE, Settings, State};
 
 /// How long a passing obstacle is waited out: another attacher, a call in flight, a busy thread.
 const GRACE: Duration = Duration::from_secs(1);
-/// How long a look at whether the job is stopped, frozen or traced counts as fresh. A change that
-/// it misses is still caught by the call, only later.
-const FRESH: Duration = Duration::from_millis(20);
 /// How many application threads are tried in one round.
 const MOST_CANDIDATES: usize = 8;
-
-/// Why a thread did not take a call.
-pub(super) enum Miss {
-    /// It is not where it can be borrowed.
-    Unfit,
-    /// It is starting another attacher's call.
-    InAChain,
-    /// The program is no longer the one that was examined.
-    Changed,
-    /// The call could not be set up.
-    Error(CallError),
-}
-
-impl From<CallError> for Miss {
-    fn from(error: CallError) -> Self {
-        Self::Error(error)
-    }
-}
 
 /// A job, and all that is needed to call into it.
 pub struct Target {
@@ -51,7 +29,6 @@ pub struct Target {
     lock: Lock,
     /// Whether a thread that is not parked may be borrowed.
     force: bool,
-    looked: Mutex<Option<Instant>>,
 }
 
 impl Target {
@@ -72,34 +49,30 @@ impl Target {
             .collect();
         code.sort_by_key(|(may_go, code)| (*may_go, code.end - code.start));
         let gadgets = Gadgets::find(process, code.into_iter().map(|(_, code)| code))
-            .map_err(|error| verdict::missed(&job, None, error.into()))?;
+            .map_err(|error| explain::missed(&job, None, error.into()))?;
         let lock = Lock::open(process).map_err(|error| process.explain(error))?;
-        Ok(Self { marker: Marker::of(&job), job, listener, gadgets, lock, force, looked: Mutex::new(None) })
+        Ok(Self { marker: Marker::of(&job), job, listener, gadgets, lock, force })
     }
 
     /// Refuses a job that could not take `call` now.
     pub fn check(&self, call: Call, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
-        verdict::of_state(&self.job, self.claim()?.1, call)?;
+        explain::check_state(&self.job, self.lock()?.1, call)?;
         if self.listener == Listener::Threadless && !wait_for(|| !self.parked_threads().is_empty()) {
-            diagnostics.guess(verdict::missed(&self.job, None, Miss::Unfit))?;
+            diagnostics.guess(explain::missed(&self.job, None, Miss::Unfit))?;
         }
         Ok(())
     }
 
     /// Keeps other attachers out, provided that the job is fit to be called, and gives its state.
-    pub(super) fn claim(&self) -> Result<(LockGuard<'_>, State), Problem> {
+    pub(super) fn lock(&self) -> Result<(LockGuard<'_>, State), Problem> {
         let process = self.job.process();
-        let claimed = || {
+        let locked = || {
             let guard = self
                 .lock
                 .take(GRACE)
                 .map_err(|error| process.explain(error))?
-                .ok_or_else(|| verdict::rival(&self.job))?;
-            let mut looked = self.looked.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-            if looked.is_none_or(|at| at.elapsed() > FRESH) {
-                process.check_condition(self.listener.thread().unwrap_or(process.pid()))?;
-                *looked = Some(Instant::now());
-            }
+                .ok_or_else(|| explain::rival(&self.job))?;
+            process.check_condition(self.listener.thread().unwrap_or(process.pid()))?;
             let mut state = Ok(State::Idle);
             wait_for(|| {
                 state = self.marker.state();
@@ -108,7 +81,7 @@ impl Target {
             // Memory is read by id. Asked afterwards, this says that what was read was the job's.
             if self.job.maps.is_stale() { Err(process.gone()) } else { Ok((guard, state?)) }
         };
-        claimed().map_err(|problem| verdict::departure(&self.job).unwrap_or(problem))
+        locked().map_err(|problem| explain::departure(&self.job).unwrap_or(problem))
     }
 
     /// The job's threads, with the main one last: signals go to it first, and it may depend on EINTR.
@@ -146,7 +119,7 @@ impl Target {
         self.own_threads().filter_map(sleep).any(|sleep| lies_under_a_chain(process, sleep.stack_pointer))
     }
 
-    /// Makes a call that has been claimed. An attach takes the variables and the tool path.
+    /// Makes a call under the lock. An attach takes the variables and the tool path.
     pub(super) fn call(
         &self,
         call: Call,
@@ -155,7 +128,7 @@ impl Target {
     ) -> Result<(), Error> {
         let arguments = arguments.map(|(settings, path)| [settings.buffer(), path.as_bytes().to_vec()]);
         if self.listener == Listener::Threadless && self.is_starting_a_call() {
-            return Err(Error::refused(verdict::missed(&self.job, None, Miss::InAChain)));
+            return Err(explain::missed(&self.job, None, Miss::InAChain).into());
         }
         let mut outcome = Err((None, Miss::Unfit));
         wait_for(|| {
@@ -177,15 +150,14 @@ impl Target {
             }
             !matches!(outcome, Err((_, Miss::Unfit))) || self.job.maps.is_stale()
         });
-        let (ending, stored) =
-            outcome.map_err(|(tid, miss)| Error::refused(verdict::missed(&self.job, tid, miss)))?;
+        let (ending, stored) = outcome.map_err(|(tid, miss)| explain::missed(&self.job, tid, miss))?;
         let state = match (self.marker.state(), stored) {
             (Ok(state), Some(status)) if state == State::after(call, RegisterStatus(0)) => {
                 Ok(State::after(call, status))
             }
             (state, _) => state,
         };
-        verdict::of_call(&self.job, call, ending, state, deadline)
+        explain::of_call(&self.job, call, ending, state, deadline)
     }
 
     /// One try on one thread. Gives how the watch ended, and the status if it is still on the stack.
@@ -233,9 +205,10 @@ impl Target {
         // The marker holds the status only up to its first zero byte. A helper thread has gone back
         // to sleep, so all four are still on its stack.
         let mut stored = vec![0; returned.len() + 4];
-        let read = self.listener.thread().is_some() && process.read_memory(after, &mut stored).is_ok();
-        let status =
-            stored.strip_prefix(returned.as_bytes()).filter(|_| read).and_then(|bytes| bytes.try_into().ok());
+        if self.listener.thread().is_none() || process.read_memory(after, &mut stored).is_err() {
+            return Ok((ending, None));
+        }
+        let status = stored.strip_prefix(returned.as_bytes()).and_then(|bytes| bytes.try_into().ok());
         Ok((ending, status.map(|bytes| RegisterStatus(i32::from_le_bytes(bytes)))))
     }
 }

@@ -1,13 +1,13 @@
 //! The bias search as a pure function: AMD's cases, captured loads and a modelled loader.
 
-use attach_lib::process::parse_maps;
-use attach_lib::resolve::{Candidate, Mismatch, candidates, unique};
+use crate::process::parse_maps;
+use crate::resolve::{Candidate, Mismatch, candidates, unique};
 use elf_fixtures::elf::{Capture, Holes, Layout, Mapping, Model, Permissions, Segment};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::support::{PAGE, headers, mappings, seeded};
+use super::support::{PAGE, headers, mappings, seeded};
 
 const B: i64 = 0x10_0000;
 

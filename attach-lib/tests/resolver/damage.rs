@@ -2,16 +2,16 @@
 
 use std::sync::LazyLock;
 
-use attach_lib::elf::{ElfError, Headers, Image};
-use attach_lib::process::parse_maps;
-use attach_lib::resolve::{candidates, unique};
+use crate::elf::{ElfError, Headers, Image};
+use crate::process::parse_maps;
+use crate::resolve::{candidates, unique};
 use elf_fixtures::elf::{ATTACH, Capture, Variant};
 use object::{Object, ObjectSection, ObjectSymbol};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::support::{headers, seeded};
+use super::support::{headers, seeded};
 
 static FILES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     ["gnu-hash", "sysv-hash", "object-gnu-hash-versioned", "object-sysv-hash-versioned"]

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 
-use attach_lib::process::{Environment, LiveEnvironment, Memory, ProcessError};
-use attach_lib::resolve::{Libc as Runtime, Library};
+use crate::process::{Environment, LiveEnvironment, Memory, ProcessError};
+use crate::resolve::{Libc as Runtime, Library};
 use elf_fixtures::elf::{Environ, Loaded, Loader, Variant};
 use elf_fixtures::{Cc, Libc, Process, scratch_dir};
 
-use crate::support::{both_maps, only, pin};
+use super::support::{both_maps, only, pin};
 
 fn live(process: &Process) -> LiveEnvironment {
     let [maps, _] = both_maps(process);

@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use attach_lib::resolve::{Library, copies_of};
+use crate::resolve::{Library, copies_of};
 use elf_fixtures::elf::{ATTACH, Address, DETACH, Loader, Permissions, Variant, flip_build_id};
 use elf_fixtures::{Cc, Install, Libc, scratch_dir};
 
-use crate::support::{PAGE, REGISTER, assert_resolves, both_maps, only};
+use super::support::{PAGE, REGISTER, assert_resolves, both_maps, only};
 
 const ODD_NAMES: [&[u8]; 10] = [
     b"two  words",

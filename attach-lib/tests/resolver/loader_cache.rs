@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use attach_lib::resolve::LoaderCache;
+use crate::resolve::LoaderCache;
 use elf_fixtures::{Cc, scratch_dir};
 
 /// It comes with glibc, and is not on every user's path.

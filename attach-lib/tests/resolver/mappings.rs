@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use attach_lib::elf::ElfError;
-use attach_lib::resolve::{Layout, Library, ResolveError, copies_of, unique};
+use crate::elf::ElfError;
+use crate::resolve::{Layout, Library, ResolveError, copies_of, unique};
 use elf_fixtures::elf::{ATTACH, Address, Loader, Permissions, Variant};
 use elf_fixtures::{Libc, scratch_dir};
 
-use crate::support::{PAGE, REGISTER, assert_resolves, both_maps, only};
+use super::support::{PAGE, REGISTER, assert_resolves, both_maps, only};
 
 fn assert_extra_mappings_do_not_mislead(variants: impl Iterator<Item = Variant>, libc: Libc) {
     for variant in variants {

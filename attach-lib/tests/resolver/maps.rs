@@ -4,14 +4,14 @@ use std::fs;
 use std::io::{BufReader, Read, repeat};
 use std::path::Path;
 
-use attach_lib::process::{Mapping, ProcessError, parse_maps};
-use attach_lib::resolve::{Library, ResolveError};
+use crate::process::{Mapping, ProcessError, parse_maps};
+use crate::resolve::{Library, ResolveError};
 use elf_fixtures::elf::{ATTACH, Address, Capture, Loader, Permissions, Variant};
 use elf_fixtures::{Install, Libc, scratch_dir};
 use procfs::FromBufRead;
 use procfs::process::{MMapPath, MemoryMaps};
 
-use crate::support::{PAGE, REGISTER, both_maps, only};
+use super::support::{PAGE, REGISTER, both_maps, only};
 
 fn assert_procfs_agrees(text: &[u8]) {
     let (ours, theirs) = (parse_maps(text).unwrap(), MemoryMaps::from_buf_read(text).unwrap());

@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use attach_lib::elf::{Headers, Segment};
-use attach_lib::process::{Mapping, Maps, Object, Pid, Process};
-use attach_lib::resolve::{Library, copies_of};
+use crate::elf::{Headers, Segment};
+use crate::process::{Mapping, Maps, Object, Pid, Process};
+use crate::resolve::{Library, copies_of};
 use elf_fixtures::elf::{self as fixture, ATTACH, DETACH, Layout, Loaded, Loader};
 use proptest::test_runner::{Config, RngSeed};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 
-use attach_lib::elf::{Headers, Image, VersionNeed};
-use attach_lib::resolve::{Library, ResolveError};
+use crate::elf::{Headers, Image, VersionNeed};
+use crate::resolve::{Library, ResolveError};
 use elf_fixtures::elf::{ATTACH, Layout, Loaded, Loader, Variant};
 use elf_fixtures::{Cc, Libc, scratch_dir};
 use object::read::elf::ElfFile64;
@@ -13,7 +13,7 @@ use object::{
     LittleEndian as LE, Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf,
 };
 
-use crate::support::{assert_resolves, both_maps, headers, only};
+use super::support::{assert_resolves, both_maps, headers, only};
 
 fn assert_all_resolve(variants: impl Iterator<Item = Variant>, libc: Libc) {
     let (dir, loader) = (scratch_dir(), Loader::spawn(libc));
@@ -145,7 +145,7 @@ fn visibility_and_place_count() {
 
 #[test]
 fn needs_and_versions_read_alike_from_the_file_and_from_memory() {
-    fn assert_read(image: &Image<impl attach_lib::elf::Source>, runpath: bool) {
+    fn assert_read(image: &Image<impl crate::elf::Source>, runpath: bool) {
         let needs = image.needs().unwrap();
         assert_eq!(image.soname().unwrap().unwrap(), "libuser.so.3");
         assert!(needs.libraries.contains(&"libdep.so.1".into()));

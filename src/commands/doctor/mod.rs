@@ -4,22 +4,20 @@ mod text;
 
 use std::path::Path;
 
-use attach_lib::doctor::{self, Chosen, Options, Report, Status};
-use attach_lib::problem::{Cause, Problem};
-use attach_lib::rocm::ToolOptions;
-use attach_lib::text::shown;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use attach_lib::doctor::{self, CheckList, CheckStatus, DoctorOptions, DoctorReport, UnknownPattern};
+use attach_lib::text::{clipped, shown};
+use attach_lib::{Cause, Options, Problem};
 use serde_json::json;
 
 use crate::args::DoctorArgs;
-use crate::console;
 use crate::exit::Exit;
 use crate::results::Envelope;
+use crate::{console, spelling};
 use text::Detail;
 
 pub fn run(args: &DoctorArgs) -> Exit {
     if let Some(library) = &args.load_library {
-        return doctor::load_here(library)
+        return doctor::load_library(library)
             .inspect_err(|message| eprintln!("{message}"))
             .map_or(Exit::Failed, |()| Exit::Done);
     }
@@ -28,70 +26,96 @@ pub fn run(args: &DoctorArgs) -> Exit {
     }
     let (exit, report) = answer(args).unwrap_or_else(|problem| {
         console::error(&problem);
-        let body = json!({ "checks": [], "errors": [problem] });
+        let body = json!({ "checks": [], "errors": [problem.worded(spelling::rocattach)] });
         (Exit::Usage, if args.json() { as_json(Exit::Usage, &body) } else { String::new() })
     });
     console::print(&report);
-    match args.output.as_deref().filter(|_| !report.is_empty()).map_or(Ok(()), |path| save(path, &report)) {
-        Ok(()) => exit,
-        Err(problem) => {
-            console::error(&problem);
-            if exit == Exit::Failed { exit } else { Exit::Usage }
-        }
+    if !report.is_empty()
+        && let Some(path) = &args.output
+        && let Err(problem) = save(path, &report)
+    {
+        console::error(&problem);
+        return if exit == Exit::Failed { exit } else { Exit::Usage };
     }
+    exit
 }
 
 /// The exit code, and the report in the form that was asked for.
 fn answer(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
     let listing_all = args.list_checks && args.only.is_empty();
     let mut only = args.only.clone();
-    // Otherwise a mistyped pid would have this login judged in the job's place, without a word.
-    only.extend(args.selection().filter(|_| !args.only.is_empty()).map(|_| "target.process".into()));
-    let checks = doctor::choose(&only, &args.skip, args.run_smoke_test || listing_all)?;
-    if args.list_checks {
-        let listed: Vec<_> =
-            checks.iter().filter(|chosen| !chosen.left_out).map(|chosen| chosen.check).collect();
-        let report = if args.json() {
-            as_json(Exit::Done, &json!({ "checks": listed }))
-        } else {
-            text::list(&listed, args.verbose)
-        };
-        return Ok((Exit::Done, report));
+    // Otherwise a mistyped pid would have this login checked in the job's place, without a word.
+    if !only.is_empty() && args.selection().is_some() {
+        only.push("target.process".into());
     }
-    // Each process takes about ten descriptors.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-    let options = options(args, checks);
+    let checks =
+        CheckList::new(&only, &args.skip, args.run_smoke_test || listing_all).map_err(unknown_pattern)?;
+    if args.list_checks {
+        let listed: Vec<_> = checks.running().copied().collect();
+        if args.json() {
+            return Ok((Exit::Done, as_json(Exit::Done, &json!({ "checks": listed }))));
+        }
+        return Ok((Exit::Done, text::list(&listed, args.verbose)));
+    }
+    super::node::raise_descriptor_limit();
+    let options = options(args)?;
     let line = |elapsed| format!("checking: {}", crate::render::seconds(elapsed));
-    let report = console::with_progress(line, || doctor::examine(&options))?;
-    let exit = exit_of(report.count(Status::Fail), report.count(Status::Error));
+    let mut report = console::with_progress(line, || doctor::examine(&checks, &options))?;
+    name_our_flags(&mut report);
+    let exit = exit_of(report.count(CheckStatus::Fail), report.count(CheckStatus::Error));
     let detail = match (args.verbose, args.quiet) {
         (true, _) => Detail::All,
         (_, true) => Detail::Trouble,
         _ => Detail::Groups,
     };
-    Ok((exit, if args.json() { as_json::<Report>(exit, &report) } else { text::report(&report, detail) }))
+    Ok((exit, if args.json() { as_json(exit, &report) } else { text::report(&report, detail) }))
 }
 
-fn options(args: &DoctorArgs, checks: Vec<Chosen>) -> Options {
-    let (mut tool_options, _) = ToolOptions::from_environment();
-    (tool_options.tools, tool_options.rocm_root) = (args.tool_library.clone(), args.rocm_root.clone());
-    let inherited = tool_options.take_output_directory();
-    Options {
-        checks,
-        selection: args.selection(),
-        rocm_root: args.rocm_root.clone(),
-        tool_options,
-        output_directory: args.output_directory.clone().or(inherited).unwrap_or_else(|| ".".into()),
-        timeout: args.timeout,
-        loader: std::env::current_exe()
-            .map(|own| vec![own.into(), "doctor".into(), "--load-library".into()])
-            .unwrap_or_default(),
-        machine: args.machine_root.clone(),
+fn unknown_pattern(error: UnknownPattern) -> Problem {
+    let flag = if error.in_skip { "--skip" } else { "--only" };
+    Problem::new(Cause::NotFound, format!("{flag} '{}' matches no check", clipped(&error.pattern, 60)))
+        .detail(format!("The groups are {}.", error.groups.join(", ")))
+        .fix("`rocattach doctor --list-checks` shows every id.")
+}
+
+/// Words the findings that refer to this command's own flags.
+fn name_our_flags(report: &mut DoctorReport) {
+    for entry in &mut report.checks {
+        let id = entry.check.id;
+        for finding in entry.findings_mut() {
+            if finding.is_left_out() {
+                finding.message = "left out by --skip".into();
+            } else if finding.status == CheckStatus::Error {
+                finding.fix = Some("report this as a bug in rocattach, with the output of:".into());
+                finding.commands.push(format!("rocattach doctor -v --only {id}"));
+            }
+        }
     }
 }
 
-/// A failure is news about the machine, and so outranks a bug of ours.
+fn options(args: &DoctorArgs) -> Result<DoctorOptions, Problem> {
+    let mut attach = Options::new().forward_environment();
+    if let Some(library) = &args.tool_library {
+        attach = attach.tool_library(library);
+    }
+    if let Some(root) = &args.rocm_root {
+        attach = attach.option("--rocm-root", [root]);
+    }
+    if let Some(directory) = &args.output_directory {
+        attach = attach.output_directory(directory);
+    }
+    let mut options = DoctorOptions::new(&attach)?;
+    options.selection = args.selection();
+    options.timeout = args.timeout;
+    options.machine = args.machine_root.clone();
+    options.spelling = spelling::rocattach;
+    if let Ok(own) = std::env::current_exe() {
+        options.loader = vec![own.into(), "doctor".into(), "--load-library".into()];
+    }
+    Ok(options)
+}
+
+/// A failed check outranks a broken one.
 fn exit_of(failed: usize, broken: usize) -> Exit {
     match (failed, broken) {
         (0, 0) => Exit::Done,

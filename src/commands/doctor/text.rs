@@ -1,8 +1,8 @@
 //! The doctor's report as text: quiet where all is well, and ending with the fixes.
 
 use anstyle::Style;
-use attach_lib::doctor::{Check, Confidence, Finding, Outcome, Report, Status};
-use attach_lib::text::shown;
+use attach_lib::doctor::CheckStatus::{Error, Fail, Pass, Skip, Warn};
+use attach_lib::doctor::{Check, CheckReport, CheckStatus, DoctorReport, Finding};
 
 use crate::console::{self, BOLD, ERROR, GOOD, WARNING};
 
@@ -40,13 +40,13 @@ impl Page {
     }
 
     /// Adds a line that starts with a status.
-    fn status(&mut self, status: Status, text: &str) {
+    fn status(&mut self, status: CheckStatus, text: &str) {
         let (label, style) = match status {
-            Status::Pass => ("pass  ", GOOD),
-            Status::Warn => ("warn  ", WARNING),
-            Status::Fail => ("FAIL  ", ERROR),
-            Status::Skip => ("skip  ", Style::new()),
-            Status::Error => ("ERROR ", ERROR),
+            Pass => ("pass  ", GOOD),
+            Warn => ("warn  ", WARNING),
+            Fail => ("FAIL  ", ERROR),
+            Skip => ("skip  ", Style::new()),
+            _ => ("ERROR ", ERROR),
         };
         self.put(label, style, text);
     }
@@ -60,71 +60,72 @@ impl Page {
         for (n, diagnosis) in finding.diagnoses.iter().enumerate() {
             self.below(&format!("Seen: {}", diagnosis.observation));
             let cause = &diagnosis.cause;
-            match diagnosis.confidence {
-                _ if finding.diagnoses.get(n + 1).is_some_and(|next| next.cause == *cause) => {}
-                Confidence::Likely => self.below(&format!("Likely cause: {cause}.")),
-                Confidence::Possible if diagnosis.decided_by == id => {
-                    self.below(&format!("Possible cause: {cause}."))
-                }
-                Confidence::Possible => {
-                    self.below(&format!("Possible cause: {cause}; {} would decide.", diagnosis.decided_by))
-                }
+            if finding.diagnoses.get(n + 1).is_some_and(|next| next.cause == *cause) {
+                continue;
             }
+            self.below(&if diagnosis.is_likely() {
+                format!("Likely cause: {cause}.")
+            } else if diagnosis.decided_by == id {
+                format!("Possible cause: {cause}.")
+            } else {
+                format!("Possible cause: {cause}; {} would decide.", diagnosis.decided_by)
+            });
         }
-        finding.details.iter().for_each(|line| self.below(line));
+        for line in &finding.details {
+            self.below(line);
+        }
     }
 
     /// A check's finding, and with several jobs which of them it holds for.
-    fn outcome(&mut self, outcome: &Outcome) {
-        self.finding(outcome.check.id, &outcome.finding);
-        if !is_trouble(&outcome.finding) {
+    fn entry(&mut self, entry: &CheckReport) {
+        self.finding(entry.check.id, &entry.finding);
+        if !is_trouble(&entry.finding) {
             return;
         }
-        let troubled = || outcome.processes.iter().filter(|each| is_trouble(&each.finding));
-        let pids: Vec<_> = troubled().filter_map(|each| each.pid).collect();
+        let troubled = entry.processes().filter(|(_, finding)| is_trouble(finding));
+        let pids: Vec<_> = troubled.filter_map(|(pid, _)| pid).collect();
         if !pids.is_empty() {
             self.below(&format!(
                 "Of {} processes, this concerns {}.",
-                outcome.processes.len(),
+                entry.processes().len(),
                 pid_list(&pids)
             ));
         }
-        for other in distinct(outcome).into_iter().skip(1) {
+        for other in entry.distinct().into_iter().take(MOST_SHOWN).skip(1) {
             self.below(&format!("Also, {}.", other.message));
         }
     }
 
     /// One line for what passed in a group, and one for each reason to skip.
-    fn digest(&mut self, group: &[Outcome]) {
-        let name = group[0].group;
-        let with = |status| group.iter().filter(move |outcome| outcome.finding.status == status);
-        let share = |count: usize| match count {
-            1 if group.len() == 1 => "1 check".into(),
-            _ if count == group.len() => format!("all {count} checks"),
-            _ => format!("{count} of {} checks", group.len()),
+    fn group_summary(&mut self, group: &[CheckReport]) {
+        let name = group[0].check.group();
+        let with = |status| group.iter().filter(move |entry| entry.finding.status == status);
+        let share = |count: usize| match (count, group.len()) {
+            (1, 1) => "1 check".into(),
+            (count, all) if count == all => format!("all {all} checks"),
+            (count, all) => format!("{count} of {all} checks"),
         };
-        if let passed @ 1.. = with(Status::Pass).count() {
-            self.status(Status::Pass, &format!("{name}: {}", share(passed)));
+        if let passed @ 1.. = with(Pass).count() {
+            self.status(Pass, &format!("{name}: {}", share(passed)));
         }
         // A check that needs a skipped one of its own group is skipped for that one's reason.
-        let reason = |outcome: &Outcome| {
-            let first = with(Status::Skip).find(|other| Some(other.check.id) == outcome.finding.blocked_by);
-            first.unwrap_or(outcome).finding.message.clone()
+        let reason = |entry: &CheckReport| {
+            let first = with(Skip).find(|other| Some(other.check.id) == entry.finding.blocked_by);
+            first.unwrap_or(entry).finding.message.clone()
         };
-        let reasons: Vec<_> = with(Status::Skip).map(reason).collect();
+        let reasons: Vec<_> = with(Skip).map(reason).collect();
         for (_, reason) in reasons.iter().enumerate().filter(|(n, reason)| !reasons[..*n].contains(reason)) {
             let count = reasons.iter().filter(|other| *other == reason).count();
-            self.status(Status::Skip, &format!("{name}: {} ({reason})", share(count)));
+            self.status(Skip, &format!("{name}: {} ({reason})", share(count)));
         }
     }
 
     /// Each fix once, failures first. A command has a line of its own and is never broken.
-    fn fixes(&mut self, report: &Report) {
-        let mut found: Vec<_> = report
-            .checks
-            .iter()
-            .flat_map(|outcome| distinct(outcome).into_iter().map(|finding| (outcome.check.id, finding)))
-            .collect();
+    fn fixes(&mut self, report: &DoctorReport) {
+        let mut found = Vec::new();
+        for entry in &report.checks {
+            found.extend(entry.distinct().into_iter().take(MOST_SHOWN).map(|one| (entry.check.id, one)));
+        }
         found.retain(|(_, finding)| is_trouble(finding) && finding.fix.is_some());
         found.sort_by_key(|(_, finding)| std::cmp::Reverse(finding.status));
         if !found.is_empty() {
@@ -137,83 +138,55 @@ impl Page {
             });
             let mut ids: Vec<_> = same.iter().map(|(id, _)| *id).collect();
             ids.dedup();
-            self.put(
-                "",
-                Style::new(),
-                &format!("{}: {}", ids.join(", "), first.fix.as_deref().unwrap_or_default()),
-            );
+            let fix = first.fix.as_deref().unwrap_or_default();
+            self.put("", Style::new(), &format!("{}: {fix}", ids.join(", ")));
             self.text.extend(first.commands.iter().map(|command| format!("    {BOLD}{command}{BOLD:#}\n")));
         }
     }
 }
 
 fn is_trouble(finding: &Finding) -> bool {
-    finding.status > Status::Pass
-}
-
-/// A check's worst finding, then the other jobs' troubles that differ from it by more than a number.
-fn distinct(outcome: &Outcome) -> Vec<&Finding> {
-    let words = |finding: &Finding| finding.message.replace(|c: char| c.is_ascii_digit(), "");
-    let mut findings = vec![&outcome.finding];
-    for other in outcome.processes.iter().map(|each| &each.finding).filter(|other| is_trouble(other)) {
-        if findings.len() < MOST_SHOWN && findings.iter().all(|known| words(known) != words(other)) {
-            findings.push(other);
-        }
-    }
-    findings
+    finding.status > Pass
 }
 
 fn pid_list(pids: &[i32]) -> String {
     let shown: Vec<_> = pids.iter().take(16).map(i32::to_string).collect();
-    let more = if pids.len() > shown.len() {
-        format!(" and {} more", pids.len() - shown.len())
-    } else {
-        String::new()
-    };
+    let hidden = pids.len() - shown.len();
+    let more = if hidden > 0 { format!(" and {hidden} more") } else { String::new() };
     format!("pid{} {}{more}", if pids.len() == 1 { "" } else { "s" }, shown.join(", "))
 }
 
 /// The report of a run.
-pub fn report(report: &Report, detail: Detail) -> String {
+pub fn report(report: &DoctorReport, detail: Detail) -> String {
     let mut page = Page::new();
     if detail != Detail::Trouble {
         if !report.pids.is_empty() {
             page.put("Job   ", BOLD, &pid_list(&report.pids));
         }
-        if let Some(rocm) = &report.rocm {
-            page.put(
-                "ROCm  ",
-                BOLD,
-                &format!("{} ({}), found by {}", shown(&rocm.root), rocm.kind, rocm.found_by),
-            );
+        if let Some(rocm) = report.rocm() {
+            page.put("ROCm  ", BOLD, &rocm);
         }
     }
-    for (n, group) in report.checks.chunk_by(|a, b| a.group == b.group).enumerate() {
+    for (n, group) in report.checks.chunk_by(|a, b| a.check.group() == b.check.group()).enumerate() {
         if !page.text.is_empty() && (n == 0 || detail == Detail::All) {
             page.text.push('\n');
         }
-        group
-            .iter()
-            .filter(|outcome| detail == Detail::All || is_trouble(&outcome.finding))
-            .for_each(|outcome| page.outcome(outcome));
+        for entry in group {
+            if detail == Detail::All || is_trouble(&entry.finding) {
+                page.entry(entry);
+            }
+        }
         if detail == Detail::Groups {
-            page.digest(group);
+            page.group_summary(group);
         }
     }
     if detail != Detail::Trouble {
-        let words = [
-            (Status::Fail, "failed"),
-            (Status::Error, "broke"),
-            (Status::Warn, "warned"),
-            (Status::Pass, "passed"),
-            (Status::Skip, "skipped"),
-        ];
+        let words =
+            [(Fail, "failed"), (Error, "broke"), (Warn, "warned"), (Pass, "passed"), (Skip, "skipped")];
         let counts =
             words.iter().map(|(status, word)| (report.count(*status), word)).filter(|(count, _)| *count > 0);
-        page.text += &format!(
-            "\n{}.\n",
-            counts.map(|(count, word)| format!("{count} {word}")).collect::<Vec<_>>().join(", ")
-        );
+        let counts: Vec<_> = counts.map(|(count, word)| format!("{count} {word}")).collect();
+        page.text += &format!("\n{}.\n", counts.join(", "));
     }
     page.fixes(report);
     page.text
@@ -224,7 +197,7 @@ pub fn list(checks: &[Check], verbose: bool) -> String {
     let widest = checks.iter().map(|check| check.id.len()).max().unwrap_or(0);
     let mut page = Page::new();
     for check in checks {
-        page.put(&format!("{:widest$}  {:7}  ", check.id, check.probe.name()), Style::new(), check.title);
+        page.put(&format!("{:widest$}  {:7}  ", check.id, check.probe()), Style::new(), check.title);
         if verbose && !check.prerequisites.is_empty() {
             page.put("    ", Style::new(), &format!("needs {}", check.prerequisites.join(", ")));
         }

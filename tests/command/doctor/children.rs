@@ -3,7 +3,7 @@
 use elf_fixtures::{Cc, Process, wait_for, wait_until};
 use nix::sys::signal::Signal;
 
-use super::machine::{Doctor, Machine, ROCM, Report};
+use super::machine::{Doctor, DoctorJson, Machine, ROCM};
 
 const LOAD: &str = "runtime.load";
 const HIP: &str = "opt/rocm-7.2.4/lib/libamdhip64.so.7";
@@ -141,7 +141,7 @@ fn failing(machine: &Machine, message: &str) {
 }
 
 #[track_caller]
-fn assert_diagnosed(report: &Report, id: &str, confidence: &str, cause: &str) {
+fn assert_diagnosed(report: &DoctorJson, id: &str, confidence: &str, cause: &str) {
     let diagnosis = &report.get(id)["diagnoses"][0];
     assert_eq!(diagnosis["confidence"], confidence, "{:#}", report.get(id));
     assert!(diagnosis["cause"].as_str().unwrap().contains(cause), "{diagnosis:#}");

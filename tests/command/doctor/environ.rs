@@ -2,9 +2,9 @@
 
 use elf_fixtures::Install;
 
-use super::machine::{Doctor, Machine, Report};
+use super::machine::{Doctor, DoctorJson, Machine};
 
-fn with(variables: &[(&str, &str)]) -> Report {
+fn with(variables: &[(&str, &str)]) -> DoctorJson {
     let machine = Machine::bare();
     variables
         .iter()
@@ -50,7 +50,7 @@ fn a_beta_feature_needs_its_gate() {
 }
 
 #[test]
-fn settings_are_judged_as_an_attach_judges_them() {
+fn settings_are_checked_as_an_attach_checks_them() {
     with(&[("ROCPROF_KERNEL_TRACE", "1")]).has("environ.settings", "pass", &["1 variable"]);
     with(&[("ROCPROF_OUTPUT_FORMAT", "xml")]).fails_only("environ.settings", &["xml"]);
     let job = Install::new().job().spawn();
@@ -102,7 +102,7 @@ fn masks_hide_every_gpu_by_rocm_s_rules() {
 }
 
 #[test]
-fn a_job_is_judged_by_its_live_variables_and_its_secrets_stay_its_own() {
+fn a_job_is_checked_by_its_live_variables_and_its_secrets_stay_its_own() {
     let builder = Install::new().job().env("HIP_VISIBLE_DEVICES", "-1").env("HSA_TOOLS_LIB", "a\x1b[2Jb");
     let job = builder
         .env("HF_TOKEN", "s3cret")

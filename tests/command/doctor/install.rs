@@ -2,7 +2,7 @@
 
 use elf_fixtures::{Cc, Install};
 
-use super::machine::{Doctor, Machine, ROCM, Report};
+use super::machine::{Doctor, DoctorJson, Machine, ROCM};
 
 const WHEEL: &str = "venv/lib/python3.12/site-packages/_rocm_sdk_core";
 
@@ -16,7 +16,7 @@ fn landmark(machine: &Machine, lib: &str) {
 }
 
 #[track_caller]
-fn assert_found(machine: &Machine, report: Report, root: &str, kind: &str) {
+fn assert_found(machine: &Machine, report: DoctorJson, root: &str, kind: &str) {
     assert_eq!(
         (&report.0["rocm"]["root"], &report.0["rocm"]["kind"]),
         (&machine.text(root).into(), &kind.into())
@@ -88,7 +88,7 @@ fn a_wheel_is_found_by_its_launcher_or_its_python() {
 
 #[test]
 #[ignore = "needs AMD's register library"]
-fn amd_s_register_library_is_judged_in_a_job() {
+fn amd_s_register_library_is_checked_in_a_job() {
     let job = Install::builder().amd_register().build().job().spawn();
     let report = Machine::bare().check(&format!("target,install.tool,runtime.register -p {}", job.pid()));
     assert_eq!(report.with("pass").len(), report.checks().len(), "{:#}", report.0);

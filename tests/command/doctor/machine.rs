@@ -170,24 +170,24 @@ impl Machine {
 
     /// The report on the checks that `only` names.
     #[track_caller]
-    pub fn check(&self, only: &str) -> Report {
+    pub fn check(&self, only: &str) -> DoctorJson {
         self.doctor(&format!("--only {only}")).report()
     }
 }
 
 /// The doctor's JSON.
-pub struct Report(pub Value);
+pub struct DoctorJson(pub Value);
 
 pub trait Doctor {
     /// Runs it for its JSON, and panics unless the exit code fits that.
-    fn report(self) -> Report;
+    fn report(self) -> DoctorJson;
 }
 
 impl Doctor for Run {
     #[track_caller]
-    fn report(self) -> Report {
+    fn report(self) -> DoctorJson {
         let ran = self.args("--json").run();
-        let report = Report(ran.json());
+        let report = DoctorJson(ran.json());
         assert_eq!(
             ran.code,
             Some(i32::from(!report.with("fail").is_empty())),
@@ -200,7 +200,7 @@ impl Doctor for Run {
     }
 }
 
-impl Report {
+impl DoctorJson {
     pub fn checks(&self) -> &[Value] {
         self.0["checks"].as_array().unwrap()
     }
@@ -227,9 +227,9 @@ impl Report {
     pub fn has(&self, id: &str, status: &str, parts: &[&str]) -> &Self {
         let check = self.get(id);
         assert_eq!(check["status"], status, "{check:#}");
-        parts
-            .iter()
-            .for_each(|part| assert!(check.to_string().contains(part), "{part:?} is not in {check:#}"));
+        for part in parts {
+            assert!(check.to_string().contains(part), "{part:?} is not in {check:#}");
+        }
         self
     }
 

@@ -3,10 +3,10 @@
 use elf_fixtures::{Bystander, Cc, Image, Install, KillAt, Process, RootFs, wait_until};
 use nix::sys::signal::Signal;
 
-use super::machine::{Doctor, Machine, Report};
+use super::machine::{Doctor, DoctorJson, Machine};
 use crate::support::{Run, capture, need_root, start};
 
-fn examine(job: &Process, adjust: impl Fn(Run) -> Run) -> Report {
+fn examine(job: &Process, adjust: impl Fn(Run) -> Run) -> DoctorJson {
     let machine = Machine::bare();
     adjust(machine.doctor(&format!("--only target --pid {}", job.pid()))).report()
 }
@@ -125,6 +125,10 @@ fn an_unwritable_output_is_one_failure() {
     refused_with(&job, |run| run.args("-d /dev/null/out"), "target.output", &["cannot write results"]);
     examine(&job, |run| run.args("--only filesystem -d /dev/null/out/")).fails_only("target.output", &[]);
     refused_with(&job, |run| run.env("ROCPROF_TMPDIR", "/dev/null"), "target.output", &["temporary"]);
+    let both = examine(&job, |run| {
+        run.args("--only filesystem -d /dev/null/out").env("ROCPROF_TMPDIR", "/dev/null")
+    });
+    assert_eq!(both.with("fail"), ["target.output", "filesystem.output"]);
 }
 
 #[test]
@@ -139,6 +143,13 @@ fn several_workers_are_one_line_that_names_the_one_in_trouble() {
     let machine = Machine::bare();
     let text = machine.doctor(&format!("--only target -p {}", job.pid())).exits(1).stdout;
     assert!(text.contains(&format!("Of 3 processes, this concerns pid {}.", stopped.pid())), "{text}");
+
+    let second = &job.workers()[2];
+    second.signal(Signal::SIGSTOP);
+    wait_until("the worker to stop", || second.threads().iter().all(|thread| thread.state() == Some('T')));
+    let text = machine.doctor(&format!("--only target -p {}", job.pid())).exits(1).stdout;
+    assert_eq!(text.matches("is stopped").count(), 1, "{text}");
+    second.signal(Signal::SIGCONT);
     stopped.signal(Signal::SIGCONT);
 }
 
@@ -189,7 +200,7 @@ fn a_hip_runtime_without_registration_warns() {
 
 #[test]
 #[ignore = "needs root"]
-fn another_user_s_job_is_judged_as_that_user_and_its_code_is_not_run() {
+fn another_user_s_job_is_checked_as_that_user_and_its_code_is_not_run() {
     need_root();
     let (machine, rocm) = (Machine::with_gpu(), Install::new());
     machine.chmod("dev/kfd", 0o660);
@@ -206,7 +217,7 @@ fn another_user_s_job_is_judged_as_that_user_and_its_code_is_not_run() {
         .fails_only("target.process", &["another user"]);
 }
 
-fn assert_judged_from_inside(report: &Report) {
+fn assert_checked_from_inside(report: &DoctorJson) {
     assert_eq!(
         (&report.0["rocm"]["root"], &report.0["rocm"]["kind"]),
         (&"/opt/rocm-7.2.4".into(), &"system_packages".into())
@@ -224,16 +235,16 @@ fn assert_judged_from_inside(report: &Report) {
 fn a_job_with_its_own_root_needs_no_rocm_on_the_host() {
     need_root();
     let job = Install::builder().root_fs().unshared_job().spawn();
-    assert_judged_from_inside(&crate::support::rocattach(format!("doctor --pid {}", job.pid())).report());
+    assert_checked_from_inside(&crate::support::rocattach(format!("doctor --pid {}", job.pid())).report());
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_container_is_judged_by_name_and_a_paused_one_is_frozen() {
+fn a_container_is_checked_by_name_and_a_paused_one_is_frozen() {
     let job = Image::import(&Install::builder().root_fs()).job().spawn();
     let examine =
         || crate::support::rocattach(format!("doctor --container {}", job.container().name())).report();
-    assert_judged_from_inside(examine().has("container.detected", "pass", &["Docker"]));
+    assert_checked_from_inside(examine().has("container.detected", "pass", &["Docker"]));
     job.container().docker("pause");
     let report = examine();
     job.container().docker("unpause");

@@ -5,9 +5,9 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 
-use attach_lib::elf::{ElfError, Headers, Image, Segment, Source, Symbol, VersionNeed};
-use attach_lib::process::Mapping;
-use attach_lib::resolve::{Mismatch, candidates};
+use attach_lib::fuzzing::{ElfError, Headers, Image, Segment, Source, Symbol, VersionNeed};
+use attach_lib::fuzzing::Mapping;
+use attach_lib::fuzzing::{Mismatch, candidates};
 
 const NAMES: [&str; 3] = ["rocprofiler_register_attach", "fixture_data", "__cxa_finalize"];
 /// Above every address of a modest object, so that a pointer has one reading.

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
-use attach_lib::process::{LiveEnvironment, Memory, ProcessError};
+use attach_lib::fuzzing::{LiveEnvironment, Memory, ProcessError};
 
 const VARIABLE: u64 = 0x1000;
 /// The array crosses a page boundary too.

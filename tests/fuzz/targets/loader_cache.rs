@@ -4,7 +4,7 @@
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
-use attach_lib::resolve::LoaderCache;
+use attach_lib::fuzzing::LoaderCache;
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let (cache, entries) = (LoaderCache::parse(file), entries(file));

@@ -3,7 +3,7 @@
 
 use std::io::BufReader;
 
-use attach_lib::process::{Mapping, parse_maps};
+use attach_lib::fuzzing::{Mapping, parse_maps};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let parsed = parse_maps(text).ok();

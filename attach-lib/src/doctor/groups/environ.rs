@@ -2,13 +2,12 @@
 
 use std::ffi::OsStr;
 
-use super::counters::PROFILERS;
-use crate::doctor::check::{Check, Finding, Status, Verdict, counted, fail, pass, warn};
-use crate::doctor::place::kernel_file;
-use crate::doctor::site::Site;
-use crate::process::Environment;
-use crate::rocm::{FirstAttach, ToolOptions, is_true, names, options};
-use crate::text::{clipped, quoted, shown};
+use super::prelude::*;
+use crate::doctor::facts::{CUDA_MASK, HIP_MASK, PROFILERS, ROCR_MASK, hiding_mask};
+use crate::doctor::finding::Origin;
+use crate::doctor::viewpoint::kernel_file;
+use crate::problem::{Control, fix};
+use crate::rocm::{FirstAttach, Settings, ToolOptions, is_true, names, options};
 
 pub(super) const CHECKS: &[Check] = &[
     Check::new("environ.user", "the checks describe the user who runs jobs", user),
@@ -20,9 +19,6 @@ pub(super) const CHECKS: &[Check] = &[
     Check::new("environ.visibility", "no mask hides every GPU", visibility),
 ];
 
-const ROCR_MASK: &str = "ROCR_VISIBLE_DEVICES";
-const HIP_MASK: &str = "HIP_VISIBLE_DEVICES";
-const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
 /// Each beta feature: its name, the variable that asks for it, and the one that allows it.
 const GATES: [(&str, &str, &str); 2] = [
     ("PC sampling", "ROCPROF_PC_SAMPLING_METHOD", "ROCPROFILER_PC_SAMPLING_BETA_ENABLED"),
@@ -34,37 +30,34 @@ fn assignment(name: &str, value: &OsStr) -> String {
 }
 
 /// Adds to a finding the command that changes the variables, and when to run it.
-fn mend(site: &Site<'_>, finding: Finding, command: String) -> Finding {
-    finding
-        .fix(if site.place.is_ours {
-            "in the shell that starts the job:"
-        } else {
-            "start the job again after:"
-        })
-        .command(command)
+fn with_shell_fix(cx: &Context<'_>, finding: Finding, command: String) -> Finding {
+    let when =
+        if cx.viewpoint.is_ours { "in the shell that starts the job:" } else { "start the job again after:" };
+    finding.fix(when).command(command)
 }
 
-fn user(site: &Site<'_>) -> Verdict {
-    if !site.place.is_ours {
-        return Ok(pass(format!("they describe the job's user, uid {}", site.place.status.uids[1])));
+fn user(cx: &Context<'_>) -> CheckResult {
+    if !cx.viewpoint.is_ours {
+        return Ok(pass(format!("they describe the job's user, uid {}", cx.viewpoint.status.uids[1])));
     }
-    let uid = site.us.status.uids[1];
+    let uid = cx.us.status.uids[1];
     let login = || {
-        let login: u32 = kernel_file(site.options, "/proc/self/loginuid", 32)?.parse().ok()?;
+        let login: u32 = kernel_file(cx.options, "/proc/self/loginuid", 32)?.parse().ok()?;
         (login != 0 && login != u32::MAX).then(|| (format!("uid {login}"), format!("'#{login}'")))
     };
-    let sudo = site.us.variables.filled("SUDO_USER").filter(|name| *name != "root");
-    Ok(match sudo.map(|name| (clipped(&shown(name), 64), quoted(name))).or_else(login).filter(|_| uid == 0) {
-        Some((who, word)) => warn(format!("the device checks describe root, not {who}"))
+    let by_pid = fix!["name the job with ", Control::Pid, ", or ask as its user:"];
+    let sudo = cx.us.variables.filled("SUDO_USER").filter(|name| *name != "root");
+    Ok(match sudo.map(|name| (clipped(&shown(name), 64), quoted(name))).or_else(login) {
+        Some((who, word)) if uid == 0 => warn(format!("the device checks describe root, not {who}"))
             .detail("Root needs no group, and sudo drops variables such as LD_LIBRARY_PATH.")
-            .fix("name the job with --pid, or ask as its user:")
+            .fix(cx.worded(by_pid.or("ask as the job's user:")))
             .command(format!("sudo -u {word} rocattach doctor")),
-        None => pass(format!("they describe uid {uid}")),
+        _ => pass(format!("they describe uid {uid}")),
     })
 }
 
-fn preload(site: &Site<'_>) -> Verdict {
-    let list = site.place.variables.get("LD_PRELOAD").unwrap_or_default().to_string_lossy();
+fn preload(cx: &Context<'_>) -> CheckResult {
+    let list = cx.viewpoint.variables.get("LD_PRELOAD").unwrap_or_default().to_string_lossy();
     let tracers =
         [names::SDK_LIBRARY, names::ATTACH_LIBRARY, "libroctracer", "libomnitrace", "librocprof-sys"];
     let is_profiler = |entry: &&str| {
@@ -78,84 +71,72 @@ fn preload(site: &Site<'_>) -> Verdict {
     }
     let finding = warn("LD_PRELOAD loads a profiler at start-up, which can rule out attaching")
         .details(profilers.iter().take(8).map(|entry| clipped(entry, 200)));
-    let kept = quoted(others.join(":"));
-    Ok(mend(
-        site,
-        finding,
-        if others.is_empty() { "unset LD_PRELOAD".into() } else { format!("export LD_PRELOAD={kept}") },
-    ))
+    let kept = format!("export LD_PRELOAD={}", quoted(others.join(":")));
+    Ok(with_shell_fix(cx, finding, if others.is_empty() { "unset LD_PRELOAD".into() } else { kept }))
 }
 
-fn unwanted(site: &Site<'_>, name: &str, effect: &str) -> Verdict {
-    Ok(match site.place.variables.filled(name) {
-        Some(value) => mend(
-            site,
-            warn(format!("{name} {effect}")).detail(assignment(name, value)),
-            format!("unset {name}"),
-        ),
-        None => pass(format!("{name} is not set")),
-    })
+fn unwanted(cx: &Context<'_>, name: &str, effect: &str) -> CheckResult {
+    let Some(value) = cx.viewpoint.variables.filled(name) else {
+        return Ok(pass(format!("{name} is not set")));
+    };
+    let finding = warn(format!("{name} {effect}")).detail(assignment(name, value));
+    Ok(with_shell_fix(cx, finding, format!("unset {name}")))
 }
 
-fn hsa_tools(site: &Site<'_>) -> Verdict {
-    unwanted(site, "HSA_TOOLS_LIB", "loads a tool that may compete for the GPU's queues")
+fn hsa_tools(cx: &Context<'_>) -> CheckResult {
+    unwanted(cx, "HSA_TOOLS_LIB", "loads a tool that may compete for the GPU's queues")
 }
 
-fn tool_libraries(site: &Site<'_>) -> Verdict {
-    if site.job().and_then(FirstAttach::of).is_some() {
+fn tool_libraries(cx: &Context<'_>) -> CheckResult {
+    if cx.job().and_then(FirstAttach::of).is_some() {
         return Ok(pass(format!("an earlier attach set {}", names::TOOL_LIBRARIES)));
     }
-    unwanted(site, names::TOOL_LIBRARIES, "names a start-up tool, which rules out attaching")
+    unwanted(cx, names::TOOL_LIBRARIES, "names a start-up tool, which rules out attaching")
 }
 
-fn beta(site: &Site<'_>) -> Verdict {
+fn beta(cx: &Context<'_>) -> CheckResult {
     // What an attach sends replaces what the job has.
-    let value = |name| site.options.tool_options.settings.get(name).or(site.place.variables.get(name));
+    let value = |name| cx.options.plan.tool_options.settings.get(name).or(cx.viewpoint.variables.get(name));
     let on = |name| is_true(value(name).filter(|value| *value != "none"));
     if let Some((feature, setting, gate)) = GATES.iter().find(|(_, setting, gate)| on(setting) && !on(gate)) {
-        return Ok(fail(format!("ROCm keeps {feature} off while it is in beta"))
+        let mut finding = fail(format!("ROCm keeps {feature} off while it is in beta"));
+        // A refusal of an attach's that opening the gate removes is this same failure.
+        let mut settings = cx.options.plan.tool_options.settings.clone();
+        if let Err(problem) = options::vet(&mut settings) {
+            settings.set(gate, "1");
+            if options::vet(&mut settings).as_ref() != Err(&problem) {
+                finding.origin = Origin::Attach(problem);
+            }
+        }
+        return Ok(finding
             .detail(format!("{setting} asks for it, and {gate} is not set."))
             .fix("if you accept AMD's warning that it can make the machine unstable:")
             .command(format!("export {gate}=1")));
     }
     let open: Vec<_> = GATES.iter().filter(|(_, _, gate)| on(gate)).map(|(feature, ..)| *feature).collect();
-    Ok(pass(if open.is_empty() {
-        "none is in use".into()
-    } else {
-        format!("switched on: {}", open.join(", "))
-    }))
+    let switched_on = format!("switched on: {}", open.join(", "));
+    Ok(pass(if open.is_empty() { "none is in use" } else { &switched_on }))
 }
 
-fn settings(site: &Site<'_>) -> Verdict {
-    let sent = &site.options.tool_options.settings;
+fn settings(cx: &Context<'_>) -> CheckResult {
+    let sent = &cx.options.plan.tool_options.settings;
     options::vet(&mut sent.clone())?;
     let (_, mut warnings) = ToolOptions::from_environment();
-    // That one has a check of its own.
-    warnings.retain(|warning| !(site.place.is_ours && warning.message.starts_with(names::TOOL_LIBRARIES)));
+    if cx.viewpoint.is_ours {
+        // environ.tool-libraries reports this variable.
+        let (_, reported) = Settings::forwarded([(names::TOOL_LIBRARIES.into(), "".into())]);
+        warnings.retain(|warning| !reported.contains(warning));
+    }
     if let Some((first, rest)) = warnings.split_first() {
-        return Ok(Finding::of(Status::Warn, first)
-            .details(rest.iter().map(|other| format!("Also, {}.", other.message))));
+        return Ok(
+            Finding::of(Warn, first).details(rest.iter().map(|other| format!("Also, {}.", other.message)))
+        );
     }
     Ok(pass(format!("an attach would forward {}", counted(sent.iter().count(), "variable"))))
 }
 
-/// The variable that hides every GPU, if one does.
-pub(in crate::doctor) fn hiding_mask(variables: &Environment) -> Option<&'static str> {
-    // A list ends at its first invalid entry.
-    let starts_invalid = |name| {
-        variables
-            .get(name)
-            .is_some_and(|list| list.to_string_lossy().split(',').next().map(str::trim) == Some("-1"))
-    };
-    if variables.get(ROCR_MASK).is_some_and(OsStr::is_empty) || starts_invalid(ROCR_MASK) {
-        return Some(ROCR_MASK);
-    }
-    Some(if variables.filled(HIP_MASK).is_some() { HIP_MASK } else { CUDA_MASK })
-        .filter(|name| starts_invalid(name))
-}
-
-fn visibility(site: &Site<'_>) -> Verdict {
-    let variables = &site.place.variables;
+fn visibility(cx: &Context<'_>) -> CheckResult {
+    let variables = &cx.viewpoint.variables;
     let set: Vec<_> = [ROCR_MASK, HIP_MASK, CUDA_MASK]
         .into_iter()
         .filter_map(|name| Some((name, variables.get(name)?)))
@@ -166,9 +147,6 @@ fn visibility(site: &Site<'_>) -> Verdict {
             .details(lines));
     };
     let names: Vec<_> = set.iter().map(|(name, _)| *name).collect();
-    Ok(mend(
-        site,
-        fail(format!("{mask} hides every GPU")).details(lines),
-        format!("unset {}", names.join(" ")),
-    ))
+    let finding = fail(format!("{mask} hides every GPU")).details(lines);
+    Ok(with_shell_fix(cx, finding, format!("unset {}", names.join(" "))))
 }

@@ -5,10 +5,9 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::doctor::check::{Check, Finding, Verdict, fail, pass, warn};
-use crate::doctor::site::Site;
+use super::prelude::*;
+use crate::problem::{Cause, Control, Problem, fix};
 use crate::rocm::names;
-use crate::text::shown;
 
 pub(super) const CHECKS: &[Check] = &[
     Check::new("filesystem.output", "the output directory is writable", output),
@@ -36,27 +35,26 @@ fn probe(directory: &Path) -> io::Result<()> {
     std::fs::remove_file(path)
 }
 
-/// In the words of an attach, so that the two findings are known for one.
-pub(super) fn unwritable_output(directory: &Path, base: &Path, error: &io::Error) -> Finding {
-    fail(format!("cannot write results to {}", shown(directory)))
-        .detail(format!("{}: {error}.", shown(base)))
-        .fix("name a directory that you can write with -d.")
+/// A fix that ends in naming the output directory.
+fn naming_output(cx: &Context<'_>, start: &str) -> String {
+    cx.worded(fix![start, " with ", Control::OutputDirectory, "."].or(fix![start, "."]))
 }
 
-fn output(site: &Site<'_>) -> Verdict {
-    let (directory, base) = with_base(&site.options.output_directory);
-    probe(&base).map_err(|error| unwritable_output(&directory, &base, &error))?;
-    Ok(pass(format!(
-        "{} {}",
-        shown(&directory),
-        if directory == base { "is writable" } else { "can be created" }
-    )))
+pub(super) fn output(cx: &Context<'_>) -> CheckResult {
+    let (directory, base) = with_base(cx.options.output_directory());
+    probe(&base).map_err(|error| {
+        Problem::new(Cause::Output, format!("cannot write results to {}", shown(&directory)))
+            .detail(format!("{}: {error}.", shown(&base)))
+            .fix(naming_output(cx, "name a directory that you can write"))
+    })?;
+    let state = if directory == base { "is writable" } else { "can be created" };
+    Ok(pass(format!("{} {state}", shown(&directory))))
 }
 
-fn temporary(site: &Site<'_>) -> Verdict {
-    // With a job, ROCPROF_TMPDIR is a path of the job's, and target.output judges it.
-    let variables = [names::TMPDIR, "TMPDIR"].into_iter().skip(site.patient.is_some().into());
-    let named = variables.into_iter().find_map(|name| Some((name, site.us.variables.filled(name)?)));
+fn temporary(cx: &Context<'_>) -> CheckResult {
+    // With a job, ROCPROF_TMPDIR is a path of the job's, and target.output checks it.
+    let variables = if cx.selected.is_some() { &["TMPDIR"][..] } else { &[names::TMPDIR, "TMPDIR"] };
+    let named = variables.iter().find_map(|&name| Some((name, cx.us.variables.filled(name)?)));
     let (variable, path) = named.unwrap_or(("TMPDIR", "/tmp".as_ref()));
     let (directory, base) = with_base(Path::new(path));
     // The tool creates its own, and nobody creates TMPDIR.
@@ -71,16 +69,16 @@ fn temporary(site: &Site<'_>) -> Verdict {
     Ok(pass(format!("{} is writable", shown(directory))))
 }
 
-fn space(site: &Site<'_>) -> Verdict {
-    let (_, base) = with_base(&site.options.output_directory);
+fn space(cx: &Context<'_>) -> CheckResult {
+    let (_, base) = with_base(cx.options.output_directory());
     let unknown = || warn(format!("the free space in {} cannot be told", shown(&base)));
     let stat = nix::sys::statvfs::statvfs(&base).ok().filter(|stat| stat.blocks() > 0).ok_or_else(unknown)?;
-    Ok(judge_space(stat.blocks_available().saturating_mul(stat.fragment_size()), &base))
+    let fix = naming_output(cx, "free some space, or name another directory");
+    Ok(space_finding(stat.blocks_available().saturating_mul(stat.fragment_size()), &base, &fix))
 }
 
-fn judge_space(free: u64, directory: &Path) -> Finding {
+fn space_finding(free: u64, directory: &Path, fix: &str) -> Finding {
     let scarce = format!("only {} MB are free in {}", free / 1_000_000, shown(directory));
-    let fix = "free some space, or name another directory with -d.";
     match free {
         ..TOO_LITTLE => fail(scarce).fix(fix),
         TOO_LITTLE..LITTLE => warn(scarce).fix(fix),
@@ -91,12 +89,11 @@ fn judge_space(free: u64, directory: &Path) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::doctor::Status;
 
     #[test]
     fn little_space_warns_and_none_fails() {
         let statuses =
-            [0, TOO_LITTLE, LITTLE - 1, LITTLE].map(|free| judge_space(free, Path::new("/")).status);
-        assert_eq!(statuses, [Status::Fail, Status::Warn, Status::Warn, Status::Pass]);
+            [0, TOO_LITTLE, LITTLE - 1, LITTLE].map(|free| space_finding(free, Path::new("/"), "").status);
+        assert_eq!(statuses, [Fail, Warn, Warn, CheckStatus::Pass]);
     }
 }

@@ -2,16 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use super::prelude::*;
 use super::tools::LAUNCHERS;
-use crate::doctor::check::{Check, Finding, Status, Verdict, blocked_by, fail, pass, warn};
-use crate::doctor::place::{Place, read};
-use crate::doctor::rocm::Rocm;
-use crate::doctor::site::Site;
+use crate::doctor::facts::other_installs;
+use crate::doctor::viewpoint::read;
 use crate::elf::Image;
-use crate::process::Entry;
-use crate::rocm::install::{Install, ROOT_VARIABLES, on_path, version_of, versions_of};
+use crate::problem::{Control, fix};
+use crate::process::{Entry, PathError};
+use crate::rocm::install::{Install, ROOT_VARIABLES, version_of, versions_of};
 use crate::rocm::names;
-use crate::text::{clipped, quoted, shown};
 
 const ROOT: &[&str] = &["install.root"];
 const SDK: &[&str] = &["install.sdk"];
@@ -19,12 +18,11 @@ const SDK: &[&str] = &["install.sdk"];
 pub(super) const CHECKS: &[Check] = &[
     Check::new("install.root", "a ROCm install is found", root),
     Check::new("install.sdk", "it has rocprofiler-sdk 1", sdk).after(ROOT),
-    Check::new("install.attach", "it has the attach library", |site| part(site, &ATTACH)).after(SDK),
-    Check::new("install.tool", "it has rocprofv3's tool library", |site| part(site, &TOOL)).after(SDK),
-    Check::new("install.roctx", "it has the ROCTx library", |site| part(site, &ROCTX)).after(SDK),
-    Check::new("install.avail", "it has the library that lists counters", |site| part(site, &AVAIL))
-        .after(SDK),
-    Check::new("install.kokkos", "it has the Kokkos connector", |site| part(site, &KOKKOS)).after(SDK),
+    Check::new("install.attach", "it has the attach library", |cx| part(cx, &ATTACH)).after(SDK),
+    Check::new("install.tool", "it has rocprofv3's tool library", |cx| part(cx, &TOOL)).after(SDK),
+    Check::new("install.roctx", "it has the ROCTx library", |cx| part(cx, &ROCTX)).after(SDK),
+    Check::new("install.avail", "it has the library that lists counters", |cx| part(cx, &AVAIL)).after(SDK),
+    Check::new("install.kokkos", "it has the Kokkos connector", |cx| part(cx, &KOKKOS)).after(SDK),
     Check::new("install.versions", "the SDK's libraries are of one version", versions).after(SDK),
     Check::new("install.conflicts", "no variable leads to another install", conflicts).after(ROOT),
     Check::new("install.launchers", "no program leads into another install", launchers).after(ROOT),
@@ -39,39 +37,39 @@ const METRICS_PATH: &str = "ROCPROFILER_METRICS_PATH";
 const DEFINITIONS: [&str; 2] = ["config.yaml", "counter_defs.yaml"];
 
 /// A library that is built with the SDK, and so shares its version.
-pub(super) struct Part {
+pub(super) struct SdkLibrary {
     /// Its path below the library directory.
     pub name: &'static str,
-    lack: Status,
-    use_: &'static str,
+    if_missing: CheckStatus,
+    purpose: &'static str,
 }
 
-pub(super) const ATTACH: Part = Part {
+pub(super) const ATTACH: SdkLibrary = SdkLibrary {
     name: names::ATTACH_LIBRARY,
-    lack: Status::Fail,
-    use_: "A job needs it to listen for an attach; ROCm has it from 7.1 on.",
+    if_missing: Fail,
+    purpose: "A job needs it to listen for an attach; ROCm has it from 7.1 on.",
 };
-pub(super) const TOOL: Part =
-    Part { name: names::TOOL_LIBRARY, lack: Status::Fail, use_: "It writes the traces." };
-pub(super) const ROCTX: Part = Part {
+pub(super) const TOOL: SdkLibrary =
+    SdkLibrary { name: names::TOOL_LIBRARY, if_missing: Fail, purpose: "It writes the traces." };
+pub(super) const ROCTX: SdkLibrary = SdkLibrary {
     name: "librocprofiler-sdk-roctx.so",
-    lack: Status::Warn,
-    use_: "Only a program with ROCTx markers needs it.",
+    if_missing: Warn,
+    purpose: "Only a program with ROCTx markers needs it.",
 };
-const AVAIL: Part = Part {
+const AVAIL: SdkLibrary = SdkLibrary {
     name: "rocprofiler-sdk/librocprofv3-list-avail.so",
-    lack: Status::Warn,
-    use_: "Only rocprofv3-avail needs it.",
+    if_missing: Warn,
+    purpose: "Only rocprofv3-avail needs it.",
 };
-const KOKKOS: Part = Part {
+const KOKKOS: SdkLibrary = SdkLibrary {
     name: "rocprofiler-sdk/librocprofiler-sdk-tool-kokkosp.so",
-    lack: Status::Warn,
-    use_: "Only tracing Kokkos needs it.",
+    if_missing: Warn,
+    purpose: "Only tracing Kokkos needs it.",
 };
 
-fn root(site: &Site<'_>) -> Verdict {
-    let Ok(Rocm { install, place, found_by, .. }) = site.rocm() else { return Ok(no_root(site)) };
-    let release = place.view.find(install.root.join(".info/version")).ok().and_then(|file| read(&file));
+fn root(cx: &Context<'_>) -> CheckResult {
+    let Ok(Rocm { install, viewpoint, found_by, .. }) = cx.rocm() else { return Ok(no_root(cx)) };
+    let release = viewpoint.view.find(install.root.join(".info/version")).ok().and_then(|file| read(&file));
     let release = release
         .filter(|text| text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(char::is_whitespace));
     let release = release.map(|release| format!(" {}", clipped(&release, 30))).unwrap_or_default();
@@ -79,41 +77,35 @@ fn root(site: &Site<'_>) -> Verdict {
         .detail(format!("Found by {found_by}.")))
 }
 
-fn no_root(site: &Site<'_>) -> Finding {
-    let lacks = |root: &Path| match site.us.view.find(root) {
+fn no_root(cx: &Context<'_>) -> Finding {
+    let lacks = |root: &Path| match cx.us.view.find(root) {
         Ok(entry) if entry.is_directory() => "has no ROCm library in lib or lib64".into(),
         Ok(_) => "is not a directory".into(),
-        Err(error) => error.to_string().replace("the job's user", "this login"),
+        Err(PathError::Barred(path)) => {
+            format!("lies behind {}, which this login may not enter", shown(path))
+        }
+        Err(error) => error.to_string(),
     };
-    if let Some(root) = &site.options.rocm_root {
+    if let Some(root) = &cx.options.plan.tool_options.rocm_root {
         return fail(format!("--rocm-root {} {}", shown(root), lacks(root)))
             .fix("name the directory above ROCm's lib, such as /opt/rocm.");
     }
     // The job may well have a ROCm of its own that could not be looked at.
-    if let Some(patient) = site.patient {
-        return blocked_by(if patient.place.is_some() { "target.entry-points" } else { "target.process" });
+    if let Some(selected) = cx.selected {
+        let id = if selected.viewpoint.is_some() { "target.entry-points" } else { "target.process" };
+        return blocked_by(id);
     }
-    let set =
-        ROOT_VARIABLES.iter().filter_map(|name| Some((name, Path::new(site.us.variables.filled(name)?))));
+    let set = ROOT_VARIABLES.iter().filter_map(|name| Some((name, Path::new(cx.us.variables.filled(name)?))));
+    let (start, end) = ("name an install with --rocm-root", "; else install ROCm 7.1 or later.");
+    let or_job =
+        fix![start, ", or a job that has its own with ", Control::Pid, " or ", Control::Container, end];
     fail("no ROCm install was found")
         .details(set.map(|(name, root)| format!("{name} is {}, which {}.", shown(root), lacks(root))))
         .detail(
             "Tried ROCM_PATH, ROCM_HOME, ROCM_DIR, rocprofv3 on PATH, the Python environment, /opt/rocm and \
              /usr.",
         )
-        .fix(
-            "name an install with --rocm-root, or a job that has its own with --pid or --container; else \
-             install ROCm 7.1 or later.",
-        )
-}
-
-/// What is wrong with a library file, as the rest of a sentence.
-pub(in crate::doctor) fn damage(file: &Entry) -> Option<String> {
-    let bytes = file.open().and_then(|file| crate::sys::map_file(&file)).ok()?;
-    match Image::from_file(&bytes[..]) {
-        Ok(image) => (image.headers().file_size() > bytes.len() as u64).then(|| "is cut short".into()),
-        Err(error) => Some(format!("is corrupt: {error}")),
-    }
+        .fix(cx.worded(or_job.or(fix![start, end])))
 }
 
 /// A library's version: as its file's name has it, or else its SONAME.
@@ -134,7 +126,7 @@ fn dotted(version: &[u32]) -> String {
 /// The copies of a library: the unversioned name first, then those of `soversion`.
 fn copies(rocm: &Rocm<'_>, name: &str, soversion: u32) -> Vec<(PathBuf, Vec<u32>)> {
     let places = [rocm.install.lib.join(name), rocm.install.root.join("libexec").join(name)];
-    let found = places.iter().flat_map(|path| versions_of(&rocm.place.view, path));
+    let found = places.iter().flat_map(|path| versions_of(&rocm.viewpoint.view, path));
     let mut copies: Vec<_> = found.map(|(path, file)| (path, version(&file))).collect();
     copies.sort_by_key(|(path, version)| (!path.ends_with(name), version.first() != Some(&soversion)));
     copies
@@ -144,19 +136,16 @@ fn sdk_version(rocm: &Rocm<'_>) -> Option<(PathBuf, Vec<u32>)> {
     copies(rocm, names::SDK_LIBRARY, SOVERSION).into_iter().next()
 }
 
-fn absent(rocm: &Rocm<'_>, name: &str, status: Status) -> Finding {
+fn absent(rocm: &Rocm<'_>, name: &str, status: CheckStatus) -> Finding {
     let path = rocm.install.lib.join(name);
     let (directory, file) = (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default());
-    rocm.repair(
-        PACKAGE,
-        Finding::new(status, format!("{} is missing", shown(file)))
-            .detail(format!("It is not in {}.", shown(directory))),
-    )
+    let finding = Finding::new(status, format!("{} is missing", shown(file)));
+    rocm.repair(PACKAGE, finding.detail(format!("It is not in {}.", shown(directory))))
 }
 
-fn sdk(site: &Site<'_>) -> Verdict {
-    let rocm = site.rocm()?;
-    let (path, version) = sdk_version(rocm).ok_or_else(|| absent(rocm, names::SDK_LIBRARY, Status::Fail))?;
+fn sdk(cx: &Context<'_>) -> CheckResult {
+    let rocm = cx.rocm()?;
+    let (path, version) = sdk_version(rocm).ok_or_else(|| absent(rocm, names::SDK_LIBRARY, Fail))?;
     let (path, number) = (shown(path), dotted(&version));
     Ok(match version[..] {
         [0, ..] | [SOVERSION, 0, ..] => fail(format!("rocprofiler-sdk {number} is too old to attach"))
@@ -169,30 +158,25 @@ fn sdk(site: &Site<'_>) -> Verdict {
     })
 }
 
-fn part(site: &Site<'_>, part: &Part) -> Verdict {
-    let rocm = site.rocm()?;
+fn part(cx: &Context<'_>, part: &SdkLibrary) -> CheckResult {
+    let rocm = cx.rocm()?;
     let wanted = sdk_version(rocm).and_then(|(_, version)| version.first().copied()).unwrap_or(SOVERSION);
     let copy = copies(rocm, part.name, wanted).into_iter().next();
-    let (path, version) = copy.ok_or_else(|| absent(rocm, part.name, part.lack).detail(part.use_))?;
+    let (path, version) =
+        copy.ok_or_else(|| absent(rocm, part.name, part.if_missing).detail(part.purpose))?;
     Ok(match version.first() {
         Some(&found) if found != wanted => {
-            let message = format!(
-                "{} has soversion {found}, and the SDK {wanted}",
-                shown(path.file_name().unwrap_or_default())
-            );
-            rocm.repair(
-                PACKAGE,
-                Finding::new(part.lack, message)
-                    .detail(format!("That is {}.", shown(&path)))
-                    .detail(part.use_),
-            )
+            let name = shown(path.file_name().unwrap_or_default());
+            let finding =
+                Finding::new(part.if_missing, format!("{name} has soversion {found}, and the SDK {wanted}"));
+            rocm.repair(PACKAGE, finding.detail(format!("That is {}.", shown(&path))).detail(part.purpose))
         }
         _ => pass(shown(path)),
     })
 }
 
-fn versions(site: &Site<'_>) -> Verdict {
-    let rocm = site.rocm()?;
+fn versions(cx: &Context<'_>) -> CheckResult {
+    let rocm = cx.rocm()?;
     let (_, sdk) = sdk_version(rocm).ok_or_else(|| blocked_by("install.sdk"))?;
     let soversion = sdk.first().copied().unwrap_or(SOVERSION);
     let parts = [ATTACH, TOOL, ROCTX, AVAIL, KOKKOS]
@@ -207,74 +191,50 @@ fn versions(site: &Site<'_>) -> Verdict {
     if lines.is_empty() {
         return Ok(pass("no file name shows another version than the SDK's"));
     }
-    Ok(rocm.repair(
-        PACKAGE,
-        warn(format!("some libraries are not of the SDK's version, {}", dotted(&sdk))).details(lines),
-    ))
+    let finding = warn(format!("some libraries are not of the SDK's version, {}", dotted(&sdk)));
+    Ok(rocm.repair(PACKAGE, finding.details(lines)))
 }
 
-/// The variables of `place` that lead to another install than `rocm`, each with that install.
-pub(in crate::doctor) fn rivals(rocm: &Rocm<'_>, place: &Place) -> Vec<(&'static str, Install)> {
-    let view = &place.view;
-    let roots = ROOT_VARIABLES
-        .into_iter()
-        .filter_map(|name| Some((name, Install::at_or_in(view, Path::new(place.variables.filled(name)?))?)));
-    let directories = place.paths("LD_LIBRARY_PATH").into_iter().take(256);
-    let libraries = directories
-        .filter_map(|directory| Some(("LD_LIBRARY_PATH", Install::with_libraries_in(view, &directory)?)));
-    // A job's PATH is not ours to show, and an attach does not use it.
-    let launcher = place
-        .is_ours
-        .then(|| Install::of_program(view, &on_path(view, &place.variables, "rocprofv3")?))
-        .flatten();
-    let all = roots.chain(libraries).chain(launcher.map(|install| ("PATH", install)));
-    all.filter(|(_, install)| !install.is_same(&rocm.install)).take(8).collect()
-}
-
-fn conflicts(site: &Site<'_>) -> Verdict {
-    let rocm = site.rocm()?;
-    let rivals = rivals(rocm, rocm.place);
-    if rivals.is_empty() {
+fn conflicts(cx: &Context<'_>) -> CheckResult {
+    let rocm = cx.rocm()?;
+    let other_installs = other_installs(rocm, rocm.viewpoint);
+    if other_installs.is_empty() {
         return Ok(pass("every search path that leads to ROCm leads to this one"));
     }
+    let when = if rocm.viewpoint.is_ours { "" } else { "before the job starts, " };
     let mut finding = warn(format!("another ROCm than {} is in use too", shown(&rocm.install.root)))
-        .details(rivals.iter().map(|(name, install)| format!("{name} leads to {}.", shown(&install.root))))
-        .fix(if rocm.place.is_ours {
-            "lead them to one install:"
-        } else {
-            "before the job starts, lead them to one install:"
-        });
-    for (name, _) in &rivals {
+        .fix(format!("{when}lead them to one install:"));
+    for (name, other) in &other_installs {
+        finding = finding.detail(format!("{name} leads to {}.", shown(&other.root)));
         let bin = rocm.install.program_directories().into_iter().next().unwrap_or_default();
         let value = match *name {
             "PATH" => format!("{}:\"$PATH\"", quoted(bin)),
             "LD_LIBRARY_PATH" => {
-                let is_rival = |directory: &PathBuf| {
-                    Install::with_libraries_in(&rocm.place.view, directory)
+                let is_other = |directory: &PathBuf| {
+                    Install::with_libraries_in(&rocm.viewpoint.view, directory)
                         .is_some_and(|other| !other.is_same(&rocm.install))
                 };
                 let kept =
-                    rocm.place.paths(name).into_iter().take(256).filter(|directory| !is_rival(directory));
+                    rocm.viewpoint.paths(name).into_iter().take(256).filter(|directory| !is_other(directory));
                 quoted(std::env::join_paths(kept).unwrap_or_default())
             }
             _ => quoted(&rocm.install.root),
         };
-        finding = finding.command(if value == "''" {
-            format!("unset {name}")
-        } else {
-            format!("export {name}={value}")
-        });
+        let command = if value == "''" { format!("unset {name}") } else { format!("export {name}={value}") };
+        finding = finding.command(command);
     }
     finding.commands.dedup();
     Ok(finding)
 }
 
-fn launchers(site: &Site<'_>) -> Verdict {
-    let rocm = site.rocm()?;
-    let view = &rocm.place.view;
+fn launchers(cx: &Context<'_>) -> CheckResult {
+    let rocm = cx.rocm()?;
+    let view = &rocm.viewpoint.view;
     // A tree of links, as under update-alternatives, may mix two installs.
     let tops =
-        [Some(rocm.place.machine.join("opt/rocm")), site.options.rocm_root.clone()].into_iter().flatten();
+        [Some(rocm.viewpoint.machine.join("opt/rocm")), cx.options.plan.tool_options.rocm_root.clone()]
+            .into_iter()
+            .flatten();
     let trees =
         tops.filter(|top| Install::at(view, top).is_some_and(|install| install.is_same(&rocm.install)));
     let directories = rocm.install.program_directories().into_iter().chain(trees.map(|top| top.join("bin")));
@@ -297,13 +257,13 @@ fn launchers(site: &Site<'_>) -> Verdict {
     Ok(rocm.repair(PACKAGE, warn("a program of this install runs another install").details(strays)))
 }
 
-fn definitions(site: &Site<'_>) -> Verdict {
-    let rocm = site.rocm()?;
+fn definitions(cx: &Context<'_>) -> CheckResult {
+    let rocm = cx.rocm()?;
     let within = |directory: &PathBuf| {
         let mut files = DEFINITIONS.iter().map(|name| directory.join(name));
-        files.find(|path| rocm.place.view.find(path).is_ok_and(|file| file.is_file()))
+        files.find(|path| rocm.viewpoint.view.find(path).is_ok_and(|file| file.is_file()))
     };
-    let (named, own) = (rocm.place.paths(METRICS_PATH), rocm.install.root.join("share/rocprofiler-sdk"));
+    let (named, own) = (rocm.viewpoint.paths(METRICS_PATH), rocm.install.root.join("share/rocprofiler-sdk"));
     Ok(match (named.iter().find_map(within), within(&own)) {
         (Some(file), _) => pass(format!("{}, by {METRICS_PATH}", shown(file))),
         (None, Some(file)) if named.is_empty() => pass(shown(file)),

@@ -5,16 +5,13 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::target::patient;
-use crate::doctor::check::{Finding, Verdict, blocked_by, pass, warn};
-use crate::doctor::place::Place;
-use crate::doctor::site::Site;
+use super::prelude::*;
+use crate::doctor::viewpoint::Viewpoint;
 use crate::elf::Needs;
 use crate::process::{Environment, Maps, Object};
 use crate::resolve::{Library, LoaderCache, Via};
 use crate::rocm::install::{HIP_LIBRARY, HSA_LIBRARY, Install, listed};
 use crate::rocm::names;
-use crate::text::{clipped, shown};
 
 const PARTS: [(&str, &str); 6] = [
     ("HIP", HIP_LIBRARY),
@@ -34,14 +31,14 @@ const REGISTER_TABLE: &str = "rocprofiler_register_library_api_table";
 /// A job's loaded libraries, in its own view.
 struct Loaded<'a> {
     maps: &'a Maps,
-    place: &'a Place,
+    viewpoint: &'a Viewpoint,
 }
 
 impl<'a> Loaded<'a> {
-    fn of(site: &Site<'a>) -> Result<Self, Box<Finding>> {
-        let patient = patient(site)?;
-        let seen = patient.maps.as_ref().zip(patient.place.as_ref());
-        seen.map(|(maps, place)| Self { maps, place })
+    fn of(cx: &Context<'a>) -> Result<Self, Box<Finding>> {
+        let selected = cx.require_selected()?;
+        let seen = selected.maps.as_ref().zip(selected.viewpoint.as_ref());
+        seen.map(|(maps, viewpoint)| Self { maps, viewpoint })
             .ok_or_else(|| warn("the job's files cannot be seen from here").into())
     }
 
@@ -50,7 +47,7 @@ impl<'a> Loaded<'a> {
     }
 
     fn path(&self, object: &Object) -> PathBuf {
-        self.place.view.inside(&object.file.path).unwrap_or_else(|| object.file.path.clone())
+        self.viewpoint.view.inside(&object.file.path).unwrap_or_else(|| object.file.path.clone())
     }
 
     /// A library's path, and what led the loader to it.
@@ -61,7 +58,7 @@ impl<'a> Loaded<'a> {
 
     /// Who loaded whom cannot be seen from outside, so this is the first rule of the loader's that fits.
     fn origin(&self, object: &Object) -> Option<String> {
-        let view = &self.place.view;
+        let view = &self.viewpoint.view;
         let file = view.find(self.path(object)).ok()?;
         let soname = Library::of(self.maps, object).ok().and_then(|library| library.image.soname().ok()?);
         let name = soname.or_else(|| file.path.file_name().map(Into::into))?;
@@ -69,22 +66,17 @@ impl<'a> Loaded<'a> {
 
         // The loader read these at start-up. The live values serve where that copy is wiped.
         let at_start = Environment::at_start(self.maps.process()).unwrap_or_default();
-        let holder = |name| if at_start.filled(name).is_some() { &at_start } else { &self.place.variables };
-        let preloads = holder("LD_PRELOAD")
-            .get("LD_PRELOAD")
-            .unwrap_or_default()
-            .as_bytes()
-            .split(|b| b": ".contains(b));
+        let holder =
+            |name| if at_start.filled(name).is_some() { &at_start } else { &self.viewpoint.variables };
+        let preload = holder("LD_PRELOAD").get("LD_PRELOAD").unwrap_or_default();
+        let preloads = preload.as_bytes().split(|b| b": ".contains(b));
         if preloads.take(MOST_DIRECTORIES).any(|entry| is_it(OsStr::from_bytes(entry).as_ref())) {
             return Some("LD_PRELOAD".into());
         }
 
         let objects = self.maps.objects().iter().take(MOST_OBJECTS).filter(|other| *other != object);
-        let mut askers: Vec<_> = objects
-            .filter_map(|other| {
-                Some((self.path(other), Library::of(self.maps, other).ok()?.image.needs().ok()?))
-            })
-            .collect();
+        let needs_of = |other| Library::of(self.maps, other).ok()?.image.needs().ok();
+        let mut askers: Vec<_> = objects.filter_map(|one| Some((self.path(one), needs_of(one)?))).collect();
         askers.sort_by_key(|(_, needs)| !needs.libraries.contains(&name));
         let through = |via: Via, list: fn(&Needs) -> Option<&OsStr>| {
             // An RPATH is handed down, and a RUNPATH serves only the object that has it.
@@ -102,14 +94,8 @@ impl<'a> Loaded<'a> {
             list.iter().any(|directory| is_it(&directory.join(&name))).then(|| Via::LibraryPath.to_string())
         };
         let by_cache = || {
-            let mut bytes = Vec::new();
-            view.find("/etc/ld.so.cache")
-                .ok()?
-                .open()
-                .ok()?
-                .take(LoaderCache::LONGEST)
-                .read_to_end(&mut bytes)
-                .ok()?;
+            let (cache, mut bytes) = (view.find("/etc/ld.so.cache").ok()?.open().ok()?, Vec::new());
+            cache.take(LoaderCache::LONGEST).read_to_end(&mut bytes).ok()?;
             let cached = LoaderCache::parse(&bytes)?.paths(&name).take(16).any(is_it);
             cached.then(|| Via::Cache.to_string())
         };
@@ -128,12 +114,14 @@ fn directories<'a>(list: Option<&'a OsStr>, owner: &'a Path) -> impl Iterator<It
     })
 }
 
-pub(super) fn one_install(site: &Site<'_>) -> Verdict {
-    let loaded = Loaded::of(site)?;
+pub(super) fn one_install(cx: &Context<'_>) -> CheckResult {
+    let loaded = Loaded::of(cx)?;
     let parts: Vec<_> =
         PARTS.iter().flat_map(|(part, name)| loaded.copies(name).map(move |object| (part, object))).collect();
-    let installs: Vec<_> =
-        parts.iter().map(|(_, object)| Install::holding(&loaded.place.view, &loaded.path(object))).collect();
+    let installs: Vec<_> = parts
+        .iter()
+        .map(|(_, object)| Install::holding(&loaded.viewpoint.view, &loaded.path(object)))
+        .collect();
     let first = installs.first().ok_or_else(|| blocked_by("target.entry-points"))?;
     if installs.iter().all(|install| install.is_same(first)) {
         return Ok(pass(format!("all are from {}", shown(&first.root))));
@@ -146,8 +134,8 @@ pub(super) fn one_install(site: &Site<'_>) -> Verdict {
         ))
 }
 
-pub(super) fn registration(site: &Site<'_>) -> Verdict {
-    let loaded = Loaded::of(site)?;
+pub(super) fn registration(cx: &Context<'_>) -> CheckResult {
+    let loaded = Loaded::of(cx)?;
     let registers = |object: &Object| {
         let Ok(library) = Library::of(loaded.maps, object) else { return true };
         let is_register = |name: &std::ffi::OsString| name.as_bytes().starts_with(b"librocprofiler-register");
@@ -158,17 +146,12 @@ pub(super) fn registration(site: &Site<'_>) -> Verdict {
         PARTS[..2].iter().flat_map(|(part, name)| loaded.copies(name).map(move |object| (*part, object)));
     let (good, silent): (Vec<_>, Vec<_>) = runtimes.partition(|(_, object)| registers(object));
     let Some((part, _)) = silent.first() else {
-        return Ok(pass(if good.is_empty() {
-            "neither runtime is loaded"
-        } else {
-            "each loaded runtime links the register library"
-        }));
+        let linked = "each loaded runtime links the register library";
+        return Ok(pass(if good.is_empty() { "neither runtime is loaded" } else { linked }));
     };
-    Ok(warn(format!(
-        "the {part} runtime of pid {} was built without profiler registration",
-        loaded.maps.process().pid()
-    ))
-    .details(silent.iter().map(|(part, object)| format!("{part}: {}", loaded.describe(object))))
-    .detail(format!("It does not link {}, so a trace will lack its calls.", names::REGISTER_LIBRARY))
-    .fix("start the job on AMD's build of that runtime."))
+    let pid = loaded.maps.process().pid();
+    Ok(warn(format!("the {part} runtime of pid {pid} was built without profiler registration"))
+        .details(silent.iter().map(|(part, object)| format!("{part}: {}", loaded.describe(object))))
+        .detail(format!("It does not link {}, so a trace will lack its calls.", names::REGISTER_LIBRARY))
+        .fix("start the job on AMD's build of that runtime."))
 }

@@ -1,22 +1,23 @@
 //! The checks, one file a group.
 
 mod container;
-pub(super) mod counters;
-pub(super) mod driver;
-pub(super) mod environ;
+mod counters;
+mod driver;
+mod environ;
 mod filesystem;
-pub(super) mod install;
+mod install;
 mod mixed;
+mod prelude;
 mod ptrace;
-pub(super) mod python;
+mod python;
 mod runtime;
 mod smoke;
 mod target;
 mod tools;
 
-pub use runtime::load_here;
+pub use runtime::load_library;
 
-use super::Check;
+use super::check::Check;
 
 /// Every check, in the order of the report.
 pub(super) fn all() -> Vec<Check> {

@@ -1,10 +1,8 @@
 //! Whether this process may trace at all.
 
-use crate::doctor::check::{Check, Probe, Verdict, fail, pass, warn};
-use crate::doctor::place::kernel_file;
-use crate::doctor::site::Site;
+use super::prelude::*;
+use crate::doctor::viewpoint::kernel_file;
 use crate::process::CAP_SYS_PTRACE;
-use crate::text::clipped;
 
 pub(super) const CHECKS: &[Check] = &[
     Check::new("ptrace.yama", "Yama lets this login trace", yama),
@@ -16,8 +14,8 @@ pub(super) const CHECKS: &[Check] = &[
 
 const PRIVILEGED: &str = "run rocattach with sudo; in a container, start that with --cap-add SYS_PTRACE.";
 
-fn yama(site: &Site<'_>) -> Verdict {
-    let scope = kernel_file(site.options, "/proc/sys/kernel/yama/ptrace_scope", 64);
+fn yama(cx: &Context<'_>) -> CheckResult {
+    let scope = kernel_file(cx.options, "/proc/sys/kernel/yama/ptrace_scope", 64);
     let Some(scope) = scope.and_then(|text| text.parse::<u8>().ok()) else {
         return Ok(pass("Yama is not active"));
     };
@@ -27,9 +25,11 @@ fn yama(site: &Site<'_>) -> Verdict {
         3.. => fail("Yama forbids all tracing, also for root")
             .detail(format!("{setting}."))
             .fix("ask the administrator: that setting can be lowered only by a reboot."),
-        _ if site.us.status.can(CAP_SYS_PTRACE) => pass(format!("{setting}, which CAP_SYS_PTRACE overrides")),
+        1 | 2 if cx.us.status.can(CAP_SYS_PTRACE) => {
+            pass(format!("{setting}, which CAP_SYS_PTRACE overrides"))
+        }
         // Reading a job's memory is under the same rule as tracing it.
-        _ if site.job().is_some() => pass(format!("{setting}, and this job may be traced all the same")),
+        1 | 2 if cx.job().is_some() => pass(format!("{setting}, and this job may be traced all the same")),
         1 => warn("Yama lets this login trace only its own descendants")
             .detail(format!("{setting}."))
             .fix("run rocattach with sudo, or have the job allow it with prctl(PR_SET_PTRACER)."),
@@ -37,19 +37,21 @@ fn yama(site: &Site<'_>) -> Verdict {
     })
 }
 
-fn capability(site: &Site<'_>) -> Verdict {
-    let status = &site.us.status;
+fn capability(cx: &Context<'_>) -> CheckResult {
+    let status = &cx.us.status;
+    if status.can(CAP_SYS_PTRACE) {
+        return Ok(pass("CAP_SYS_PTRACE reaches any user's job"));
+    }
     Ok(match status.uids[1] {
-        _ if status.can(CAP_SYS_PTRACE) => pass("CAP_SYS_PTRACE reaches any user's job"),
         // For a job that was named, target.process has the kernel's own answer.
-        0 if site.patient.is_none() => warn("root lacks CAP_SYS_PTRACE here, so it reaches only root's jobs")
+        0 if cx.selected.is_none() => warn("root lacks CAP_SYS_PTRACE here, so it reaches only root's jobs")
             .fix("run rocattach as the job's user, or start the container with --cap-add SYS_PTRACE."),
         uid => pass(format!("without CAP_SYS_PTRACE, the jobs of uid {uid} are in reach")),
     })
 }
 
-fn seccomp(site: &Site<'_>) -> Verdict {
-    if !site.us.status.seccomp {
+fn seccomp(cx: &Context<'_>) -> CheckResult {
+    if !cx.us.status.seccomp {
         return Ok(pass("there is no filter on rocattach"));
     }
     let calls = [
@@ -61,7 +63,9 @@ fn seccomp(site: &Site<'_>) -> Verdict {
     for (name, number) in calls {
         let allowed = crate::sys::probes::filter_allows(number)
             .map_err(|errno| warn(format!("a seccomp filter is on, and cannot be tried out: {errno}")))?;
-        denied.extend((!allowed).then_some(name));
+        if !allowed {
+            denied.push(name);
+        }
     }
     if denied.is_empty() {
         return Ok(pass("the filter on rocattach allows tracing"));
@@ -72,8 +76,8 @@ fn seccomp(site: &Site<'_>) -> Verdict {
     Ok(finding.fix("run rocattach outside its sandbox, or start the container with --cap-add SYS_PTRACE."))
 }
 
-fn hidepid(site: &Site<'_>) -> Verdict {
-    let mounts = kernel_file(site.options, "/proc/self/mounts", 16 << 20).unwrap_or_default();
+fn hidepid(cx: &Context<'_>) -> CheckResult {
+    let mounts = kernel_file(cx.options, "/proc/self/mounts", 16 << 20).unwrap_or_default();
     let mut fields = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
     let options = fields.rfind(|fields| fields.get(1..3) == Some(&["/proc", "proc"]));
     let options = options.and_then(|fields| fields.get(3).copied()).unwrap_or_default();
@@ -81,19 +85,19 @@ fn hidepid(site: &Site<'_>) -> Verdict {
     let Some(mode) = value("hidepid=").filter(|mode| !["0", "off"].contains(mode)) else {
         return Ok(pass("/proc hides no process"));
     };
-    let status = &site.us.status;
+    let status = &cx.us.status;
     let exempt = value("gid=")
         .and_then(|gid| gid.parse().ok())
         .is_some_and(|gid| status.gids[3] == gid || status.groups.contains(&gid));
-    if exempt || status.can(CAP_SYS_PTRACE) || site.job().is_some() {
+    if exempt || status.can(CAP_SYS_PTRACE) || cx.job().is_some() {
         return Ok(pass(format!("hidepid={mode} is not in this login's way")));
     }
     Ok(warn(format!("/proc hides other users' jobs (hidepid={mode})"))
         .fix("run rocattach as the job's user, or with sudo."))
 }
 
-fn kernel(site: &Site<'_>) -> Verdict {
-    let release = kernel_file(site.options, "/proc/sys/kernel/osrelease", 256).unwrap_or_default();
+fn kernel(cx: &Context<'_>) -> CheckResult {
+    let release = kernel_file(cx.options, "/proc/sys/kernel/osrelease", 256).unwrap_or_default();
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
     let version = numbers.next().flatten().zip(numbers.next().flatten());
     let release = clipped(&release, 60);

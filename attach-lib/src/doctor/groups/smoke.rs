@@ -1,4 +1,4 @@
-//! Tries the real thing, on processes of our own.
+//! Makes a real remote call and runs AMD's tools, on processes of our own.
 
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
@@ -10,15 +10,12 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::prelude::*;
 use super::tools::{avail, gpus_listed, program};
 use crate::call::{CallError, Deadline, Ending, Gadgets, Stopped, Tracer};
-use crate::doctor::check::{Check, Finding, Probe, Status, Verdict, counted, fail, pass, skip};
-use crate::doctor::children;
-use crate::doctor::site::Site;
 use crate::process::{Maps, Pid, Process};
 use crate::resolve::{Libc, Library};
 use crate::rocm::install::on_path;
-use crate::text::shown;
 
 pub(super) const CHECKS: &[Check] = &[
     Check::new("smoke.call", "a remote call into our own child returns", call)
@@ -33,15 +30,10 @@ pub(super) const CHECKS: &[Check] = &[
 ];
 
 /// One of the system's small programs.
-fn utility(site: &Site<'_>, name: &str) -> Result<PathBuf, Box<Finding>> {
-    let usual = || {
-        ["/usr/bin", "/bin"]
-            .iter()
-            .map(|directory| PathBuf::from(directory).join(name))
-            .find(|path| path.is_file())
-    };
-    on_path(&site.us.view, &site.us.variables, name)
-        .or_else(usual)
+fn utility(cx: &Context<'_>, name: &str) -> Result<PathBuf, Box<Finding>> {
+    let usual = || ["/usr/bin", "/bin"].map(|bin| PathBuf::from(bin).join(name)).into_iter();
+    on_path(&cx.us.view, &cx.us.variables, name)
+        .or_else(|| usual().find(|path| path.is_file()))
         .ok_or_else(|| skip(format!("there is no `{name}` to try it on")).into())
 }
 
@@ -66,13 +58,13 @@ impl Drop for Echo {
     }
 }
 
-fn call(site: &Site<'_>) -> Verdict {
+fn call(cx: &Context<'_>) -> CheckResult {
     children::refuse_if_privileged()?;
-    let (cat, timeout) = (utility(site, "cat")?, site.options.timeout);
+    let (cat, timeout) = (utility(cx, "cat")?, cx.options.timeout);
     let failed = |why: &dyn std::fmt::Display| {
         fail(format!("a remote call into {} failed", shown(&cat))).detail(format!("Reason: {why}."))
     };
-    let mut command = children::command(site, &cat);
+    let mut command = children::command(cx, &cat);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut echo = Echo(command.spawn().map_err(|error| failed(&error))?);
     if !echo.answers(timeout) {
@@ -95,7 +87,7 @@ fn call(site: &Site<'_>) -> Verdict {
         Library::of(&maps, libc).and_then(|libc| libc.function("getpid")).map_err(|error| failed(&error))?;
     let deadline = Deadline { timeout, give_up: &AtomicBool::new(false) };
     let (ending, result) = remote_call(&maps, getpid, deadline).map_err(|error| match error {
-        CallError::NotPermitted => Finding::of(Status::Fail, &process.denied()),
+        CallError::NotPermitted => Finding::of(Fail, &process.denied()),
         error => failed(&error),
     })?;
     Ok(match ending {
@@ -123,18 +115,18 @@ fn remote_call(maps: &Maps, function: u64, deadline: Deadline<'_>) -> Result<(En
     })?
 }
 
-fn gpu(site: &Site<'_>) -> Verdict {
+fn gpu(cx: &Context<'_>) -> CheckResult {
     let what = "`rocprofv3-avail info`";
-    let listed = children::succeed(site, avail(site)?.arg("info"), what, Status::Fail)?;
+    let listed = children::run_ok(cx, avail(cx)?.arg("info"), what, Fail)?;
     Ok(match gpus_listed(&listed.stdout) {
-        0 => children::explained(site, fail(format!("{what} finds no GPU")), &listed),
+        0 => children::explained(cx, fail(format!("{what} finds no GPU")), &listed),
         gpus => pass(format!("it finds {}", counted(gpus, "GPU"))),
     })
 }
 
-fn rocprofv3(site: &Site<'_>) -> Verdict {
-    let mut command = children::command(site, program(site.runnable_rocm()?, &["rocprofv3"])?);
-    let subject = utility(site, "true")?;
+fn rocprofv3(cx: &Context<'_>) -> CheckResult {
+    let mut command = children::command(cx, program(cx.runnable_rocm()?, &["rocprofv3"])?);
+    let true_program = utility(cx, "true")?;
     children::refuse_if_privileged()?;
     let scratch = std::env::temp_dir()
         .join(format!("rocattach-smoke-{:016x}", crate::sys::random().unwrap_or_default()));
@@ -143,10 +135,10 @@ fn rocprofv3(site: &Site<'_>) -> Verdict {
         .mode(0o700)
         .create(&scratch)
         .map_err(|error| skip(format!("{} cannot be created: {error}", shown(&scratch))))?;
-    command.current_dir(&scratch).args(["--kernel-trace", "-d"]).arg(&scratch).arg("--").arg(&subject);
-    let ran = children::succeed(site, &mut command, "rocprofv3", Status::Fail);
+    command.current_dir(&scratch).args(["--kernel-trace", "-d"]).arg(&scratch).arg("--").arg(&true_program);
+    let finished = children::run_ok(cx, &mut command, "rocprofv3", Fail);
     let _ = std::fs::remove_dir_all(&scratch);
-    ran?;
-    Ok(pass(format!("it ran {}", shown(subject)))
+    finished?;
+    Ok(pass(format!("it ran {}", shown(true_program)))
         .detail("That program launches no kernel, so no trace was checked."))
 }

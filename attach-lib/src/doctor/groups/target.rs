@@ -1,13 +1,12 @@
-//! A running job, judged by the code that an attach runs before it touches one.
+//! A running job, checked by the code that an attach runs before it touches one.
 
-use super::mixed;
-use crate::doctor::check::{Check, Finding, Status, Verdict, blocked_by, pass, skip};
-use crate::doctor::patient::Patient;
-use crate::doctor::site::Site;
+use super::prelude::*;
+use super::{filesystem, mixed};
+use crate::delivery::Destination;
+use crate::discover::Worker;
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::rocm::{FirstAttach, Job, Listener, Request, Settings, ToolOptions, is_true, names};
-use crate::session::{Attacher, Call, Destination, Marker, Output, Plan, Target, Worker};
-use crate::text::{clipped, shown};
+use crate::rocm::{Call, FirstAttach, Job, Listener, Marker, Request, Settings, ToolOptions, is_true, names};
+use crate::session::{Ready, Target, last_failure};
 
 const ENTRY_POINTS: &[&str] = &["target.entry-points"];
 
@@ -34,98 +33,88 @@ pub(super) const CHECKS: &[Check] = &[
         .after(&["target.process"]),
 ];
 
-pub(super) fn patient<'a>(site: &Site<'a>) -> Result<&'a Patient, Box<Finding>> {
-    site.patient.ok_or_else(|| skip("no job is named by --pid or --container").into())
+fn job<'a>(cx: &Context<'a>) -> Result<&'a Job, Box<Finding>> {
+    Ok(cx.require_selected()?.job.as_ref()?)
 }
 
-fn job<'a>(site: &Site<'a>) -> Result<&'a Job, Box<Finding>> {
-    Ok(patient(site)?.job.as_ref()?)
-}
-
-fn listening(site: &Site<'_>) -> Result<Listener, Box<Finding>> {
-    Ok(*patient(site)?.listener.as_ref()?)
+fn listening(cx: &Context<'_>) -> Result<Listener, Box<Finding>> {
+    Ok(*cx.require_selected()?.listener.as_ref()?)
 }
 
 /// A skip that lets the later check `id` run, and say what is wrong.
-fn left_to(id: &'static str) -> Finding {
+fn deferred_to(id: &'static str) -> Finding {
     Finding { blocks: false, ..blocked_by(id) }
 }
 
 /// `passed`, unless an attach would warn.
 fn unless_warned(passed: Finding, warnings: &[Problem]) -> Finding {
     let Some((first, rest)) = warnings.split_first() else { return passed };
-    Finding::of(Status::Warn, first)
-        .details(rest.iter().take(8).map(|other| format!("Also: {}.", other.message)))
+    Finding::of(Warn, first).details(rest.iter().take(8).map(|other| format!("Also: {}.", other.message)))
 }
 
-fn process(site: &Site<'_>) -> Verdict {
-    let patient = patient(site)?;
+fn process(cx: &Context<'_>) -> CheckResult {
+    let selected = cx.require_selected()?;
     let is_about_rocm = |problem: &&Problem| matches!(problem.cause, Cause::NotRocm | Cause::Unresolved);
-    let maps = match (&patient.maps, &patient.job) {
+    let maps = match (&selected.maps, &selected.job) {
         (Some(maps), Ok(_)) => maps,
         (Some(maps), Err(problem)) if is_about_rocm(&problem) => maps,
         (_, Err(problem)) => return Err(problem.into()),
         (None, Ok(job)) => return Err(job.process().gone().into()),
     };
     let process = maps.process();
-    let passed = pass(format!(
-        "pid {} ({}) runs as uid {}",
-        process.pid(),
-        shown(&process.status().name),
-        process.status().uids[1]
-    ));
-    Ok(unless_warned(passed, &patient.passed_over))
+    let (name, uid) = (shown(&process.status().name), process.status().uids[1]);
+    let passed = pass(format!("pid {} ({name}) runs as uid {uid}", process.pid()));
+    Ok(unless_warned(passed, &selected.passed_over))
 }
 
-fn entry_points(site: &Site<'_>) -> Verdict {
-    let job = job(site)?;
+fn entry_points(cx: &Context<'_>) -> CheckResult {
+    let job = job(cx)?;
     Ok(pass(format!("both are in {}", shown(job.spelled(&job.register.file.path))))
         .detail(format!("Attach is at {:#x} and detach at {:#x}.", job.attach, job.detach)))
 }
 
-fn opt_in(site: &Site<'_>) -> Verdict {
-    match &patient(site)?.listener {
-        _ if is_true(job(site)?.environment.get(names::OPT_IN)) => {
-            Ok(pass(format!("{} is set", names::OPT_IN)))
-        }
+fn opt_in(cx: &Context<'_>) -> CheckResult {
+    if is_true(job(cx)?.environment.get(names::OPT_IN)) {
+        return Ok(pass(format!("{} is set", names::OPT_IN)));
+    }
+    match &cx.require_selected()?.listener {
         Ok(_) => Ok(pass(format!("its ROCm listens without {}", names::OPT_IN))),
         Err(problem) if problem.cause == Cause::NotOptedIn => Err(problem.into()),
-        Err(_) => Ok(left_to("target.listener")),
+        Err(_) => Ok(deferred_to("target.listener")),
     }
 }
 
-fn listener(site: &Site<'_>) -> Verdict {
-    listening(site)?;
+fn listener(cx: &Context<'_>) -> CheckResult {
+    listening(cx)?;
     Ok(pass(format!("{} is loaded", names::ATTACH_LIBRARY)))
 }
 
-fn condition(site: &Site<'_>) -> Verdict {
-    let process = job(site)?.process();
-    process.check_condition(listening(site).ok().and_then(Listener::thread).unwrap_or(process.pid()))?;
+fn condition(cx: &Context<'_>) -> CheckResult {
+    let process = job(cx)?.process();
+    process.check_condition(listening(cx).ok().and_then(Listener::thread).unwrap_or(process.pid()))?;
     Ok(pass("it runs, and nobody traces it"))
 }
 
 /// What an attach's look at the job's session and threads says.
-fn readiness<'a>(site: &'a Site<'_>) -> Result<&'a Result<(), Problem>, Box<Finding>> {
-    let (patient, listener) = (patient(site)?, listening(site)?);
-    Ok(site.readiness.get_or_init(|| {
-        Target::new(patient.inspect_again()?, listener, false)?
+fn readiness<'a>(cx: &'a Context<'_>) -> Result<&'a Result<(), Problem>, Box<Finding>> {
+    let (selected, listener) = (cx.require_selected()?, listening(cx)?);
+    Ok(cx.readiness.get_or_init(|| {
+        Target::new(selected.inspect_again()?, listener, false)?
             .check(Call::Attach, &mut Diagnostics::default())
     }))
 }
 
-fn session(site: &Site<'_>) -> Verdict {
-    if let Some(problem) = readiness(site)?.as_ref().err().filter(|problem| problem.cause != Cause::NoThread)
-    {
+fn session(cx: &Context<'_>) -> CheckResult {
+    if let Some(problem) = readiness(cx)?.as_ref().err().filter(|problem| problem.cause != Cause::NoThread) {
         return Err(problem.into());
     }
-    let job = job(site)?;
-    Ok(unless_warned(pass("no session is open"), Marker::of(job).state()?.problem(job).as_slice()))
+    let job = job(cx)?;
+    Ok(unless_warned(pass("no session is open"), last_failure(job, Marker::of(job).state()?).as_slice()))
 }
 
-fn thread(site: &Site<'_>) -> Verdict {
-    readiness(site)?.as_ref()?;
-    Ok(match listening(site)?.thread() {
+fn thread(cx: &Context<'_>) -> CheckResult {
+    readiness(cx)?.as_ref()?;
+    Ok(match listening(cx)?.thread() {
         Some(tid) => pass(format!("{} is thread {tid}", names::HELPER_THREAD)),
         None => pass("it has no helper thread, and a parked thread can be borrowed"),
     })
@@ -137,17 +126,17 @@ fn request(job: &Job, tool_options: &ToolOptions) -> Result<(Request, Vec<Proble
     Ok((Request::new(job, tool_options, &mut diagnostics)?, diagnostics.warnings))
 }
 
-fn tool(site: &Site<'_>) -> Verdict {
-    let (job, tool_options) = (job(site)?, &site.options.tool_options);
-    if site.options.rocm_root.is_some() && site.runs("install.root") {
-        site.rocm()?;
+fn tool(cx: &Context<'_>) -> CheckResult {
+    let (job, tool_options) = (job(cx)?, &cx.options.plan.tool_options);
+    if cx.options.plan.tool_options.rocm_root.is_some() && cx.shared.running.contains(&"install.root") {
+        cx.rocm()?;
     }
     // Settings are refused before libraries are looked at, and have a check of their own.
     let plain = || request(job, &ToolOptions { settings: Settings::default(), ..tool_options.clone() });
     let result = request(job, tool_options)
         .or_else(|problem| if problem.cause == Cause::Settings { plain() } else { Err(problem) });
     let (request, mut warnings) = match result {
-        Err(problem) if problem.cause == Cause::Settings => return Ok(left_to("target.settings")),
+        Err(problem) if problem.cause == Cause::Settings => return Ok(deferred_to("target.settings")),
         result => result?,
     };
     warnings.retain(|warning| warning.cause != Cause::Settings);
@@ -155,9 +144,9 @@ fn tool(site: &Site<'_>) -> Verdict {
     Ok(unless_warned(pass(format!("it {how} {}", clipped(&shown(&request.path), 400))), &warnings))
 }
 
-fn settings(site: &Site<'_>) -> Verdict {
-    let job = job(site)?;
-    let (_, mut warnings) = request(job, &site.options.tool_options)?;
+fn settings(cx: &Context<'_>) -> CheckResult {
+    let job = job(cx)?;
+    let (_, mut warnings) = request(job, &cx.options.plan.tool_options)?;
     warnings.retain(|warning| warning.cause == Cause::Settings);
     let passed = match FirstAttach::of(job) {
         Some(earlier) => {
@@ -168,23 +157,25 @@ fn settings(site: &Site<'_>) -> Verdict {
     Ok(unless_warned(passed, &warnings))
 }
 
-fn output(site: &Site<'_>) -> Verdict {
-    let (job, directory, mut diagnostics) =
-        (job(site)?, &site.options.output_directory, Diagnostics::default());
-    let output = Output::new(directory)?;
-    let (request, _) = request(job, &site.options.tool_options)?;
-    Destination::check(job, &request, &output, "", &mut diagnostics)?;
-    // The whole of an attach's check has the last word, so that nothing it refuses goes unreported.
-    if readiness(site)?.is_ok() {
-        let subject = Worker {
-            job: patient(site)?.inspect_again()?,
-            listener: listening(site)?,
-            place: String::new(),
-            via: None,
-        };
-        let plan =
-            Plan { tool_options: site.options.tool_options.clone(), output: Some(output), force: false };
-        Attacher::check(subject, &plan).map_err(|error| error.to_problem())?;
+fn output(cx: &Context<'_>) -> CheckResult {
+    let (job, directory, mut diagnostics) = (job(cx)?, cx.options.output_directory(), Diagnostics::default());
+    let (mut request, _) = request(job, &cx.options.plan.tool_options)?;
+    let mut refusal = |request: &Request| {
+        Destination::check(job, request, &cx.options.plan.route, "", &mut diagnostics).err()
+    };
+    if let Some(problem) = refusal(&request) {
+        // If the output directory is at fault, both checks give filesystem.output's problem, so it shows once.
+        request.settings.take(names::TMPDIR);
+        if problem.cause == Cause::Output && refusal(&request).as_ref() == Some(&problem) {
+            filesystem::output(cx)?;
+        }
+        return Err(problem.into());
+    }
+    // An attach's whole check runs last, so that nothing it refuses goes unreported.
+    if readiness(cx)?.is_ok() {
+        let (job, listener) = (cx.require_selected()?.inspect_again()?, listening(cx)?);
+        let worker = Worker { job, listener, place: String::new(), via: None };
+        Ready::check(worker, &cx.options.plan, &mut Diagnostics::default())?;
     }
     Ok(unless_warned(pass(format!("its results can reach {}", shown(directory))), &diagnostics.warnings))
 }

@@ -3,28 +3,23 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::doctor::check::{Check, Finding, Probe, Status, Verdict, pass, warn};
-use crate::doctor::children;
-use crate::doctor::rocm::Rocm;
-use crate::doctor::site::Site;
-use crate::text::{quoted, shown};
+use super::prelude::*;
 
 const SDK: &[&str] = &["install.sdk"];
 
 pub(super) const CHECKS: &[Check] = &[
-    Check::new("tools.rocprofv3", "rocprofv3 is installed", |site| installed(site, &["rocprofv3"]))
-        .after(SDK),
-    Check::new("tools.rocprofv3-avail", "rocprofv3-avail is installed", |site| installed(site, &[AVAIL]))
+    Check::new("tools.rocprofv3", "rocprofv3 is installed", |cx| installed(cx, &["rocprofv3"])).after(SDK),
+    Check::new("tools.rocprofv3-avail", "rocprofv3-avail is installed", |cx| installed(cx, &[AVAIL]))
         .after(SDK),
     Check::new("tools.avail-runs", "rocprofv3-avail runs", avail_runs)
         .after(&["tools.rocprofv3-avail"])
         .probing(Probe::Process),
     // ROCm 7.1 and 7.2 have the second name.
-    Check::new("tools.rocprof-attach", "rocprof-attach is installed", |site| {
-        installed(site, &["rocprof-attach", "rocprofv3-attach"])
+    Check::new("tools.rocprof-attach", "rocprof-attach is installed", |cx| {
+        installed(cx, &["rocprof-attach", "rocprofv3-attach"])
     })
     .after(SDK),
-    Check::new("tools.rocpd", "rocpd is installed", |site| installed(site, &["rocpd"])).after(SDK),
+    Check::new("tools.rocpd", "rocpd is installed", |cx| installed(cx, &["rocpd"])).after(SDK),
 ];
 
 const AVAIL: &str = "rocprofv3-avail";
@@ -40,22 +35,19 @@ pub(super) fn program(rocm: &Rocm<'_>, names: &[&str]) -> Result<PathBuf, Box<Fi
     })?;
     if file.stat.st_mode & 0o111 == 0 {
         let finding = warn(format!("{} is not executable", shown(&path)));
-        return Err(finding
-            .fix("make it so:")
-            .command(format!("chmod +x {}", quoted(&path)))
-            .blocking()
-            .into());
+        let command = format!("chmod +x {}", quoted(&path));
+        return Err(finding.fix("make it so:").command(command).blocking().into());
     }
     Ok(path)
 }
 
-fn installed(site: &Site<'_>, names: &[&str]) -> Verdict {
-    Ok(pass(shown(program(site.rocm()?, names)?)))
+fn installed(cx: &Context<'_>, names: &[&str]) -> CheckResult {
+    Ok(pass(shown(program(cx.rocm()?, names)?)))
 }
 
 /// `rocprofv3-avail`, ready for its arguments.
-pub(super) fn avail(site: &Site<'_>) -> Result<Command, Box<Finding>> {
-    Ok(children::command(site, program(site.runnable_rocm()?, &[AVAIL])?))
+pub(super) fn avail(cx: &Context<'_>) -> Result<Command, Box<Finding>> {
+    Ok(children::command(cx, program(cx.runnable_rocm()?, &[AVAIL])?))
 }
 
 /// How many GPUs `rocprofv3-avail` has listed: each begins with a line such as `GPU : 0`.
@@ -64,7 +56,7 @@ pub(super) fn gpus_listed(output: &str) -> usize {
     output.lines().filter(|line| line.split_once(':').is_some_and(is_heading)).count()
 }
 
-fn avail_runs(site: &Site<'_>) -> Verdict {
-    children::succeed(site, avail(site)?.arg("--help"), "`rocprofv3-avail --help`", Status::Warn)?;
+fn avail_runs(cx: &Context<'_>) -> CheckResult {
+    children::run_ok(cx, avail(cx)?.arg("--help"), "`rocprofv3-avail --help`", Warn)?;
     Ok(pass("it prints its help"))
 }

@@ -144,7 +144,7 @@ impl Install {
 /// The directory of an install's libraries, given one of them. Tools lie one deeper.
 fn library_directory(file: &Path) -> &Path {
     let directory = file.parent().unwrap_or(file);
-    directory.parent().filter(|_| directory.ends_with("rocprofiler-sdk")).unwrap_or(directory)
+    if directory.ends_with("rocprofiler-sdk") { directory.parent().unwrap_or(directory) } else { directory }
 }
 
 /// The numbers that follow `.so` in a file's name. There are none in an unversioned name.

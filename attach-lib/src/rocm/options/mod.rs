@@ -12,30 +12,44 @@ use std::path::Path;
 
 pub use rules::vet;
 pub(super) use rules::vet_inherited;
-pub use syntax::{boolean, items};
-pub use table::{Definition, TABLE, Takes};
+pub use syntax::boolean;
+pub use table::{Definition, Takes};
 
 use super::{Settings, Tool, ToolOptions, is_true, names};
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Control, Fix, Part, Problem, fix};
 use crate::text::{clipped, shown};
 use syntax::Syntax;
-use table::{ACTIVITY, Effect};
+use table::{ACTIVITY, Effect, TABLE};
 
 /// The last two only make rocprofv3 itself print what it sets.
 const LOG_LEVELS: [&str; 7] = ["fatal", "error", "warning", "info", "trace", "env", "config"];
 /// The options that also mean something to ROCm Systems Profiler.
 const FOR_ANY_TOOL: [&str; 5] = ["input", "output-directory", "rocm-root", "log-level", "attach-sync-output"];
 
-/// Every option of the table.
-pub fn definitions() -> impl Iterator<Item = &'static Definition> {
-    TABLE.iter().flat_map(|(_, definitions)| *definitions)
+/// Every option, with its heading in a help text.
+pub fn definitions() -> impl Iterator<Item = (&'static str, &'static Definition)> {
+    TABLE.iter().flat_map(|(heading, rows)| rows.iter().map(move |row| (*heading, row)))
+}
+
+fn rows() -> impl Iterator<Item = &'static Definition> {
+    definitions().map(|(_, row)| row)
+}
+
+/// An option as a part of a fix. A front end that takes only variables is told the variable.
+pub fn option(name: &'static str) -> Part {
+    let variable = match definition(name).map(|definition| definition.effect) {
+        Some(Effect::On(short)) => Some(variable(short) + "=1"),
+        Some(Effect::Sets(short, _)) => Some(variable(short)),
+        _ => (name == "att-library-path").then(|| names::ATT_LIBRARY_PATH.into()),
+    };
+    Part::ToolOption { name, variable }
 }
 
 /// The option that `name` means: with or without dashes, or as an input file spells it.
 fn definition(name: &str) -> Option<&'static Definition> {
     let name = name.trim().trim_start_matches('-');
     let long = name.to_ascii_lowercase().replace('_', "-");
-    definitions().find(|it| {
+    rows().find(|it| {
         it.name == long || it.alias == Some(&long) || it.short.is_some_and(|c| name.chars().eq([c]))
     })
 }
@@ -68,10 +82,10 @@ impl Choices {
             return usage(format!("rocprofv3 has no option '{}'", clipped(name, 60)));
         };
         let name = definition.name;
+        if name == "pmc" && self.0.contains_key(name) {
+            return Err(input::several_passes("--pmc is given more than once"));
+        }
         match (definition.takes, values.len()) {
-            _ if name == "pmc" && self.0.contains_key(name) => {
-                return Err(input::several_passes("--pmc is given more than once"));
-            }
             (Takes::Switch | Takes::One(_), 2..) => return usage(format!("--{name} takes one value")),
             (Takes::One(_) | Takes::Many(_), 0) => return usage(format!("--{name} needs a value")),
             (Takes::Many(_), _) => self.0.entry(name).or_default().extend(values),
@@ -90,30 +104,26 @@ impl Choices {
             self.apply_to_systems_profiler(&mut tool_options.settings)?;
         }
         self.split_ompt();
-        for definition in definitions() {
+        for definition in rows() {
             let Some(values) = self.0.get(definition.name).cloned() else { continue };
             let (option, settings) = (format!("--{}", definition.name), &mut tool_options.settings);
-            let unheard = |why: &str| Problem::new(Cause::Settings, format!("{option} has no effect {why}"));
+            let without_effect =
+                |why: &str| Problem::new(Cause::Settings, format!("{option} has no effect {why}"));
             let needs_att = definition.name.starts_with("att-") && definition.implies.is_empty();
-            match definition.effect {
-                Effect::Refused(fix) => {
-                    return Err(Problem::new(
-                        Cause::Settings,
-                        format!("{option} cannot be used on an attach"),
-                    )
-                    .fix(fix));
+            if let Effect::Refused(fix) = definition.effect {
+                return Err(
+                    Problem::new(Cause::Settings, format!("{option} cannot be used on an attach")).fix(fix())
+                );
+            } else if let Effect::Ignored = definition.effect {
+                warnings.push(without_effect("on an attach"));
+            } else if needs_att && !is_true(settings.get(names::THREAD_TRACE)) {
+                warnings.push(without_effect("without --att"));
+            } else if self.apply_one(definition, &values, tool_options)? {
+                for implied in definition.implies.split_whitespace() {
+                    self.0.entry(implied).or_default();
                 }
-                Effect::Ignored => warnings.push(unheard("on an attach")),
-                _ if needs_att && !is_true(settings.get(names::THREAD_TRACE)) => {
-                    warnings.push(unheard("without --att"))
-                }
-                _ if self.apply_one(definition, &values, tool_options)? => {
-                    definition
-                        .implies
-                        .split_whitespace()
-                        .for_each(|name| _ = self.0.entry(name).or_default());
-                }
-                _ => tool_options.declined.extend(switched_by(definition.name)),
+            } else {
+                tool_options.declined.extend(switched_by(definition.name));
             }
         }
         if self.0.contains_key("summary") && is_true(tool_options.settings.get(variable("STATS_SUMMARY"))) {
@@ -166,18 +176,12 @@ impl Choices {
 
     fn apply_to_systems_profiler(&mut self, settings: &mut Settings) -> Result<(), Problem> {
         if let Some(formats) = self.0.remove("output-format") {
-            let formats = formats.join(" ".as_ref());
-            Tool::set_systems_formats(&formats.to_string_lossy(), settings)
-                .map_err(|why| invalid("--output-format", &formats, &why))?;
+            set_systems_formats(&formats.join(" ".as_ref()).to_string_lossy(), settings)?;
         }
-        match self.0.keys().find(|name| !FOR_ANY_TOOL.contains(name)) {
-            None => Ok(()),
-            Some(name) => Err(Problem::new(
-                Cause::Settings,
-                format!("--{name} does not apply to --tool rocprof-sys"),
-            )
-            .fix("choose what it collects with its own variables, as in -e ROCPROFSYS_USE_SAMPLING=true.")),
-        }
+        let Some(name) = self.0.keys().find(|name| !FOR_ANY_TOOL.contains(name)) else { return Ok(()) };
+        let example = fix![Control::Variable, " "].or("").then("ROCPROFSYS_USE_SAMPLING=true.");
+        Err(Problem::new(Cause::Settings, format!("--{name} does not apply to rocprof-sys"))
+            .fix(Fix::from("choose what it collects with its own variables, as in ").then(example)))
     }
 
     /// Carries out one option. Gives false for a switch that is turned off.
@@ -198,6 +202,12 @@ impl Choices {
             invalid(&if in_file { name.replace('-', "_") } else { format!("--{name}") }, &given, &why)
         };
         let is_on = || if values.is_empty() { Ok(true) } else { boolean(&text).map_err(wrong) };
+        if matches!(definition.takes, Takes::One(_) | Takes::Many(_) | Takes::NoOption)
+            && !matches!(definition.effect, Effect::On(_))
+            && text.trim().is_empty()
+        {
+            return Err(wrong("it is empty".into()));
+        }
         let settings = &mut tool_options.settings;
         match (definition.name, definition.effect) {
             ("attach-sync-output", _) => settings.set(names::SYNC_OUTPUT, if is_on()? { "1" } else { "0" }),
@@ -207,8 +217,7 @@ impl Choices {
             }
             (_, Effect::On(name)) => settings.set(variable(name), "1"),
             (_, Effect::Off(name)) => settings.set(variable(name), "0"),
-            _ if definition.takes == Takes::Switch => return is_on(),
-            _ if text.trim().is_empty() => return Err(wrong("it is empty".into())),
+            (_, Effect::Other) if definition.takes == Takes::Switch => return is_on(),
             (option, Effect::Sets(name, syntax)) => {
                 match (option, settings.get(variable(name))) {
                     ("extra-counters", _) => value = input::text_of(Path::new(&given))?.into(),
@@ -243,9 +252,8 @@ impl Choices {
             ("log-level", _) => {
                 let level = syntax::word(&text, &LOG_LEVELS).map_err(wrong)?;
                 if !["env", "config"].contains(&level) {
-                    ["ROCPROF_LOG_LEVEL", "ROCPROFILER_LOG_LEVEL"]
-                        .iter()
-                        .for_each(|name| settings.set(name, level));
+                    settings.set("ROCPROF_LOG_LEVEL", level);
+                    settings.set("ROCPROFILER_LOG_LEVEL", level);
                 }
             }
             _ => {}
@@ -254,14 +262,34 @@ impl Choices {
     }
 }
 
+/// Chooses the formats of ROCm Systems Profiler from a list of them.
+fn set_systems_formats(list: &str, settings: &mut Settings) -> Result<(), Problem> {
+    let invalid =
+        |why| Err(Problem::new(Cause::Settings, format!("invalid format '{}': {why}", clipped(list, 60))));
+    let (mut perfetto, mut rocpd) = (false, false);
+    for format in syntax::items(&list.to_ascii_lowercase()) {
+        match format {
+            "perfetto" | "pftrace" => perfetto = true,
+            "rocpd" => rocpd = true,
+            _ => return invalid("rocprof-sys writes perfetto and rocpd"),
+        }
+    }
+    if !(perfetto || rocpd) {
+        return invalid("no format is named");
+    }
+    settings.set("ROCPROFSYS_TRACE", perfetto.to_string());
+    settings.set("ROCPROFSYS_USE_ROCPD", rocpd.to_string());
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn an_option_implies_only_later_ones() {
-        let names: Vec<_> = definitions().map(|definition| definition.name).collect();
-        for (index, definition) in definitions().enumerate() {
+        let names: Vec<_> = rows().map(|definition| definition.name).collect();
+        for (index, definition) in rows().enumerate() {
             for implied in definition.implies.split_whitespace() {
                 assert!(names[index + 1..].contains(&implied), "{} implies {implied}", definition.name);
             }

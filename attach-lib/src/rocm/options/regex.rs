@@ -94,7 +94,9 @@ impl Parser<'_> {
         if !self.eat(")") {
             return Err("a ( is never closed; write \\( for the character");
         }
-        self.groups.iter_mut().skip(index).for_each(|closed| *closed = true);
+        for closed in self.groups.iter_mut().skip(index) {
+            *closed = true;
+        }
         Ok((states.saturating_add(2), !looks_ahead))
     }
 

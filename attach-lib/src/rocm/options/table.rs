@@ -1,6 +1,7 @@
 //! rocprofv3's options, each with the variable that it sets and the values that the tool survives.
 
 use super::Syntax::{self, *};
+use crate::problem::{Control, Fix, fix};
 
 /// One of rocprofv3's options.
 #[derive(Debug)]
@@ -22,6 +23,7 @@ pub struct Definition {
 
 /// The values of an option, and their name in the help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Takes {
     /// None, or one that says true or false.
     Switch,
@@ -49,7 +51,7 @@ pub(super) enum Effect {
     /// Matters only when rocprofv3 starts a program.
     Ignored,
     /// Cannot work on an attach. It holds the fix.
-    Refused(&'static str),
+    Refused(fn() -> Fix),
 }
 
 const fn row(name: &'static str, takes: Takes, effect: Effect, help: &'static str) -> Definition {
@@ -105,7 +107,9 @@ const BENCHMARKS: &[&str] = &[
 ];
 
 /// What to do in place of `--collection-period`.
-pub(super) const USE_CYCLES: &str = "time the captures with --start-at, --duration, --cycles and --interval.";
+pub(super) fn use_cycles() -> Fix {
+    fix!["time the captures with ", Control::Cycles, "."].or("attach and detach once for each period.")
+}
 
 /// The counters that `--att-activity` stands for.
 pub(super) const ACTIVITY: &str = "SQ_BUSY_CU_CYCLES SQ_VALU_MFMA_BUSY_CYCLES SQ_ACTIVE_INST_VALU \
@@ -113,7 +117,7 @@ pub(super) const ACTIVITY: &str = "SQ_BUSY_CU_CYCLES SQ_VALU_MFMA_BUSY_CYCLES SQ
 
 /// Every option, under its heading in the help.
 #[rustfmt::skip]
-pub static TABLE: [(&str, &[Definition]); 8] = [
+pub(super) static TABLE: [(&str, &[Definition]); 8] = [
     ("Traces", &[
         set("sys-trace", with_runtime!("hip-trace hsa-trace"), "--runtime-trace, HIP compiler calls and HSA").short('s'),
         set("runtime-trace", with_runtime!("hip-runtime-trace"), "HIP, kernels, memory and more (the default)").short('r'),
@@ -219,9 +223,9 @@ pub static TABLE: [(&str, &[Definition]); 8] = [
         row("mpi-world-size-variable", One("NAME"), Sets("MPI_SIZE_VAR", Text), "The job's variable that holds the number of ranks"),
         row("benchmark-mode", One("MODE"), Sets("BENCHMARK_MODE", Word(BENCHMARKS)), ""),
         row("spm-sample-interval-unit", NoOption, Sets("SPM_SAMPLE_INTERVAL_UNIT", Word(&["sclk_cycles", "refclk_cycles"])), ""),
-        row("collection-period", Any("PERIOD"), Refused(USE_CYCLES), "").short('P'),
-        row("list-avail", Switch, Refused("run `rocprofv3 --list-avail` where the job runs."), "").short('L'),
-        row("profile-mpi-ranks", One("LIST"), Refused("choose the ranks with --ranks."), ""),
+        row("collection-period", Any("PERIOD"), Refused(use_cycles), "").short('P'),
+        row("list-avail", Switch, Refused(|| "run `rocprofv3 --list-avail` where the job runs.".into()), "").short('L'),
+        row("profile-mpi-ranks", One("LIST"), Refused(|| fix!["choose the ranks with ", Control::Ranks, "."].or("attach only to the ranks that you want.")), ""),
         row("collection-period-unit", One("UNIT"), Ignored, ""),
         row("preload", Any("LIBRARY"), Ignored, ""),
         row("suppress-marker-preload", Switch, Ignored, ""),

@@ -1,0 +1,7 @@
+//! The Rust front end: one session, and one look-up.
+
+mod resolution;
+mod session;
+
+pub use resolution::{Layout, Resolution, Symbol, resolve};
+pub use session::Session;

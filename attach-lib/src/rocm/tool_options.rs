@@ -1,0 +1,67 @@
+//! What the user asks of the profiler in every job.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use super::libraries::entries;
+use super::{Job, Settings, Tool, names};
+use crate::problem::Problem;
+
+/// The tool and its settings, before they are checked against a job.
+#[derive(Clone, Debug, Default)]
+pub struct ToolOptions {
+    /// The tool libraries, as a colon list. Without one, each job's own is used.
+    pub libraries: Option<OsString>,
+    /// The tool libraries for a job that has none of its own.
+    pub fallback: Option<OsString>,
+    /// The variables to send.
+    pub settings: Settings,
+    /// The profiler. Without one it follows from the libraries, or from the job's first attach.
+    pub tool: Option<Tool>,
+    /// The install to take the tool from, in place of the job's own.
+    pub rocm_root: Option<PathBuf>,
+    /// The directories below which the trace decoder must be.
+    pub decoder_directories: Vec<PathBuf>,
+    /// The variables of switches that the user turned off, which no default may turn on.
+    pub declined: Vec<String>,
+}
+
+impl ToolOptions {
+    /// What our own `ROCP*` variables ask, as AMD's attach library reads them, and warnings about that.
+    pub fn from_environment() -> (Self, Vec<Problem>) {
+        // The environment of a set-id process is its caller's.
+        if crate::sys::is_secure_execution() {
+            return Default::default();
+        }
+        let libraries = std::env::var_os(names::ATTACH_TOOL_LIBRARY);
+        // AMD's front ends name the tool twice, which is no reason to warn.
+        let is_repeat = |name: &OsStr, value: &OsStr| {
+            name == names::TOOL_LIBRARIES
+                && libraries.as_deref().is_some_and(|list| entries(list) == entries(value))
+        };
+        let (mut settings, warnings) =
+            Settings::forwarded(std::env::vars_os().filter(|(name, value)| !is_repeat(name, value)));
+        settings.take(names::ATTACH_TOOL_LIBRARY);
+        (Self { libraries, settings, ..Self::default() }, warnings)
+    }
+
+    /// The profiler that these options name, by itself or by its library.
+    pub fn named_tool(&self) -> Tool {
+        self.tool.or(self.libraries.as_deref().map(Tool::of)).unwrap_or(Tool::Rocprofv3)
+    }
+
+    /// Removes the variables that say where results go, and gives the directory that they name.
+    pub fn take_output_directory(&mut self) -> Option<PathBuf> {
+        let named =
+            [self.named_tool().output_variable(), names::OUTPUT_PATH].map(|name| self.settings.take(name));
+        named.into_iter().flatten().find(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    /// The library directories of the install that the tool comes from.
+    pub(super) fn library_directories(&self, job: &Job) -> Vec<PathBuf> {
+        match &self.rocm_root {
+            Some(root) => ["lib", "lib64"].map(|lib| job.absolute(root).join(lib)).into(),
+            None => job.library_directories(),
+        }
+    }
+}

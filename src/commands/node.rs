@@ -1,0 +1,92 @@
+//! What the commands that call into jobs share: they run here, or on every node of a job.
+
+use std::sync::Arc;
+
+use attach_lib::{Cause, Problem};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::args::CommonArgs;
+use crate::exit::Exit;
+use crate::fleet::{self, Uplink};
+use crate::interrupts::Interrupts;
+use crate::results::{Envelope, Results};
+use crate::runner::Runner;
+use crate::{console, render, spelling};
+
+/// What a command works with on one node.
+pub struct Context<'a> {
+    /// What the user has asked for by signals.
+    pub interrupts: &'a Arc<Interrupts>,
+    /// The line to the rocattach that started us, if we are one node of a fan-out.
+    pub uplink: Option<&'a Uplink>,
+}
+
+impl Context<'_> {
+    /// A runner with no processes yet.
+    pub fn runner(&self) -> Runner<'_> {
+        Runner::new(self.interrupts, spelling::rocattach, self.uplink.is_none())
+    }
+
+    /// Says what is going on, unless that is for the rocattach that started us to say.
+    pub fn status(&self, text: &str) {
+        if self.uplink.is_none() {
+            console::status(text);
+        }
+    }
+}
+
+/// Gets this process ready to call into jobs, and starts to listen for signals.
+pub fn prepare() -> Result<Arc<Interrupts>, Problem> {
+    raise_descriptor_limit();
+    Interrupts::listen()
+        .map_err(|error| Problem::new(Cause::System, format!("cannot listen for signals: {error}")))
+}
+
+/// Runs `work` here, or has each node of a Slurm job run it, and prints the result.
+pub fn execute(
+    command: &str,
+    args: &CommonArgs,
+    fan_out: fleet::Orders,
+    work: impl FnOnce(&Context<'_>) -> Results,
+) -> Exit {
+    let interrupts = match prepare() {
+        Ok(interrupts) => interrupts,
+        Err(problem) => return stop_short(command, args, problem, Exit::Refused),
+    };
+    if args.fanned_out {
+        let uplink = Uplink::open(&interrupts);
+        uplink.send(&work(&Context { interrupts: &interrupts, uplink: Some(&uplink) }));
+        // The report says how it went; any other code would only make srun complain.
+        return Exit::Done;
+    }
+    let report = match fleet::nodes_to_reach(args) {
+        Ok(Some(nodes)) => fleet::fan_out(&nodes, args, fan_out, &interrupts),
+        Ok(None) => work(&Context { interrupts: &interrupts, uplink: None }),
+        Err(problem) => return stop_short(command, args, problem, Exit::Refused),
+    };
+    if args.json {
+        console::print_json(&Envelope::new(command, report.exit(), &report));
+    } else {
+        render::summary(&report);
+    }
+    report.exit()
+}
+
+/// Lets us open as many files as we may: each process takes about ten descriptors.
+pub fn raise_descriptor_limit() {
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+}
+
+/// Ends a command that has not got as far as any process.
+pub fn stop_short(command: &str, args: &CommonArgs, problem: Problem, exit: Exit) -> Exit {
+    console::error(&problem);
+    if args.json {
+        console::print_json(&Envelope::new(
+            command,
+            exit,
+            Results::of_error(problem.worded(spelling::rocattach)),
+        ));
+    }
+    exit
+}

@@ -1,0 +1,192 @@
+//! The leading end of a fan-out: gives the orders and gathers the nodes' reports.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant, SystemTime};
+
+use attach_lib::{Cause, Problem};
+
+use super::Orders;
+use super::merge::{Node, merge};
+use super::nodes::{Nodes, short};
+use super::srun::Srun;
+use super::wire::{Message, Order};
+use crate::args::CommonArgs;
+use crate::console;
+use crate::interrupts::Interrupts;
+use crate::keyboard::{self, Typed};
+use crate::render::{News, left_open, processes, seconds};
+use crate::results::{Outcome, Results};
+
+/// How long after the last node is ready they all attach: time for the order to reach them.
+const NOTICE: Duration = Duration::from_millis(500);
+/// How long the nodes that are ready wait for the others, on top of `--wait`.
+const STRAGGLERS: Duration = Duration::from_secs(60);
+/// How long `srun` gets to end once the nodes have been told to let go.
+const LAST_WORDS: Duration = Duration::from_secs(4);
+const LONGEST_REPORT: usize = 256 << 20;
+
+/// Runs this same command on every node, and gives the merged report.
+pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: Orders, interrupts: &Arc<Interrupts>) -> Results {
+    let mut report = match Srun::start(nodes) {
+        Ok(srun) => {
+            let mut lead = Lead::new(srun, nodes, args.timeout, &orders, interrupts);
+            let line = |elapsed| format!("waiting for the nodes: {}", seconds(elapsed));
+            // Enter would leave a line of progress behind.
+            while let Some(news) =
+                if orders.enter { lead.listen() } else { console::with_progress(line, || lead.listen()) }
+            {
+                console::status(&news);
+            }
+            merge(lead.heard, &lead.srun.end(lead.letting_go.is_some()), nodes, args, &orders)
+        }
+        Err(error) => Results::of_error(Problem::new(Cause::System, format!("cannot run srun: {error}"))),
+    };
+    report
+        .processes
+        .sort_by(|a, b| (a.who.rank, &a.who.host, a.who.pid).cmp(&(b.who.rank, &b.who.host, b.who.pid)));
+    News::default().tell(&report);
+    let open = report.processes.iter().filter(|row| row.outcome == Outcome::Attached).count();
+    if open > 0 {
+        console::status(&left_open(&processes(open), &args.selector()));
+    }
+    report
+}
+
+struct Lead<'a> {
+    srun: Srun,
+    heard: BTreeMap<String, Node>,
+    orders: &'a Orders,
+    interrupts: &'a Interrupts,
+    /// How long the nodes may take once their holds have ended: an attach, a detach and a delivery.
+    overtime: Duration,
+    launched: Instant,
+    started: bool,
+    announced: bool,
+    finishing: bool,
+    /// When the nodes' holds end, once that is known.
+    due: Option<Instant>,
+    letting_go: Option<Instant>,
+}
+
+impl<'a> Lead<'a> {
+    fn new(
+        srun: Srun,
+        nodes: &Nodes,
+        timeout: Duration,
+        orders: &'a Orders,
+        interrupts: &'a Arc<Interrupts>,
+    ) -> Self {
+        let heard: BTreeMap<_, _> =
+            nodes.names.iter().map(|name| (short(name).to_owned(), Node::default())).collect();
+        console::status(&format!(
+            "Running on {} node{} of job {} through srun.",
+            heard.len(),
+            if heard.len() == 1 { "" } else { "s" },
+            nodes.job
+        ));
+        interrupts.watch_stdout();
+        if orders.enter {
+            let interrupts = interrupts.clone();
+            let _ = std::thread::Builder::new().spawn(move || {
+                if std::iter::repeat_with(keyboard::read).find(|typed| *typed != Typed::Other)
+                    == Some(Typed::Enter)
+                {
+                    interrupts.finish();
+                }
+            });
+        }
+        let (launched, overtime) = (Instant::now(), timeout.saturating_mul(3).saturating_add(STRAGGLERS));
+        let due = orders.stopping.then_some(launched);
+        Self {
+            srun,
+            heard,
+            orders,
+            interrupts,
+            overtime,
+            launched,
+            started: orders.stopping,
+            announced: false,
+            finishing: false,
+            due,
+            letting_go: None,
+        }
+    }
+
+    /// Listens and gives orders until there is something to say, or until `srun` has ended.
+    fn listen(&mut self) -> Option<String> {
+        while self.letting_go.is_none_or(|since| since.elapsed() < LAST_WORDS) {
+            match self.srun.line() {
+                Ok(line) => self.hear(&line),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            self.give_orders();
+            if !self.announced
+                && self.all(|node| node.attached.is_some() || node.ended || (self.started && !node.ready))
+            {
+                self.announced = true;
+                let count =
+                    self.heard.values().filter_map(|node| node.attached).fold(0, usize::saturating_add);
+                if count > 0
+                    && let Some(until) = &self.orders.holding
+                {
+                    return Some(format!("Attached to {}. Capturing {until}", processes(count)));
+                }
+            }
+        }
+        None
+    }
+
+    fn all(&self, test: impl Fn(&Node) -> bool) -> bool {
+        self.heard.values().all(test)
+    }
+
+    fn hear(&mut self, line: &str) {
+        let Some((node, message)) =
+            Message::parse(line).and_then(|(name, message)| Some((self.heard.get_mut(name)?, message)))
+        else {
+            return;
+        };
+        match message {
+            Message::Ready => node.ready = true,
+            Message::Attached(count) => node.attached = Some(count),
+            Message::Piece(piece) if node.json.len() < LONGEST_REPORT => node.json += &piece,
+            Message::Piece(_) => {}
+            Message::End => node.ended = true,
+        }
+        if node.ended && self.all(|node| node.ended) {
+            self.srun.dismiss();
+        }
+    }
+
+    fn give_orders(&mut self) {
+        let overdue = self.launched.elapsed() > STRAGGLERS + self.orders.wait.unwrap_or_default();
+        if !self.started && (overdue || self.all(|node| node.ready || node.ended)) {
+            let soon = SystemTime::now() + NOTICE;
+            let time = self.orders.start_at.map_or(soon, |time| time.max(soon));
+            self.srun.order(Order::StartAt(time));
+            let length =
+                if self.orders.holding.is_some() { self.orders.length } else { Some(Duration::ZERO) };
+            self.due = length.and_then(|length| {
+                Instant::now()
+                    .checked_add(time.duration_since(soon).unwrap_or_default().saturating_add(length))
+            });
+            self.started = true;
+        }
+        // A step that has not begun by now is waiting for resources that the job does not give up.
+        let never_began = (overdue || self.interrupts.must_finish())
+            && !self.orders.stopping
+            && self.all(|node| !node.ready);
+        if !self.finishing && (self.interrupts.must_finish() || never_began) {
+            self.srun.order(Order::Finish);
+            (self.finishing, self.due) = (true, Some(Instant::now()));
+        }
+        let is_over = |due: Instant| due.elapsed() >= self.overtime || self.interrupts.engine.must_abandon();
+        if self.letting_go.is_none() && (never_began || self.due.is_some_and(is_over)) {
+            self.srun.order(Order::LetGo);
+            self.letting_go = Some(Instant::now());
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Makes one report of the nodes' reports, and names what is missing from it.
+
+use std::collections::BTreeMap;
+
+use attach_lib::Ranks;
+use attach_lib::{Cause, Problem};
+
+use super::Orders;
+use super::nodes::Nodes;
+use crate::args::CommonArgs;
+use crate::results::{Results, Row};
+
+/// What a node has said.
+#[derive(Default)]
+pub struct Node {
+    /// Whether it has run its checks.
+    pub ready: bool,
+    /// To how many processes it has attached.
+    pub attached: Option<usize>,
+    /// Its report so far.
+    pub json: String,
+    /// Whether that is complete.
+    pub ended: bool,
+}
+
+pub fn merge(
+    heard: BTreeMap<String, Node>,
+    complaints: &[String],
+    nodes: &Nodes,
+    args: &CommonArgs,
+    orders: &Orders,
+) -> Results {
+    let (mut merged, mut silent, mut absent) = (Results::default(), Vec::new(), Vec::new());
+    for (name, node) in heard {
+        let (true, Ok(report)) = (node.ended, serde_json::from_str::<Results>(&node.json)) else {
+            merged.lost |= node.ready || orders.stopping;
+            silent.push(name);
+            continue;
+        };
+        let named = |mut problem: Problem| {
+            problem.message = format!("{name}: {}", problem.message);
+            problem
+        };
+        // A node has only its own ranks, and may have nothing to stop. The whole is judged below.
+        let is_partial_view = |problem: &Problem| {
+            matches!(problem.cause, Cause::NotFound | Cause::NotRocm)
+                && (args.ranks.is_some() || orders.stopping)
+        };
+        let (partial, real): (Vec<_>, Vec<_>) = report.errors.into_iter().partition(is_partial_view);
+        absent.extend(partial.into_iter().map(named));
+        merged.errors.extend(real.into_iter().map(named));
+        merged.warnings.extend(report.warnings.into_iter().map(named));
+        merged.processes.extend(report.processes);
+    }
+    let had_session = |row: &Row| {
+        row.error
+            .as_ref()
+            .is_none_or(|problem| problem.cause != Cause::NoSession && !problem.cause.is_not_listening())
+    };
+    if orders.stopping && merged.processes.iter().any(had_session) {
+        merged.processes.retain(had_session);
+    }
+    let ranks = merged.processes.iter().filter_map(|row| row.who.rank);
+    if !orders.stopping {
+        let wanted = args.ranks.clone().unwrap_or_else(|| Ranks::up_to(ranks.clone().max()));
+        merged.errors.extend(wanted.missing(ranks));
+    } else if merged.processes.is_empty() {
+        merged.errors.extend(absent);
+    }
+    if !silent.is_empty() {
+        let problem = Problem::new(Cause::Abandoned, format!("no result from node {}", silent.join(", ")));
+        let fix = if merged.lost {
+            format!(
+                "a session may still be open there: `rocattach stop --slurm-job {}` ends it and delivers \
+                 its results.",
+                nodes.job
+            )
+        } else {
+            "run this as the job's user, with rocattach at a path that every node has.".into()
+        };
+        merged.errors.push(problem.details(complaints.iter().cloned()).fix(fix));
+    }
+    merged
+}
