@@ -140,3 +140,37 @@ mod released {
         }
     }
 }
+
+#[test]
+fn the_tool_library_can_be_named_by_its_variable() {
+    let (job, out) = (Install::new().job().spawn(), scratch_dir());
+    let options =
+        Options::new().output_directory(&out).variable("ROCPROF_ATTACH_TOOL_LIBRARY", "/no/such.so");
+    let error = Session::attach(job.pid() as u32, &options).unwrap_err();
+    assert!(error.to_string().contains("leave out Options::tool_library"), "{error}");
+}
+
+#[test]
+fn a_failed_detach_can_be_tried_again_and_a_deliverys_warnings_are_seen() {
+    let (job, out) = (Install::new().job().spawn(), scratch_dir());
+    let options = Options::new().output_directory(&out).variable("ROCP_STANDIN_DETACH", "untidy");
+    let mut session = Session::attach(job.pid() as u32, &options).unwrap();
+    job.signal(nix::sys::signal::Signal::SIGSTOP);
+    elf_fixtures::wait_until("the stop", || job.threads().iter().all(|thread| thread.state() == Some('T')));
+    assert_eq!(session.try_detach().unwrap_err().cause(), Cause::Stopped);
+    job.signal(nix::sys::signal::Signal::SIGCONT);
+    job.ping();
+    let capture = session.try_detach().unwrap();
+    assert!(!capture.files.is_empty() && capture.warnings[0].message.contains("cannot be delivered safely"));
+    assert_eq!(session.try_detach().unwrap_err().cause(), Cause::NoSession);
+    assert_eq!(job.calls(), ["attach", "detach"]);
+}
+
+#[test]
+fn an_error_keeps_its_source() {
+    let rocm = Install::new();
+    let (job, options) = (rocm.job().spawn(), Options::new().output_directory(rocm.tool_file().join("out")));
+    let error = Session::attach(job.pid() as u32, &options).unwrap_err();
+    let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref::<std::io::Error>());
+    assert_eq!(source.map(std::io::Error::kind), Some(std::io::ErrorKind::NotADirectory));
+}

@@ -43,7 +43,9 @@ fn argument(heading: &'static str, definition: &Definition) -> Option<Arg> {
 
 impl Args for CollectArgs {
     fn augment_args(command: Command) -> Command {
-        command.args(definitions().filter_map(|(heading, definition)| argument(heading, definition)))
+        // In the help they come after rocattach's own.
+        let arguments = definitions().filter_map(|(heading, definition)| argument(heading, definition));
+        command.args(arguments.zip(100..).map(|(argument, order)| argument.display_order(order)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {

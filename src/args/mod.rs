@@ -3,24 +3,24 @@
 mod amd;
 mod collect;
 mod doctor;
+mod select;
 mod values;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use attach_lib::rocprofv3::boolean;
-use attach_lib::{Options, Ranks, Selection, SlurmJob, Tool};
+use attach_lib::{Options, Selection, Tool};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
-use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use amd::{RocprofAttach, RocprofSysAttach};
 pub use doctor::DoctorArgs;
+use select::{PROCESSES, SelectArgs};
 pub use values::distinct;
-use values::{Pids, duration, instant, milliseconds, named, pid, pids, timeout, variable};
+use values::{duration, instant, milliseconds, pid, timeout, variable};
 
-const PROCESSES: &str = "Which processes";
 const WHEN: &str = "When";
 const RESULTS: &str = "Tool and results";
 
@@ -211,7 +211,7 @@ impl StartArgs {
             options = options.tool_library(library);
         }
         if self.tool != Some(Tool::RocprofSys) {
-            let children = if self.common.attach_children { "1" } else { "0" };
+            let children = if self.common.select.attach_children { "1" } else { "0" };
             options = options.variable("ROCPROF_ATTACH_CHILDREN", children);
             if let Some(duration) = duration {
                 options = options.variable("ROCPROF_ATTACH_DURATION", duration.as_millis().to_string());
@@ -229,30 +229,9 @@ pub struct StopArgs {
 
 /// What every command that calls into a job takes.
 #[derive(Debug, Args)]
-#[command(group(ArgGroup::new("selector").args(["pid", "container", "slurm_job"]).multiple(true).required(true)))]
 pub struct CommonArgs {
-    /// Processes, with their descendants.
-    #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1..)]
-    #[arg(help_heading = PROCESSES)]
-    pid: Vec<Pids>,
-    /// A container, by name or id.
-    ///
-    /// --pid then means pids inside it.
-    #[arg(long, value_name = "NAME", value_parser = named, help_heading = PROCESSES)]
-    container: Option<String>,
-    /// A Slurm job or step.
-    ///
-    /// On one of its nodes that means this node, and from a login node all of them.
-    #[arg(long, value_name = "ID[.STEP]", help_heading = PROCESSES)]
-    pub slurm_job: Option<SlurmJob>,
-    /// Only these ranks, as in 0,4-7.
-    #[arg(long, value_name = "LIST", help_heading = PROCESSES, hide_short_help = true)]
-    pub ranks: Option<Ranks>,
-    /// Whether descendants are included.
-    #[arg(long, value_name = "BOOL", value_parser = boolean, num_args = 0..=1, default_value = "true")]
-    #[arg(default_missing_value = "true")]
-    #[arg(action = clap::ArgAction::Set, help_heading = PROCESSES, hide_short_help = true)]
-    pub attach_children: bool,
+    #[command(flatten)]
+    pub select: SelectArgs,
     /// With --slurm-job on one of the job's nodes, go to all of them.
     #[arg(long, requires = "slurm_job", conflicts_with_all = ["pid", "container"], help_heading = PROCESSES)]
     #[arg(hide_short_help = true)]
@@ -266,7 +245,7 @@ pub struct CommonArgs {
     pub fanned_out: bool,
     /// Which copy of librocprofiler-register to call, if the job has several.
     #[arg(long, value_name = "PATH", help_heading = PROCESSES, hide_short_help = true)]
-    register_library: Option<PathBuf>,
+    pub register_library: Option<PathBuf>,
     /// Where results go [default: here]
     #[arg(short = 'd', long, value_name = "DIR", help_heading = RESULTS)]
     pub output_directory: Option<PathBuf>,
@@ -283,29 +262,9 @@ pub struct CommonArgs {
 }
 
 impl CommonArgs {
-    /// Whether pids or a container are named, which ties the command to this machine.
-    pub fn names_processes(&self) -> bool {
-        !self.pid.is_empty() || self.container.is_some()
-    }
-
-    /// The arguments that point at the same processes again.
-    pub fn selector(&self) -> String {
-        let pids: Vec<_> = self.selection().pids.iter().map(ToString::to_string).collect();
-        let container =
-            self.container.as_ref().map(|name| format!("--container {}", attach_lib::text::quoted(name)));
-        let slurm_job = self.slurm_job.map(|job| format!("--slurm-job {job}"));
-        let pids = (!pids.is_empty()).then(|| format!("--pid {}", pids.join(",")));
-        [container, slurm_job, pids].into_iter().flatten().collect::<Vec<_>>().join(" ")
-    }
-
     /// What these arguments point at.
     pub fn selection(&self) -> Selection {
-        let mut selection = Selection::default();
-        selection.pids = distinct(&self.pid);
-        selection.container = self.container.clone();
-        selection.slurm_job = self.slurm_job;
-        selection.ranks = self.ranks.clone();
-        selection.children = self.attach_children;
+        let mut selection = self.select.selection();
         selection.register_library = self.register_library.clone();
         selection
     }

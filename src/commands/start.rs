@@ -24,7 +24,7 @@ pub fn run(args: &StartArgs) -> Exit {
             runner.detach();
             runner.fail(&Problem::new(Cause::Abandoned, "interrupted, so the session was ended again"));
         } else if !runner.is_empty() {
-            context.status(&render::left_open(&runner.name(), &args.common.selector()));
+            context.status(&render::left_open(&runner.name(), &args.common.select.selector()));
         }
         runner.finish()
     })

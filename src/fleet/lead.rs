@@ -49,7 +49,7 @@ pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: Orders, interrupts: &Ar
     News::default().tell(&report);
     let open = report.processes.iter().filter(|row| row.outcome == Outcome::Attached).count();
     if open > 0 {
-        console::status(&left_open(&processes(open), &args.selector()));
+        console::status(&left_open(&processes(open), &args.select.selector()));
     }
     report
 }

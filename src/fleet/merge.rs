@@ -44,7 +44,7 @@ pub fn merge(
         // A node has only its own ranks, and may have nothing to stop. The whole is judged below.
         let is_partial_view = |problem: &Problem| {
             matches!(problem.cause, Cause::NotFound | Cause::NotRocm)
-                && (args.ranks.is_some() || orders.stopping)
+                && (args.select.ranks.is_some() || orders.stopping)
         };
         let (partial, real): (Vec<_>, Vec<_>) = report.errors.into_iter().partition(is_partial_view);
         absent.extend(partial.into_iter().map(named));
@@ -62,7 +62,7 @@ pub fn merge(
     }
     let ranks = merged.processes.iter().filter_map(|row| row.who.rank);
     if !orders.stopping {
-        let wanted = args.ranks.clone().unwrap_or_else(|| Ranks::up_to(ranks.clone().max()));
+        let wanted = args.select.ranks.clone().unwrap_or_else(|| Ranks::up_to(ranks.clone().max()));
         merged.errors.extend(wanted.missing(ranks));
     } else if merged.processes.is_empty() {
         merged.errors.extend(absent);

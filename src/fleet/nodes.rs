@@ -15,8 +15,8 @@ pub struct Nodes {
 
 /// The nodes to run on through `srun`, or nothing if the command is for this machine.
 pub fn nodes_to_reach(args: &CommonArgs) -> Result<Option<Nodes>, Problem> {
-    let Some(job) = args.slurm_job else { return Ok(None) };
-    if args.this_node || args.names_processes() {
+    let Some(job) = args.select.slurm_job else { return Ok(None) };
+    if args.this_node || args.select.names_processes() {
         return Ok(None);
     }
     // Started by srun or mpirun on many nodes at once, none of us should ask the controller.

@@ -187,3 +187,13 @@ fn rocprof_sys_attach_exits_1_for_every_failure() {
     assert_eq!(job.calls(), ["attach", "detach"]);
     sys_attach(&job, "").env("ROCP_STANDIN_DETACH", "segv").exits(1).says(&["Failed to detach from process"]);
 }
+
+#[test]
+fn neither_advises_a_flag_that_it_lacks() {
+    let job = Install::new().job().delay_init().spawn();
+    for run in [attach(&job, "-d 0"), sys_attach(&job, "-d 0")] {
+        assert!(
+            !run.exits(1).says(&["fix: if it is still starting, try again later."]).stderr.contains("--wait")
+        );
+    }
+}

@@ -273,3 +273,15 @@ for name in ('attach', 'detach', 'attach_tree', 'detach_tree'):
         (Some("1".into()), None)
     );
 }
+
+#[test]
+fn a_fix_names_variables_and_no_flag() {
+    let rocm = Install::new();
+    let (starting, forked) = (rocm.job().delay_init().spawn(), rocm.job().forked_helper().spawn());
+    let mut host = Host::with(&[("ROCPROF_ATTACH_TOOL_LIBRARY", "/no/such.so".as_ref())]);
+    host.gives("attach", starting.pid(), 1);
+    host.gives("attach", forked.helpers()[0].pid(), 1);
+    host.gives("attach", forked.pid(), 2);
+    let said = host.stderr();
+    assert!(said.contains("leave out ROCPROF_ATTACH_TOOL_LIBRARY") && !said.contains(" -"), "{said}");
+}

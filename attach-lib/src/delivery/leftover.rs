@@ -8,6 +8,7 @@ use super::pending::Pending;
 use super::staging::Staging;
 use super::transfer::{files_below, is_result};
 use super::trust;
+use crate::call::Deadline;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::rocm::{Job, Mark};
 use crate::text::shown;
@@ -86,4 +87,28 @@ impl Leftover {
         }
         Ok(Pending::new(token, claim, Some(staging)))
     }
+}
+
+/// Delivers the capture that a mark speaks of, if nobody has.
+pub fn deliver_leftover(
+    job: &Job,
+    mark: &Mark,
+    place: &str,
+    deadline: Deadline<'_>,
+    diagnostics: &mut Diagnostics,
+) -> Result<(), Problem> {
+    let Some(leftover) = Leftover::find(job, mark).filter(Leftover::is_owed) else { return Ok(()) };
+    match leftover.take_over(job, &Route::Default, place, diagnostics) {
+        Ok(mut pending) => {
+            let capture = pending.deliver(job, deadline, &mut Diagnostics::default())?;
+            if !capture.files.is_empty() {
+                let directory = shown(&capture.directory);
+                diagnostics.note(format!(
+                    "an earlier session's results had not been delivered, and are now in {directory}"
+                ));
+            }
+        }
+        Err(lost) => diagnostics.warn(lost),
+    }
+    Ok(())
 }

@@ -18,6 +18,6 @@ mod trust;
 
 pub use capture::{Capture, CapturedFile};
 pub use destination::Destination;
-pub use leftover::Leftover;
+pub use leftover::{Leftover, deliver_leftover};
 pub use output::{Output, Route};
 pub use pending::Pending;

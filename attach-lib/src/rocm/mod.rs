@@ -9,6 +9,7 @@ pub mod install;
 mod job;
 mod libraries;
 mod listener;
+mod loading;
 mod marker;
 pub mod names;
 pub mod options;

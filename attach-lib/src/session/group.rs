@@ -1,25 +1,22 @@
 //! Several processes, taken through each step together.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-use nix::poll::{PollFd, PollFlags, ppoll};
-
-use super::attacher::{Attached, Detached, Inherited, Preview, Ready};
+use super::attached::{Attached, Detached, Inherited};
 use super::error::Error;
 use super::interrupt::Interrupt;
 use super::list::has_unfinished_session;
 use super::options::{DEFAULT_TIMEOUT, Plan};
+use super::ready::{Preview, Ready};
+use super::sleep::sleep;
 use crate::call::Deadline;
 use crate::delivery::Capture;
 use crate::discover::{Found, Identity, Selected, Selection, Worker};
 use crate::parallel::in_parallel;
 use crate::problem::{Diagnostics, Problem};
 use crate::process::Process;
-
-/// How often a process is looked at on kernels that cannot wake us when it exits.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 /// Something that a step has to say, about one process or about the selection.
 #[derive(Debug)]
@@ -233,7 +230,7 @@ impl Member {
 
 fn attach(stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Stepped {
     let Stage::Ready(ready) = stage else { return (Some(stage), Vec::new()) };
-    match ready.attach(deadline, diagnostics) {
+    match Attached::begin(ready, deadline, diagnostics) {
         Ok(attached) => {
             let event =
                 Event::Attached { at: attached.since, directory: attached.directory().map(Into::into) };
@@ -275,18 +272,4 @@ fn survivors(
         members.extend(stage.map(|stage| Member { identity, stage }));
     }
     members
-}
-
-/// Sleeps until the time has come, a process may have exited, or one of `wake` is readable.
-fn sleep(processes: &[&Process], until: Option<Instant>, wake: &[BorrowedFd<'_>]) -> Option<usize> {
-    let exits: Vec<_> = processes.iter().filter_map(|process| process.exit_descriptor()).collect();
-    let mut timeout = until.map(|until| until.saturating_duration_since(Instant::now()));
-    if exits.len() < processes.len() {
-        timeout = Some(timeout.map_or(LOOK_EVERY, |left| left.min(LOOK_EVERY)));
-    }
-    let descriptors = wake.iter().copied().chain(exits.iter().map(AsFd::as_fd));
-    let mut watched: Vec<_> =
-        descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
-    let _ = ppoll(&mut watched, timeout.map(Into::into), None);
-    watched[..wake.len()].iter().position(|descriptor| descriptor.any() == Some(true))
 }

@@ -10,7 +10,7 @@ use crate::call::{CallError, Deadline, Ending, Gadgets, Stopped, Tracer, lies_un
 use crate::problem::{Diagnostics, Problem};
 use crate::process::{Lock, LockGuard, Maps, Object, Pid};
 use crate::resolve::Libc;
-use crate::rocm::{Call, Job, Listener, Marker, RegisterStatus, STATE, Settings, State};
+use crate::rocm::{Call, Job, Listener, Mark, Marker, RegisterStatus, STATE, Settings, State};
 
 /// How long a passing obstacle is waited out: another attacher, a call in flight, a busy thread.
 const GRACE: Duration = Duration::from_secs(1);
@@ -117,6 +117,16 @@ impl Target {
         // A thread that runs does not show its stack pointer, but one that is stuck soon sleeps again.
         let sleep = |tid| (0..3).find_map(|_| process.sleep_of(tid));
         self.own_threads().filter_map(sleep).any(|sleep| lies_under_a_chain(process, sleep.stack_pointer))
+    }
+
+    /// The mark of the job's latest attach.
+    pub(super) fn mark(&self) -> Result<Option<Mark>, Problem> {
+        self.marker.capture()
+    }
+
+    /// Calls detach, under the lock.
+    pub(super) fn detach(&self, deadline: Deadline<'_>) -> Result<(), Error> {
+        self.call(Call::Detach, None, deadline)
     }
 
     /// Makes a call under the lock. An attach takes the variables and the tool path.

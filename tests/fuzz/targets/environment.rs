@@ -107,6 +107,6 @@ fn check(live: &LiveEnvironment<&Space>, name: &str, (entries, ended): (Vec<Vec<
         }
     }
     let value = expected.get(OsStr::new(name)).map(|value| value.to_os_string());
-    assert_eq!(live.get(name).ok(), (ended || value.is_some()).then_some(value));
+    assert_eq!(live.get(name).ok(), ended.then_some(value));
     assert_eq!(live.read().ok(), ended.then(|| expected.into_iter().collect()));
 }

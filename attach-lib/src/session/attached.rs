@@ -1,47 +1,18 @@
-//! One process on its way through a capture. Each state is a type.
+//! A process with a session open, and the end of that session.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::SystemTime;
-
-use serde::{Deserialize, Serialize};
 
 use super::error::{Error, ErrorKind};
 use super::explain;
 use super::options::Plan;
+use super::ready::Ready;
 use super::target::Target;
 use crate::call::Deadline;
-use crate::delivery::{Capture, Destination, Leftover, Pending, Route};
+use crate::delivery::{Capture, Leftover, Pending, Route};
 use crate::discover::Worker;
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::process::Pid;
-use crate::rocm::{Call, Job, Mark, Request, State, names};
-use crate::text::{shown, unicode};
-
-/// What an attach would do.
-#[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Preview {
-    /// The thread that would make the call, if one is free now.
-    pub thread: Option<i32>,
-    /// That thread's name.
-    pub thread_name: Option<String>,
-    /// The tool path.
-    pub tool: String,
-    /// The variables, with placeholders for what is chosen only then.
-    pub variables: BTreeMap<String, String>,
-}
-
-/// A process that has passed the checks, and has no session of ours open.
-pub struct Ready {
-    target: Target,
-    request: Request,
-    destination: Destination,
-    place: String,
-    via: Option<(Pid, u64)>,
-    /// The token of our latest capture.
-    latest: Option<u64>,
-}
+use crate::rocm::{Call, Job, State};
 
 /// A process whose capture we have begun and not delivered. Dropping it leaves that for a later `stop`.
 pub struct Attached {
@@ -68,119 +39,17 @@ pub enum Detached {
     Failed(Option<Capture>, Error),
 }
 
-impl Ready {
-    /// Runs every check for an attach, and changes nothing.
-    pub fn check(worker: Worker, plan: &Plan, diagnostics: &mut Diagnostics) -> Result<Self, Problem> {
-        let Worker { job, listener, place, via } = worker;
-        let target = Target::new(job, listener, plan.force)?;
-        target.check(Call::Attach, diagnostics)?;
-        let request = Request::new(&target.job, &plan.tool_options, diagnostics)?;
-        let destination = Destination::check(&target.job, &request, &plan.route, &place, diagnostics)?;
-        Ok(Self { target, request, destination, place, via, latest: None })
-    }
-
-    /// Attaches. After an error nothing is left open, unless its kind is [`ErrorKind::Unknown`].
-    pub fn attach(
-        mut self,
-        deadline: Deadline<'_>,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Attached, Error> {
-        match self.begin_capture(deadline, diagnostics) {
-            Ok(pending) => {
-                self.latest = Some(pending.token());
-                Ok(Attached { ready: self, pending, since: SystemTime::now() })
-            }
-            Err(error) if self.latest.is_none() => Err(error),
-            Err(error) => {
-                Err(error.map_refusal(|problem| Error::failed(problem, "The profiler is not attached.")))
-            }
-        }
-    }
-
-    fn begin_capture(
-        &mut self,
-        deadline: Deadline<'_>,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Pending, Error> {
-        let job = &self.target.job;
-        let (_lock, state) = self.target.lock()?;
-        explain::check_state(job, state, Call::Attach)?;
-        self.check_not_overtaken()?;
-        let earlier = self.recover_earlier_capture(deadline, diagnostics)?;
-
-        let mut settings = self.request.settings.clone();
-        let mut pending = self.destination.begin(job, earlier.as_ref(), &mut settings)?;
-        Mark { token: pending.token(), via: self.via, paths: pending.paths() }.send(&mut settings);
-
-        if let Err(error) = self.target.call(Call::Attach, Some((&settings, &self.request.path)), deadline) {
-            if error.kind() != ErrorKind::Unknown {
-                pending.discard(job, deadline);
-            }
-            return Err(error);
-        }
-        Ok(pending)
-    }
-
-    /// Refuses a first attach to a job that has had one since it was checked.
-    fn check_not_overtaken(&self) -> Result<(), Problem> {
-        let job = &self.target.job;
-        if self.latest.is_some() || !self.request.first {
-            return Ok(());
-        }
-        let now =
-            job.libc.environment.get(names::TOOL_ATTACHED).map_err(|error| job.process().explain(error))?;
-        if now.as_deref() == job.environment.get(names::TOOL_ATTACHED) {
-            return Ok(());
-        }
-        let message =
-            format!("someone else has attached to pid {} since it was checked", job.process().pid());
-        Err(Problem::new(Cause::Busy, message)
-            .detail("That has frozen its settings.")
-            .fix("run the command again."))
-    }
-
-    /// Delivers another attacher's results if nobody has, since this attach overwrites the only record of
-    /// them. Gives that record.
-    fn recover_earlier_capture(
-        &self,
-        deadline: Deadline<'_>,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Option<Mark>, Problem> {
-        let (job, mark) = (&self.target.job, self.target.marker.capture()?);
-        let is_foreign = |mark: &&Mark| Some(mark.token) != self.latest;
-        let leftover = mark.as_ref().filter(is_foreign).and_then(|mark| Leftover::find(job, mark));
-        let Some(leftover) = leftover.filter(Leftover::is_owed) else { return Ok(mark) };
-        match leftover.take_over(job, &Route::Default, &self.place, diagnostics) {
-            Ok(mut pending) => {
-                let capture = pending.deliver(job, deadline, &mut Diagnostics::default())?;
-                if !capture.files.is_empty() {
-                    diagnostics.note(format!(
-                        "an earlier session's results had not been delivered, and are now in {}",
-                        shown(&capture.directory)
-                    ));
-                }
-            }
-            Err(lost) => diagnostics.warn(lost),
-        }
-        Ok(mark)
-    }
-
-    /// What the next attach would do.
-    pub fn preview(&self) -> Preview {
-        let mut settings = self.request.settings.clone();
-        self.destination.preview(&mut settings);
-        let thread = self.target.candidates().first().map(|(tid, _)| *tid);
-        let status = thread.and_then(|tid| self.target.job.process().thread_status(tid).ok());
-        Preview {
-            thread: thread.map(Pid::as_raw),
-            thread_name: status.map(|status| unicode(status.name)),
-            tool: unicode(&self.request.path),
-            variables: settings.iter().map(|(name, value)| (unicode(name), unicode(value))).collect(),
-        }
-    }
-}
-
 impl Attached {
+    /// Attaches. After an error nothing is left open, unless its kind is [`ErrorKind::Unknown`].
+    pub fn begin(
+        mut ready: Ready,
+        deadline: Deadline<'_>,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Self, Error> {
+        let pending = ready.attach(deadline, diagnostics)?;
+        Ok(Self { ready, pending, since: SystemTime::now() })
+    }
+
     /// The job.
     pub fn job(&self) -> &Job {
         &self.ready.target.job
@@ -216,7 +85,7 @@ impl Attached {
 
     fn end_session(&self, state: State, deadline: Deadline<'_>) -> Result<(), Error> {
         let target = &self.ready.target;
-        if target.marker.capture()?.is_some_and(|mark| mark.token != self.pending.token()) {
+        if target.mark()?.is_some_and(|mark| mark.token != self.pending.token()) {
             return Err(explain::no_session(&target.job, state).into());
         }
         end_session(target, state, self.pending.is_owed(), deadline)
@@ -242,7 +111,7 @@ impl Inherited {
     ) -> (Option<Capture>, Result<(), Error>) {
         let job = &self.target.job;
         // The results are found before the call, so that they stay within reach if the job exits in it.
-        let found = self.target.lock().and_then(|lock| Ok((lock, self.target.marker.capture()?)));
+        let found = self.target.lock().and_then(|lock| Ok((lock, self.target.mark()?)));
         let ((_lock, state), leftover) = match found {
             Ok((lock, mark)) => (lock, mark.and_then(|mark| Leftover::find(job, &mark))),
             Err(problem) => return (None, Err(problem.into())),
@@ -273,7 +142,7 @@ fn end_session(target: &Target, state: State, owed: bool, deadline: Deadline<'_>
         State::Failed(call, status) if owed => Err(explain::failed(&target.job, call, status)),
         _ => {
             explain::check_state(&target.job, state, Call::Detach)?;
-            target.call(Call::Detach, None, deadline)
+            target.detach(deadline)
         }
     }
 }

@@ -1,0 +1,97 @@
+//! Chooses the tool of a first attach, and checks that the job could load it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use super::libraries::{any_version, entries};
+use super::options::option;
+use super::{Job, Libraries, Settings, ToolOptions, names};
+use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
+use crate::text::shown;
+
+/// The tools that the user named. A bare name is left to the job's loader.
+pub fn named_tools(job: &Job, list: &OsStr) -> Result<Vec<OsString>, Problem> {
+    let mut tools = entries(list);
+    if tools.is_empty() {
+        return Err(Problem::new(Cause::Library, "the tool library's name is empty")
+            .fix("name a file, or none at all for the job's own."));
+    }
+    for tool in tools.iter_mut().filter(|tool| tool.as_bytes().contains(&b'/')) {
+        *tool = job.absolute(tool.as_ref()).into();
+    }
+    Ok(tools)
+}
+
+/// The tools of a first attach, and what to do if one of them cannot be loaded.
+fn choose_tools(
+    job: &Job,
+    tool_options: &ToolOptions,
+    named: Option<Vec<OsString>>,
+    diagnostics: &mut Diagnostics,
+) -> Result<(Vec<OsString>, Fix), Problem> {
+    let tool = tool_options.named_tool();
+    let places: Vec<_> =
+        tool_options.library_directories(job).iter().map(|lib| lib.join(tool.library())).collect();
+    let own = places.iter().find_map(|place| any_version(job.view.as_ref().ok()?, place));
+    let install = format!("install the {} of the job's ROCm release where the job runs", tool.package());
+    let fix = match (&named, &own, &tool_options.rocm_root) {
+        (Some(_), Some(own), _) => {
+            let place = shown(own.parent().unwrap_or(own));
+            fix!["leave out ", Control::ToolLibrary, format!(", and the job's own copy in {place} is used.")]
+        }
+        (_, _, Some(_)) => fix!["leave out ", option("rocm-root"), ", and the job's own install is used."],
+        _ => fix![install, ", or name a tool there with ", Control::ToolLibrary, "."],
+    };
+    let tools = match (named, own, &tool_options.fallback) {
+        (Some(named), _, _) => named,
+        (None, Some(own), _) => vec![own.into()],
+        (None, None, Some(fallback)) => {
+            let pid = job.process().pid();
+            let message =
+                format!("the ROCm of pid {pid} has no tool library, so {} is used", shown(fallback));
+            diagnostics.warn(Problem::new(Cause::Library, message));
+            named_tools(job, fallback)?
+        }
+        (None, None, None) => places.into_iter().take(1).map(Into::into).collect(),
+    };
+    Ok((tools, fix))
+}
+
+/// The tool path of a first attach, once all of it is known to load.
+pub fn first_tool_path(
+    job: &Job,
+    tool_options: &ToolOptions,
+    named: Option<Vec<OsString>>,
+    settings: &mut Settings,
+    diagnostics: &mut Diagnostics,
+) -> Result<OsString, Problem> {
+    let (tools, fix) = choose_tools(job, tool_options, named, diagnostics)?;
+    if let Some(tool) = tools.iter().find(|tool| tool.as_bytes().contains(&b':')) {
+        let message = format!("the path {} holds a colon, at which ROCm would split it", shown(tool));
+        return Err(Problem::new(Cause::Library, message).fix(fix![
+            "make a link to it whose path has none, and pass that to ",
+            Control::ToolLibrary,
+            "."
+        ]));
+    }
+
+    if let Err(unseen) = &job.view {
+        diagnostics.warn(unseen.clone());
+    }
+    if let Some(mut libraries) = Libraries::of(job) {
+        let sdk = settings.get(names::REGISTER_SDK).or(job.environment.filled(names::REGISTER_SDK));
+        if let Some(versioned) = libraries.check_sdk(sdk, diagnostics)? {
+            settings.set(names::REGISTER_SDK, versioned);
+        }
+        for tool in &tools {
+            libraries.check_tool(tool, &fix, diagnostics)?;
+        }
+    }
+
+    let mut path = tools.join(":".as_ref());
+    if tools.len() > 1 {
+        // Most releases drop the last entry of a list that does not end in a colon.
+        path.push(":");
+    }
+    Ok(path)
+}

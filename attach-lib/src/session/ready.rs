@@ -1,0 +1,142 @@
+//! A process that has passed the checks, and one attach to it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{Error, ErrorKind};
+use super::explain;
+use super::options::Plan;
+use super::target::Target;
+use crate::call::Deadline;
+use crate::delivery::{Destination, Pending, deliver_leftover};
+use crate::discover::Worker;
+use crate::problem::{Cause, Diagnostics, Problem};
+use crate::process::Pid;
+use crate::rocm::{Call, Mark, Request, names};
+use crate::text::unicode;
+
+/// What an attach would do.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The thread that would make the call, if one is free now.
+    pub thread: Option<i32>,
+    /// That thread's name.
+    pub thread_name: Option<String>,
+    /// The tool path.
+    pub tool: String,
+    /// The variables, with placeholders for what is chosen only then.
+    pub variables: BTreeMap<String, String>,
+}
+
+/// A process that has passed the checks, and has no session of ours open.
+pub struct Ready {
+    pub(super) target: Target,
+    request: Request,
+    destination: Destination,
+    place: String,
+    via: Option<(Pid, u64)>,
+    /// The token of our latest capture.
+    latest: Option<u64>,
+}
+
+impl Ready {
+    /// Runs every check for an attach, and changes nothing.
+    pub fn check(worker: Worker, plan: &Plan, diagnostics: &mut Diagnostics) -> Result<Self, Problem> {
+        let Worker { job, listener, place, via } = worker;
+        let target = Target::new(job, listener, plan.force)?;
+        target.check(Call::Attach, diagnostics)?;
+        let request = Request::new(&target.job, &plan.tool_options, diagnostics)?;
+        let destination = Destination::check(&target.job, &request, &plan.route, &place, diagnostics)?;
+        Ok(Self { target, request, destination, place, via, latest: None })
+    }
+
+    /// Attaches, and gives the capture that has begun.
+    pub fn attach(
+        &mut self,
+        deadline: Deadline<'_>,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Pending, Error> {
+        match self.begin_capture(deadline, diagnostics) {
+            Ok(pending) => {
+                self.latest = Some(pending.token());
+                Ok(pending)
+            }
+            Err(error) if self.latest.is_none() => Err(error),
+            Err(error) => {
+                Err(error.map_refusal(|problem| Error::failed(problem, "The profiler is not attached.")))
+            }
+        }
+    }
+
+    fn begin_capture(
+        &mut self,
+        deadline: Deadline<'_>,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Pending, Error> {
+        let job = &self.target.job;
+        let (_lock, state) = self.target.lock()?;
+        explain::check_state(job, state, Call::Attach)?;
+        self.check_not_overtaken()?;
+        let earlier = self.recover_earlier_capture(deadline, diagnostics)?;
+
+        let mut settings = self.request.settings.clone();
+        let mut pending = self.destination.begin(job, earlier.as_ref(), &mut settings)?;
+        Mark { token: pending.token(), via: self.via, paths: pending.paths() }.send(&mut settings);
+
+        if let Err(error) = self.target.call(Call::Attach, Some((&settings, &self.request.path)), deadline) {
+            if error.kind() != ErrorKind::Unknown {
+                pending.discard(job, deadline);
+            }
+            return Err(error);
+        }
+        Ok(pending)
+    }
+
+    /// Refuses a first attach to a job that has had one since it was checked.
+    fn check_not_overtaken(&self) -> Result<(), Problem> {
+        let job = &self.target.job;
+        if self.latest.is_some() || !self.request.first {
+            return Ok(());
+        }
+        let now =
+            job.libc.environment.get(names::TOOL_ATTACHED).map_err(|error| job.process().explain(error))?;
+        if now.as_deref() == job.environment.get(names::TOOL_ATTACHED) {
+            return Ok(());
+        }
+        let message =
+            format!("someone else has attached to pid {} since it was checked", job.process().pid());
+        Err(Problem::new(Cause::Busy, message)
+            .detail("That has frozen its settings.")
+            .fix("run the command again."))
+    }
+
+    /// Delivers another attacher's results if nobody has, since this attach overwrites the only record of
+    /// them. Gives that record.
+    fn recover_earlier_capture(
+        &self,
+        deadline: Deadline<'_>,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Option<Mark>, Problem> {
+        let mark = self.target.mark()?;
+        if let Some(mark) = mark.as_ref().filter(|mark| Some(mark.token) != self.latest) {
+            deliver_leftover(&self.target.job, mark, &self.place, deadline, diagnostics)?;
+        }
+        Ok(mark)
+    }
+
+    /// What the next attach would do.
+    pub fn preview(&self) -> Preview {
+        let mut settings = self.request.settings.clone();
+        self.destination.preview(&mut settings);
+        let thread = self.target.candidates().first().map(|(tid, _)| *tid);
+        let status = thread.and_then(|tid| self.target.job.process().thread_status(tid).ok());
+        Preview {
+            thread: thread.map(Pid::as_raw),
+            thread_name: status.map(|status| unicode(status.name)),
+            tool: unicode(&self.request.path),
+            variables: settings.iter().map(|(name, value)| (unicode(name), unicode(value))).collect(),
+        }
+    }
+}

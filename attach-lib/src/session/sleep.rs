@@ -1,0 +1,36 @@
+//! Sleeps, using no CPU, until something ends a hold.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+use crate::process::Process;
+
+/// How often we look for ourselves, where the kernel cannot wake us for an exit or at a time.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+/// Sleeps until the time has come, a process may have exited, or one of `wake` is readable, whose index it gives.
+pub fn sleep(processes: &[&Process], until: Option<Instant>, wake: &[BorrowedFd<'_>]) -> Option<usize> {
+    let left = until.map(|until| until.saturating_duration_since(Instant::now()));
+    let exits: Vec<_> = processes.iter().filter_map(|process| process.exit_descriptor()).collect();
+    let timer = left.and_then(|left| timer(left).ok());
+    let must_look = exits.len() < processes.len() || timer.is_some() != left.is_some();
+    let timeout = must_look.then(|| left.map_or(LOOK_EVERY, |left| left.min(LOOK_EVERY)).into());
+
+    let descriptors =
+        wake.iter().copied().chain(exits.iter().map(AsFd::as_fd)).chain(timer.iter().map(AsFd::as_fd));
+    let mut watched: Vec<_> =
+        descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
+    let _ = ppoll(&mut watched, timeout, None);
+    watched[..wake.len()].iter().position(|descriptor| descriptor.any() == Some(true))
+}
+
+/// A timer. Unlike the time-out of a poll, it runs on while this process is suspended.
+fn timer(time: Duration) -> nix::Result<TimerFd> {
+    let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+    // A time of zero would disarm it.
+    timer.set(Expiration::OneShot(time.max(Duration::from_nanos(1)).into()), TimerSetTimeFlags::empty())?;
+    Ok(timer)
+}

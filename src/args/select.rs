@@ -1,0 +1,64 @@
+//! The arguments that say which processes are meant.
+
+use attach_lib::rocprofv3::boolean;
+use attach_lib::{Ranks, Selection, SlurmJob};
+use clap::{ArgGroup, Args};
+
+use super::values::{Pids, distinct, named, pids};
+
+pub const PROCESSES: &str = "Which processes";
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("selector").args(["pid", "container", "slurm_job"]).multiple(true).required(true)))]
+pub struct SelectArgs {
+    /// Processes, with their descendants.
+    #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1..)]
+    #[arg(help_heading = PROCESSES)]
+    pid: Vec<Pids>,
+    /// A container, by name or id.
+    ///
+    /// --pid then means pids inside it.
+    #[arg(long, value_name = "NAME", value_parser = named, help_heading = PROCESSES)]
+    container: Option<String>,
+    /// A Slurm job or step.
+    ///
+    /// On one of its nodes that means this node, and from a login node all of them.
+    #[arg(long, value_name = "ID[.STEP]", help_heading = PROCESSES)]
+    pub slurm_job: Option<SlurmJob>,
+    /// Only these ranks, as in 0,4-7.
+    #[arg(long, value_name = "LIST", help_heading = PROCESSES, hide_short_help = true)]
+    pub ranks: Option<Ranks>,
+    /// Whether descendants are included.
+    #[arg(long, value_name = "BOOL", value_parser = boolean, num_args = 0..=1, default_value = "true")]
+    #[arg(default_missing_value = "true")]
+    #[arg(action = clap::ArgAction::Set, help_heading = PROCESSES, hide_short_help = true)]
+    pub attach_children: bool,
+}
+
+impl SelectArgs {
+    /// Whether pids or a container are named, which ties the command to this machine.
+    pub fn names_processes(&self) -> bool {
+        !self.pid.is_empty() || self.container.is_some()
+    }
+
+    /// The arguments that point at the same processes again.
+    pub fn selector(&self) -> String {
+        let pids: Vec<_> = self.selection().pids.iter().map(ToString::to_string).collect();
+        let container =
+            self.container.as_ref().map(|name| format!("--container {}", attach_lib::text::quoted(name)));
+        let slurm_job = self.slurm_job.map(|job| format!("--slurm-job {job}"));
+        let pids = (!pids.is_empty()).then(|| format!("--pid {}", pids.join(",")));
+        [container, slurm_job, pids].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// What these arguments point at.
+    pub fn selection(&self) -> Selection {
+        let mut selection = Selection::default();
+        selection.pids = distinct(&self.pid);
+        selection.container = self.container.clone();
+        selection.slurm_job = self.slurm_job;
+        selection.ranks = self.ranks.clone();
+        selection.children = self.attach_children;
+        selection
+    }
+}
