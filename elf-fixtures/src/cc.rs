@@ -70,7 +70,9 @@ impl Cc {
     }
 
     /// Adds a file: more source if its name ends in `.c`, else a header or a version script.
+    /// It replaces an earlier file of that name.
     pub fn file(mut self, name: &str, text: &str) -> Self {
+        self.files.retain(|(earlier, _)| earlier != name);
         self.files.push((name.to_owned(), text.to_owned()));
         self
     }

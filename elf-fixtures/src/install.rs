@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use crate::cc::Libc;
 use crate::files::{self, OrPanic};
 use crate::job::{JobBuilder, Place, Victim};
+use crate::rocr;
 use crate::standins::{self, REGISTER_FILE, REGISTER_SONAME};
 
 /// Names the directory that `.ci/fetch-amd-register` has filled.
@@ -15,7 +16,7 @@ pub const AMD_ROOT_VARIABLE: &str = "ROCATTACH_TEST_AMD_ROOT";
 
 const LOADER: &str = "ld-linux-x86-64.so.2";
 
-/// The directory with AMD's real register library and the glibc that it needs.
+/// The directory with AMD's real libraries and the glibc that they need.
 pub(crate) fn amd_libraries() -> PathBuf {
     let Some(root) = std::env::var_os(AMD_ROOT_VARIABLE) else {
         panic!("run `.ci/fetch-amd-register DIR` and set {AMD_ROOT_VARIABLE}=DIR");
@@ -31,6 +32,7 @@ pub struct InstallBuilder {
     wheel: bool,
     pub(crate) libc: Libc,
     pub(crate) amd_register: bool,
+    pub(crate) real_rocr: bool,
 }
 
 impl InstallBuilder {
@@ -61,6 +63,14 @@ impl InstallBuilder {
         self
     }
 
+    /// Runs jobs on AMD's real ROCr with a modelled gfx942, through the real register library. Their
+    /// worker submits packets, and the SDK wraps the real HSA table. ROCr's event threads spin in
+    /// this mode. Needs `g++`, and is not for a [`RootFs`](crate::RootFs).
+    pub fn real_rocr(mut self) -> Self {
+        self.real_rocr = true;
+        self.amd_register()
+    }
+
     /// Writes the install into a fresh temporary directory.
     pub fn build(self) -> Install {
         let prefix = files::temp_dir_in(&files::temp_root(), 0o755);
@@ -76,12 +86,10 @@ impl InstallBuilder {
             false => standins::register(self.libc),
         };
         let attach = standins::attach(self.libc, !self.without_helper_thread);
-        let libraries = [
-            (register, REGISTER),
-            (attach, ATTACH),
-            (standins::sdk(self.libc), SDK),
-            (standins::tool(self.libc), TOOL),
-        ];
+        let sdk = standins::sdk(self.libc);
+        let sdk = if self.real_rocr { rocr::sdk(&amd_libraries(), sdk) } else { sdk.build() };
+        let libraries =
+            [(register, REGISTER), (attach, ATTACH), (sdk, SDK), (standins::tool(self.libc), TOOL)];
         for (source, library) in libraries {
             let dir = lib.join(library.dir);
             files::copy(&source, &self.file(lib, library));
@@ -211,7 +219,8 @@ impl Install {
             let dir = amd_libraries();
             let search_path = format!("$ORIGIN/../lib:{}", dir.display());
             let loader = format!("-Wl,--dynamic-linker={}", dir.join(LOADER).display());
-            standins::job(victim, self.options.libc, &search_path).flags([loader])
+            let job = standins::job(victim, self.options.libc, &search_path).flags([loader]);
+            if self.options.real_rocr { rocr::link(&dir, job) } else { job }
         } else {
             standins::job(victim, self.options.libc, "$ORIGIN/../lib")
         };

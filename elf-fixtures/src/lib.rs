@@ -13,6 +13,7 @@
 //! ```
 //!
 //! - [`Install`] is a ROCm on disk, [`JobBuilder`] starts a job on it, and [`Job`] talks to the job.
+//! - [`InstallBuilder::amd_register`] and [`InstallBuilder::real_rocr`] swap in AMD's real libraries.
 //! - [`Victim`] gives the job a thread that notices one kind of damage.
 //! - [`RootFs`] and [`Image`] put the job in a chroot, in namespaces or in Docker.
 //! - [`Bystander`] is a process that is no job; [`deny`] and [`KillAt`] hinder the attacher.
@@ -55,6 +56,7 @@ mod install;
 mod job;
 mod preloads;
 mod process;
+mod rocr;
 mod root_fs;
 mod standins;
 mod wait;

@@ -32,6 +32,7 @@ impl InstallBuilder {
     /// Writes the install into a fresh root file system. With AMD's register library that has the
     /// glibc which came with it, and otherwise the host's C library.
     pub fn root_fs(self) -> RootFs {
+        assert!(!self.real_rocr, "real ROCr runs on the host only");
         let dir = Arc::new(files::temp_dir_in(&files::temp_root(), 0o755));
         let root = RootFs { dir, options: self };
         root.write_skeleton();

@@ -8,6 +8,9 @@ use crate::job::Victim;
 pub(crate) const REGISTER_SONAME: &str = "librocprofiler-register.so.0";
 pub(crate) const REGISTER_FILE: &str = "librocprofiler-register.so.0.6.0";
 
+/// The file of a job that holds its GPU runtime.
+pub(crate) const RUNTIME_SOURCE: &str = "runtime.c";
+
 /// These are libraries of their own before glibc 2.34.
 const THREADS_AND_DLOPEN: [&str; 2] = ["-pthread", "-ldl"];
 
@@ -27,8 +30,8 @@ pub(crate) fn attach(libc: Libc, helper_thread: bool) -> PathBuf {
         .build()
 }
 
-pub(crate) fn sdk(libc: Libc) -> PathBuf {
-    library("librocprofiler-sdk.so.1", c_file!("rocm/sdk.c"), libc).build()
+pub(crate) fn sdk(libc: Libc) -> Cc {
+    library("librocprofiler-sdk.so.1", c_file!("rocm/sdk.c"), libc)
 }
 
 pub(crate) fn tool(libc: Libc) -> PathBuf {
@@ -37,7 +40,7 @@ pub(crate) fn tool(libc: Libc) -> PathBuf {
         .file("output.c", c_file!("rocm/output.c"))
         .file("settings.c", c_file!("rocm/settings.c"))
         .file("behaviour.c", c_file!("rocm/behaviour.c"))
-        .link(sdk(libc))
+        .link(sdk(libc).build())
         .flags(["-Wl,--enable-new-dtags,-rpath,$ORIGIN/.."])
         .build()
 }
@@ -57,6 +60,7 @@ pub(crate) fn job(victim: Victim, libc: Libc, search_path: &str) -> Cc {
         .file("job.h", c_file!("job/job.h"))
         .file("commands.c", c_file!("job/commands.c"))
         .file("hazards.c", c_file!("job/hazards.c"))
+        .file(RUNTIME_SOURCE, c_file!("job/runtime.c"))
         .file("victim.c", victim.source())
         .link(register(libc))
         .flags(THREADS_AND_DLOPEN)

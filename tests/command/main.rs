@@ -14,6 +14,7 @@ mod refusals;
 mod released;
 mod resolve;
 mod results;
+mod rocr;
 mod selection;
 mod slurm;
 mod snapshots;

@@ -77,7 +77,8 @@ void serve_commands(void) {
         else if (equal(verb, "environ")) print_environment();
         else if (equal(verb, "dlsym")) reply("0x%lx", (unsigned long)dlsym(RTLD_DEFAULT, rest));
         else if (equal(verb, "dlopen")) reply("%s", dlopen(rest, RTLD_NOW) ? "ok" : dlerror());
-        else if (equal(verb, "init")) register_table("hsa"), reply("ready");
+        else if (equal(verb, "init")) runtime_start(), reply("ready");
+        else if (equal(verb, "gpu")) reply("%s", runtime_gpu());
         else if (equal(verb, "register")) reply("%d", register_table(rest));
         else if (equal(verb, "attach")) reply("%d", attach_to_self(rest));
         else if (equal(verb, "detach")) reply("%d", rocprofiler_register_detach());

@@ -9,7 +9,7 @@ static atomic_ulong rounds;
 static pid_t forked_helper;
 
 static void unprofiled_call(const char *kind, const char *name) {}
-static struct api_table table = {sizeof table, unprofiled_call};
+struct api_table api_table = {sizeof api_table, unprofiled_call};
 
 const char *option(const char *name) {
     for (char **argument = arguments + 1; *argument; argument++) {
@@ -23,24 +23,15 @@ const char *option(const char *name) {
 long number_option(const char *name) { return option(name) ? atol(option(name)) : 0; }
 
 int register_table(const char *name) {
-    static void *tables[] = {&table};
+    static void *tables[] = {&api_table};
     uint64_t id;
     return rocprofiler_register_library_api_table(strdup(name), NULL, 10100, tables, 1, &id);
 }
 
 static void *work(void *unused) {
-    static const char *const calls[][2] = {
-        {"HIP_RUNTIME_API", "hipMemcpyAsync"},
-        {"HIP_RUNTIME_API", "hipLaunchKernel"},
-        {"KERNEL_DISPATCH", "gemm_f16_kernel"},
-        {"HIP_RUNTIME_API", "hipLaunchKernel"},
-        {"KERNEL_DISPATCH", "softmax_kernel"},
-        {"HIP_RUNTIME_API", "hipStreamSynchronize"},
-    };
     prctl(PR_SET_NAME, "app-worker");
     for (;; rounds++) {
-        const char *const *call = calls[rounds % COUNT(calls)];
-        table.call(call[0], call[1]);
+        runtime_step(rounds);
         sleep_us(1000);
     }
     return NULL;
@@ -103,7 +94,7 @@ int main(int argc, char **argv) {
 
     if (option("set-title")) wipe_initial_environment(argv);
     if (option("load") && !dlopen(option("load"), RTLD_NOW | RTLD_GLOBAL)) die("%s", dlerror());
-    if (!option("delay-init")) register_table("hsa");
+    if (!option("delay-init")) runtime_start();
     if (option("fork-helper")) fork_helper();
 
     victim_start();

@@ -1,4 +1,4 @@
-/* Between the parts of a job: job.c, commands.c, hazards.c and exactly one victim. */
+/* Between the parts of a job: those named below, one runtime and exactly one victim. */
 #pragma once
 #include "rocm.h"
 
@@ -6,8 +6,14 @@
 /* The value of --NAME=VALUE, "" for a bare --NAME, or NULL. */
 const char *option(const char *name);
 long number_option(const char *name);
+extern struct api_table api_table;
 int register_table(const char *name);
 bool worker_advances(void);
+
+/* runtime.c */
+void runtime_start(void);
+void runtime_step(unsigned long round);
+const char *runtime_gpu(void);
 
 /* commands.c */
 void serve_commands(void);

@@ -17,6 +17,12 @@ static void intercept(const char *kind, const char *name) {
     if (listener) listener(kind, name);
 }
 
+#ifdef REAL_ROCR
+void wrap_hsa_table(void *table, call_fn *listener);
+#else
+static void wrap_hsa_table(void *table, call_fn *listener) { ((struct api_table *)table)->call = listener; }
+#endif
+
 static void configure(void *library) {
     configure_fn *configure_tool = dlsym(library, "rocprofiler_configure");
     configure_fn *configure_attach = dlsym(library, "rocprofiler_configure_attach");
@@ -58,7 +64,7 @@ int rocprofiler_set_api_table(const char *name, uint64_t version, uint64_t insta
                               uint64_t count) {
     static atomic_flag loaded = ATOMIC_FLAG_INIT;
     if (!atomic_flag_test_and_set(&loaded)) load_tools();
-    if (equal(name, "hsa")) ((struct api_table *)tables[0])->call = intercept;
+    if (equal(name, "hsa")) wrap_hsa_table(tables[0], intercept);
     return 0;
 }
 

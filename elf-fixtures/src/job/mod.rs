@@ -39,6 +39,7 @@ use crate::wait::wait_until;
 /// | `dlsym NAME` | the address, or `0x0` |
 /// | `dlopen PATH` | `ok`, or the loader's message |
 /// | `init` | `ready`; see [`Job::init`] |
+/// | `gpu` | the name that real ROCr gives the GPU, or `none` |
 /// | `register NAME` | the register library's code for an API table of that name |
 /// | `attach TOOL [NAME=VALUE...]`, `detach` | its code, from a call on the main thread |
 /// | `exit [N]`, `_exit [N]` | `bye`; as in ROCm, `exit` waits for the helper thread |

@@ -7,9 +7,9 @@ use std::process::Command;
 
 use super::{JobBuilder, Victim};
 use crate::docker::{Container, Image};
-use crate::install::{Install, InstallBuilder};
+use crate::install::{Install, InstallBuilder, amd_libraries};
 use crate::root_fs::{self, RootFs};
-use crate::{files, standins};
+use crate::{files, rocr, standins};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Place {
@@ -68,6 +68,9 @@ impl JobBuilder {
 
         let mut command = self.wrapped(words, &log);
         command.current_dir(&cwd);
+        if install.options.real_rocr {
+            command.envs(rocr::environment(&amd_libraries(), scratch));
+        }
         if let Some(uid) = self.uid {
             command.uid(uid).gid(uid);
         }

@@ -1,0 +1,47 @@
+/* A job's GPU runtime when that is real ROCr: each step submits one packet and waits for it. */
+#include "job.h"
+
+#include <hsa/hsa.h>
+
+#define require(call)                                                     \
+    do {                                                                  \
+        hsa_status_t status = (call);                                     \
+        if (status != HSA_STATUS_SUCCESS) die("%s: %#x", #call, status);  \
+    } while (0)
+
+static hsa_agent_t gpu;
+static hsa_queue_t *queue;
+static hsa_signal_t done;
+static atomic_bool started;
+
+static hsa_status_t note_gpu(hsa_agent_t agent, void *unused) {
+    hsa_device_type_t type;
+    require(hsa_agent_get_info(agent, HSA_AGENT_INFO_DEVICE, &type));
+    if (type == HSA_DEVICE_TYPE_GPU) gpu = agent;
+    return HSA_STATUS_SUCCESS;
+}
+
+void runtime_start(void) {
+    require(hsa_init());
+    require(hsa_iterate_agents(note_gpu, NULL));
+    require(hsa_queue_create(gpu, 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue));
+    require(hsa_signal_create(0, 0, NULL, &done));
+    started = true;
+}
+
+void runtime_step(unsigned long round) {
+    if (!started) return;
+    hsa_signal_store_relaxed(done, 1);
+    uint64_t index = hsa_queue_add_write_index_relaxed(queue, 1);
+    hsa_barrier_and_packet_t *ring = queue->base_address, *packet = &ring[index % queue->size];
+    *packet = (hsa_barrier_and_packet_t){.header = HSA_PACKET_TYPE_INVALID, .completion_signal = done};
+    __atomic_store_n(&packet->header, HSA_PACKET_TYPE_BARRIER_AND, __ATOMIC_RELEASE);
+    hsa_signal_store_screlease(queue->doorbell_signal, index);
+    while (hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED)) {}
+}
+
+const char *runtime_gpu(void) {
+    static char name[64];
+    require(hsa_agent_get_info(gpu, HSA_AGENT_INFO_NAME, name));
+    return name;
+}
