@@ -45,7 +45,7 @@ impl Args for CollectArgs {
     fn augment_args(command: Command) -> Command {
         // In the help they come after rocattach's own.
         let arguments = definitions().filter_map(|(heading, definition)| argument(heading, definition));
-        command.args(arguments.zip(100..).map(|(argument, order)| argument.display_order(order)))
+        command.args(arguments.zip(500..).map(|(argument, order)| argument.display_order(order)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
