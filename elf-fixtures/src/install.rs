@@ -30,6 +30,7 @@ pub(crate) fn amd_libraries() -> PathBuf {
 pub struct InstallBuilder {
     pub(crate) without_helper_thread: bool,
     wheel: bool,
+    sdk_without_attach: bool,
     pub(crate) libc: Libc,
     pub(crate) amd_register: bool,
     pub(crate) real_rocr: bool,
@@ -39,6 +40,12 @@ impl InstallBuilder {
     /// As ROCm 7.1 and 7.2: the attach library starts no `rocp-bg-attach` thread.
     pub fn rocm_7_2(mut self) -> Self {
         self.without_helper_thread = true;
+        self
+    }
+
+    /// As before ROCm 7.1: the SDK has no `rocprofiler_attach` and no `rocprofiler_detach`.
+    pub fn sdk_without_attach(mut self) -> Self {
+        self.sdk_without_attach = true;
         self
     }
 
@@ -86,7 +93,7 @@ impl InstallBuilder {
             false => standins::register(self.libc),
         };
         let attach = standins::attach(self.libc, !self.without_helper_thread);
-        let sdk = standins::sdk(self.libc);
+        let sdk = standins::sdk(self.libc).flags(self.sdk_without_attach.then_some("-DWITHOUT_ATTACH"));
         let sdk = if self.real_rocr { rocr::sdk(&amd_libraries(), sdk) } else { sdk.build() };
         let libraries =
             [(register, REGISTER), (attach, ATTACH), (sdk, SDK), (standins::tool(self.libc), TOOL)];

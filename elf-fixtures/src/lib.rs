@@ -24,6 +24,43 @@
 //! Everything panics with a message when it cannot do its work, and cleans up when dropped. C is
 //! compiled with `cc` on first use and cached under the temporary directory.
 //!
+//! # What the stand-ins do to a job
+//!
+//! They have the habits of AMD's SDK and rocprofv3's tool, on a gfx942.
+//!
+//! **At the first start**, which `ROCPROFILER_LIBRARY_CTOR=1` moves inside the tool's `dlopen`:
+//! - Handlers for TERM, SEGV, BUS, ILL, FPE, ABRT and TRAP are installed for good. They print, reset
+//!   the signal and raise it again. [`add_systems_profiler`]'s tool instead handles SIGPROF, and logs
+//!   a `sample` event for each.
+//! - The SDK sets `HSA_TOOLS_ROCPROFILER_V1_TOOLS` and `ROCPROFILER_REGISTER_LIBRARY`, and leaves three
+//!   threads in a futex wait, with the caller's name and signal mask.
+//! - The calling thread needs 256 KiB of stack; on musl, 16 KiB.
+//!
+//! **Settings** are read at each attach, never at the detach.
+//! - An empty boolean aborts, in the register library too. So does a change to a frozen setting.
+//! - Counter names and groups, the KFD switches, the PC-sampling interval, OMPT categories, and the
+//!   thread trace's GPU index, target-only and consecutive kernels silently keep their first values.
+//!   `ROCPROF_OUTPUT_CONFIG_FILE=1` writes those in force to `*_config.json`.
+//! - Counters that exceed one pass, such as `FETCH_SIZE WRITE_SIZE` or five of `TCC_*`, abort the
+//!   job's worker at its next kernel. A name that `c/rocm/counters.c` lacks collects nothing.
+//! - The first attach aborts on a malformed counter suffix, the OMPT category `all`, an unknown log
+//!   level, and thread-trace parameters that do not go together. PC sampling that a gfx942 lacks
+//!   calls `exit(1)`.
+//!
+//! **Files.** A capture is one `*_trace.csv`, whatever the format. Counter collection adds
+//! `*_counter_collection.csv`, with a row for each counter in force.
+//! - Temporary files go to `.rocprofv3/` in the first attach's `ROCPROF_TMPDIR`, or else in the working
+//!   directory. It is made again when missing; where that fails, a thread of the tool's aborts. The
+//!   directory stays, and the file of counter values in it grows until the job exits.
+//! - Write errors are ignored, unless `ROCPROF_OUTPUT_FORMAT` names `rocpd`: then they abort.
+//! - At exit the last capture's trace is written again, with no rows.
+//! - Thread trace dumps a code object into its first capture. A later one that does not find it there
+//!   logs `code-object-missing`.
+//!
+//! **The late start** is `rocprofiler_register_invoke_all_registrations`, then the SDK's
+//! `rocprofiler_attach` and `rocprofiler_detach`. Its traces hold no kernels. An HSA table that is
+//! handed over twice logs `table-again`. After [`JobBuilder::starts_sdk`] no tool is ever loaded.
+//!
 //! # Making a call misbehave
 //!
 //! The stand-in tool reads `ROCP_STANDIN_ATTACH` and `ROCP_STANDIN_DETACH` at each call, from the
@@ -35,6 +72,8 @@
 //! | `empty` | does nothing: no system call, no capture, no event |
 //! | `fail` | does no work, and the SDK returns non-zero |
 //! | `segv`, `abort`, `sigill`, `sigfpe` | crashes |
+//! | `trap-raise`, `trap-int3` | unblocks SIGTRAP, raises it, handles it itself and logs `trap-handled` |
+//! | `sigpipe`, `sigxfsz` | writes to a closed pipe, or past `RLIMIT_FSIZE`; if it lives, logs `write-failed` |
 //! | `gate:PATH`, `gate-segv:PATH` | blocks until `PATH` exists, then goes on or crashes |
 //! | `syscalls:N` | makes N more system calls |
 //! | `thread` | joins one thread, and leaves another that logs a `thread-mask` event |
@@ -69,7 +108,7 @@ pub use extras::{add_systems_profiler, add_trace_decoder};
 pub use fault_injection::{KillAt, deny};
 pub use files::{files_under, scratch_dir};
 pub use install::{AMD_ROOT_VARIABLE, Install, InstallBuilder};
-pub use job::{Arrival, Event, Job, JobBuilder, Victim, Wakeups};
+pub use job::{Arrival, Disposition, Event, Job, JobBuilder, Victim, Wakeups};
 pub use preloads::Preload;
 pub use process::{Footprint, Process};
 pub use root_fs::RootFs;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
-use elf_fixtures::{Cc, Install, InstallBuilder, Job, LONGEST_WAIT};
+use elf_fixtures::{Cc, Install, InstallBuilder, Job, LONGEST_WAIT, files_under};
 use nix::sys::signal::Signal;
 
 /// Runs each case against both libraries.
@@ -36,6 +36,12 @@ against_both! {
     aborts_without_the_sdk,
     aborts_on_a_null_path,
     finds_only_unversioned_names,
+    aborts_on_an_empty_boolean,
+    sets_its_loggers_variables,
+    needs_its_variables_only_for_the_first_attach,
+    starts_late_without_kernels,
+    starts_late_with_an_sdk_that_cannot_detach,
+    loads_nothing_into_a_job_that_started_the_sdk,
 }
 
 /// The answer, or the signal that the job died of.
@@ -156,6 +162,98 @@ fn finds_only_unversioned_names(install: InstallBuilder) {
     assert_eq!(attach(&rocm, &rocm.job().spawn(), ""), "SIGABRT");
     let rescue = format!("ROCPROFILER_REGISTER_LIBRARY={}", rocm.sdk_file().display());
     assert_eq!(attach(&rocm, &rocm.job().spawn(), &rescue), "0");
+}
+
+fn aborts_on_an_empty_boolean(install: InstallBuilder) {
+    let rocm = install.build();
+    for (name, expected) in [
+        ("ROCP_TOOL_ATTACH", "SIGABRT"),
+        ("ROCPROFILER_REGISTER_ENABLED", "SIGABRT"),
+        ("ROCPROFILER_REGISTER_FORCE_LOAD", "SIGABRT"),
+        ("ROCPROFILER_REGISTER_TOOL_ATTACHED", "ready"),
+        ("ROCPROFILER_REGISTER_LIBRARY", "ready"),
+        ("ROCP_TOOL_LIBRARIES", "ready"),
+    ] {
+        assert_eq!(outcome(&rocm.job().delay_init().env(name, "").spawn(), "init"), expected, "{name}");
+    }
+    assert_eq!(attach(&rocm, &rocm.job().spawn(), "ROCPROFILER_REGISTER_FORCE_LOAD="), "SIGABRT");
+}
+
+fn sets_its_loggers_variables(install: InstallBuilder) {
+    let job = install.build().job().delay_init().spawn();
+    let before = job.environ();
+    job.init();
+    let added: Vec<_> = job.environ().into_keys().filter(|name| !before.contains_key(name)).collect();
+    assert_eq!(
+        added,
+        ["GLOG_alsologtostderr", "GLOG_logtostderr", "GLOG_minloglevel", "GLOG_stderrthreshold"]
+    );
+}
+
+fn needs_its_variables_only_for_the_first_attach(install: InstallBuilder) {
+    let (rocm, job) = start(install);
+    for _ in 0..2 {
+        assert_eq!(attach(&rocm, &job, ""), "0");
+        job.ask("setenv ROCP_TOOL_LIBRARIES ");
+        job.ask("setenv ROCPROFILER_REGISTER_LIBRARY ");
+        job.ask("setenv ROCPROFILER_REGISTER_TOOL_ATTACHED 0");
+        assert_eq!(job.ask("detach"), "0");
+    }
+    assert_eq!(job.calls(), ["attach", "detach"].repeat(2));
+}
+
+const INVOKE_ALL: &str = "call rocprofiler_register_invoke_all_registrations";
+
+fn start_late(install: InstallBuilder) -> Job {
+    let rocm = install.build();
+    let job = rocm.job().not_opted_in().env("ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC", "1").spawn();
+    assert_eq!(job.ask(INVOKE_ALL), "0");
+    assert_eq!(job.ask("dlsym rocprofiler_set_api_table"), "0x0", "no tool is named yet");
+    job.ask(&format!("setenv ROCP_TOOL_LIBRARIES {}", rocm.tool().display()));
+    assert_eq!(job.ask(INVOKE_ALL), "0");
+    job
+}
+
+fn starts_late_without_kernels(install: InstallBuilder) {
+    let job = start_late(install);
+    for _ in 0..2 {
+        assert_eq!(job.ask("call rocprofiler_attach"), "0");
+        for _ in 0..8 {
+            job.ping();
+        }
+        assert_eq!(job.ask("call rocprofiler_detach"), "0");
+    }
+    let files = files_under(job.cwd());
+    assert_eq!(files.len(), 2);
+    for file in files {
+        let trace = fs::read_to_string(file).unwrap();
+        assert!(trace.contains("hipLaunchKernel") && !trace.contains("KERNEL_DISPATCH"), "{trace}");
+    }
+    assert_eq!(job.count("table-again"), 0);
+    assert_eq!(job.ask(INVOKE_ALL), "0");
+    assert_eq!(job.count("table-again"), 1);
+    assert_eq!(outcome(&job, "detach"), "SIGSEGV");
+}
+
+fn starts_late_with_an_sdk_that_cannot_detach(install: InstallBuilder) {
+    let job = start_late(install.sdk_without_attach());
+    assert_eq!([job.ask("call rocprofiler_attach"), job.ask("call rocprofiler_detach")], ["undefined"; 2]);
+    assert!(job.finish().success());
+    assert_eq!(files_under(job.cwd()).len(), 1, "it recorded until the exit");
+}
+
+fn loads_nothing_into_a_job_that_started_the_sdk(install: InstallBuilder) {
+    let rocm = install.build();
+    let job = rocm.job().starts_sdk().spawn();
+    assert_eq!(job.getenv("ROCPROFILER_REGISTER_FORCE_LOAD").unwrap(), "1");
+    assert!(job.getenv("ROCPROFILER_REGISTER_LIBRARY").unwrap().contains("librocprofiler-sdk.so"));
+    assert_eq!([attach(&rocm, &job, ""), job.ask("detach")], ["0", "0"]);
+    assert!(job.calls().is_empty());
+    assert!(!String::from_utf8_lossy(&job.maps()).contains("sdk-tool"));
+
+    let job = rocm.job().starts_sdk().delay_init().spawn();
+    job.init();
+    assert_eq!(attach(&rocm, &job, ""), "SIGSEGV", "it does not listen");
 }
 
 /// AMD reports this of its own builds. Debian's 7.2.4 adds no such mappings.

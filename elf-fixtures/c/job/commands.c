@@ -1,6 +1,8 @@
 /* The commands that every job answers, each with one line. */
 #include "job.h"
 
+#include <poll.h>
+
 /* Spaces, control bytes, non-ASCII bytes and % become %XX. */
 static void print_escaped(const char *text) {
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++)
@@ -14,8 +16,8 @@ static void print_variable(const char *name) {
     reply("%s", "");
 }
 
-static void print_environment(void) {
-    for (char **entry = environ; *entry; entry++) {
+void print_environment(void) {
+    for (char **entry = environ; entry && *entry; entry++) {
         if (entry != environ) putchar(' ');
         print_escaped(*entry);
     }
@@ -62,18 +64,48 @@ static int attach_to_self(char *arguments) {
     return code;
 }
 
-static void set_variable(char *arguments) {
+static int set_variable(char *arguments) {
     const char *name = next_word(&arguments);
-    reply("%s", setenv(name, arguments, 1) ? strerror(errno) : "ok");
+    return setenv(name, arguments, 1);
+}
+
+static void reply_outcome(int result) { reply("%s", result ? strerror(errno) : "ok"); }
+
+static void call_function(const char *name) {
+    int (*function)(void) = dlsym(RTLD_DEFAULT, name);
+    if (function) reply("%d", function());
+    else reply("undefined");
+}
+
+static char *next_command(void) {
+    if (option("never-sleep"))
+        while (poll(&(struct pollfd){0, POLLIN, 0}, 1, 0) < 1) {}
+    return read_line();
 }
 
 void serve_commands(void) {
-    for (char *rest; (rest = read_line());) {
+    if (option("never-sleep")) setvbuf(stdin, NULL, _IONBF, 0);
+    for (char *rest; (rest = next_command());) {
         const char *verb = next_word(&rest);
         if (equal(verb, "ping")) reply("%s", worker_advances() ? "pong" : "the worker is stuck");
         else if (equal(verb, "check")) reply("%s", check());
         else if (equal(verb, "getenv")) print_variable(rest);
-        else if (equal(verb, "setenv")) set_variable(rest);
+        else if (equal(verb, "setenv")) reply_outcome(set_variable(rest));
+        else if (equal(verb, "unsetenv")) reply_outcome(unsetenv(rest));
+        else if (equal(verb, "clearenv")) reply_outcome(clearenv());
+        else if (equal(verb, "seteuid")) reply_outcome(seteuid(geteuid()));
+        else if (equal(verb, "dispositions")) print_dispositions(), reply("%s", "");
+        else if (equal(verb, "handle-sigterm")) checkpoint_on_sigterm(), reply("ok");
+        else if (equal(verb, "run")) run_program(rest);
+        else if (equal(verb, "child-environ")) ask_new_child("--print-environ");
+        else if (equal(verb, "child-inherits")) ask_new_child("--print-inheritance");
+        else if (equal(verb, "start-child")) start_second_job();
+        else if (equal(verb, "child")) ask_second_job(rest);
+        else if (equal(verb, "exec")) become_new_job();
+        else if (equal(verb, "start-loop")) start_loop(rest), reply("ok");
+        else if (equal(verb, "loop")) report_loop(rest);
+        else if (equal(verb, "event-waits")) reply("%d ended", event_wait_returns());
+        else if (equal(verb, "call")) call_function(rest);
         else if (equal(verb, "environ")) print_environment();
         else if (equal(verb, "dlsym")) reply("0x%lx", (unsigned long)dlsym(RTLD_DEFAULT, rest));
         else if (equal(verb, "dlopen")) reply("%s", dlopen(rest, RTLD_NOW) ? "ok" : dlerror());

@@ -44,12 +44,24 @@ void wipe_initial_environment(char **argv) {
     snprintf(argv[0], room + 1, "VLLM::Worker");
 }
 
+static void *configure_own_profiler(uint32_t version, const char *runtime, uint32_t priority, void *id) {
+    static struct tool_result result = {sizeof result};
+    return &result;
+}
+
+/* As torch.profiler and JAX do. */
+void start_sdk(void) {
+    void *sdk = dlopen("librocprofiler-sdk.so.1", RTLD_NOW);
+    int (*force_configure)(configure_fn *) = sdk ? dlsym(sdk, "rocprofiler_force_configure") : NULL;
+    if (!force_configure || force_configure(configure_own_profiler)) die("the SDK did not start");
+}
+
 void restrict_system_calls(void) {
     enum { RSEQ = 334, CLONE3 = 435 };
     static const int needed[] = {
         /* files */
         SYS_read, SYS_pread64, SYS_write, SYS_writev, SYS_open, SYS_openat, SYS_close, SYS_fstat,
-        SYS_newfstatat, SYS_fcntl, SYS_access, SYS_getcwd, SYS_mkdir, SYS_unlink,
+        SYS_newfstatat, SYS_fcntl, SYS_access, SYS_getcwd, SYS_mkdir, SYS_unlink, SYS_lseek,
         /* memory */
         SYS_brk, SYS_mmap, SYS_mprotect, SYS_munmap, SYS_madvise, SYS_getrandom,
         /* threads and processes */
@@ -57,9 +69,9 @@ void restrict_system_calls(void) {
         SYS_exit, SYS_exit_group, SYS_uname,
         /* waiting and signals */
         SYS_nanosleep, SYS_clock_nanosleep, SYS_clock_gettime, SYS_poll, SYS_pause,
-        SYS_restart_syscall, SYS_rt_sigprocmask, SYS_rt_sigreturn,
+        SYS_restart_syscall, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn,
 #ifndef __GLIBC__
-        SYS_fork, SYS_ioctl, SYS_membarrier, SYS_set_tid_address,
+        SYS_readv, SYS_fork, SYS_ioctl, SYS_membarrier, SYS_set_tid_address,
 #endif
     };
     install_filter(needed, COUNT(needed), ACTION_ALLOW, ACTION_KILL_PROCESS);

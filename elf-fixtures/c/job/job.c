@@ -28,11 +28,17 @@ int register_table(const char *name) {
     return rocprofiler_register_library_api_table(strdup(name), NULL, 10100, tables, 1, &id);
 }
 
+static void spin_us(long us) {
+    uint64_t end = now_ns(CLOCK_MONOTONIC) + us * 1000;
+    while (now_ns(CLOCK_MONOTONIC) < end) {}
+}
+
 static void *work(void *unused) {
     prctl(PR_SET_NAME, "app-worker");
     for (;; rounds++) {
         runtime_step(rounds);
-        sleep_us(1000);
+        if (option("never-sleep")) spin_us(1000);
+        else sleep_us(1000);
     }
     return NULL;
 }
@@ -60,7 +66,9 @@ static void fork_helper(void) {
 }
 
 static void *serve(void *unused) {
-    if (!option("quiet")) {
+    if (option("only-ready")) {
+        reply("ready");
+    } else if (!option("quiet")) {
         reply("process job %d", getpid());
         if (forked_helper) reply("process helper %d", forked_helper);
         reply("ready");
@@ -85,9 +93,14 @@ static void keep_arguments(int argc, char **argv) {
 
 int main(int argc, char **argv) {
     keep_arguments(argc, argv);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (option("print-environ")) print_environment(), exit(0);
+    if (option("print-inheritance")) print_inheritance(), exit(0);
+
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    if (option("block-sigabrt")) sigaddset(&blocked, SIGABRT);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    if (option("checkpoint")) checkpoint_on_sigterm();
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     open_log();
@@ -95,10 +108,15 @@ int main(int argc, char **argv) {
     if (option("set-title")) wipe_initial_environment(argv);
     if (option("load") && !dlopen(option("load"), RTLD_NOW | RTLD_GLOBAL)) die("%s", dlerror());
     if (!option("delay-init")) runtime_start();
+    if (option("start-sdk")) start_sdk();
     if (option("fork-helper")) fork_helper();
 
     victim_start();
     if (!option("idle")) start_thread(work, NULL);
+    if (option("event-threads")) start_event_threads();
+    if (option("getenv-loop")) start_loop("getenv");
+    if (option("setenv-loop")) start_loop("setenv");
+    if (option("fork-loop")) start_loop("fork");
     add_threads(number_option("threads"));
     add_mappings(number_option("mappings"));
     worker_advances();

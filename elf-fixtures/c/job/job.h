@@ -17,11 +17,33 @@ const char *runtime_gpu(void);
 
 /* commands.c */
 void serve_commands(void);
+void print_environment(void);
+
+/* children.c; each of these answers a command. */
+void run_program(char *command_line);
+void ask_new_child(char *question);
+void print_inheritance(void);
+void start_second_job(void);
+void ask_second_job(const char *command);
+void become_new_job(void);
+
+/* dispositions.c */
+void checkpoint_on_sigterm(void);
+void print_dispositions(void);
+
+/* variables.c; a loop is named getenv, setenv or fork. */
+void start_loop(const char *name);
+void report_loop(const char *name);
+
+/* event_threads.c */
+void start_event_threads(void);
+int event_wait_returns(void);
 
 /* hazards.c */
 void add_mappings(long count);
 void add_threads(long count);
 void wipe_initial_environment(char **argv);
+void start_sdk(void);
 void restrict_system_calls(void);
 
 /* The victim starts the application's threads, and may answer commands of its own. */

@@ -1,7 +1,10 @@
 /* A job's GPU runtime when that is a stand-in: each step is one made-up call. */
 #include "job.h"
 
-void runtime_start(void) { register_table("hsa"); }
+void runtime_start(void) {
+    register_table("hsa");
+    api_table.has_queues = true;
+}
 
 void runtime_step(unsigned long round) {
     static const char *const calls[][2] = {

@@ -1,6 +1,8 @@
 /* What ROCP_STANDIN_ATTACH and ROCP_STANDIN_DETACH make a call do besides its work. */
 #include "tool.h"
 
+#include <sys/resource.h>
+
 static void divide_by_zero(void) {
     __asm__ volatile("xor %%ecx, %%ecx; div %%ecx" ::: "rax", "rcx", "rdx", "cc");
 }
@@ -45,18 +47,17 @@ static void exec_again(void) {
 static void write_bytes(size_t size) {
     static char block[251 * 256];
     for (size_t i = 0; i < sizeof block; i++) block[i] = i % 251;
-    char *base = output_base();
-    FILE *file = create_output(base, "_bytes.bin");
+    FILE *file = create_output(output_base(), "_bytes.bin");
     for (size_t step; size > 0; size -= step) {
         step = size < sizeof block ? size : sizeof block;
         fwrite(block, 1, step, file);
     }
-    close_output(file);
-    free(base);
+    fclose(file);
 }
 
 static void write_untidy_files(void) {
-    char *base = output_base(), path[PATH_MAX];
+    const char *base = output_base();
+    char path[PATH_MAX];
     FILE *file = create_output(base, "_new\nline\033[31m.txt");
     fputs("odd name\n", file);
     close_output(file);
@@ -71,7 +72,47 @@ static void write_untidy_files(void) {
     if (symlink("/etc/passwd", path)) die("symlink: %s", strerror(errno));
     snprintf(path, sizeof path, "%s_fifo", base);
     if (mkfifo(path, 0666)) die("mkfifo: %s", strerror(errno));
-    free(base);
+}
+
+static volatile sig_atomic_t traps;
+
+static void count_trap(int number) { traps++; }
+
+/* As a library does that looks for a debugger. It leaves the handler and the mask as they were. */
+static void trap_and_handle(bool by_instruction) {
+    struct sigaction previous;
+    sigset_t trap, mask;
+    sigemptyset(&trap);
+    sigaddset(&trap, SIGTRAP);
+    traps = 0;
+    sigaction(SIGTRAP, &(struct sigaction){.sa_handler = count_trap}, &previous);
+    pthread_sigmask(SIG_UNBLOCK, &trap, &mask);
+    if (by_instruction) __asm__ volatile("int3" ::: "memory");
+    else raise(SIGTRAP);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    sigaction(SIGTRAP, &previous, NULL);
+    if (traps == 1) log_event("trap-handled", "");
+}
+
+static void write_to_closed_pipe(void) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC)) die("pipe: %s", strerror(errno));
+    close(ends[0]);
+    if (write(ends[1], "", 1) < 0 && errno == EPIPE) log_event("write-failed", "EPIPE");
+    close(ends[1]);
+}
+
+/* A job without a limit gets one for the moment, far above any file that it writes. */
+static void write_past_size_limit(void) {
+    struct rlimit own, limit;
+    getrlimit(RLIMIT_FSIZE, &own);
+    limit = own;
+    if (limit.rlim_cur == RLIM_INFINITY) limit.rlim_cur = 1ull << 40;
+    setrlimit(RLIMIT_FSIZE, &limit);
+    int file = memfd_create("too-large", MFD_CLOEXEC);
+    if (pwrite(file, "", 1, limit.rlim_cur) < 0 && errno == EFBIG) log_event("write-failed", "EFBIG");
+    close(file);
+    setrlimit(RLIMIT_FSIZE, &own);
 }
 
 void misbehave(const char *behaviour) {
@@ -81,6 +122,10 @@ void misbehave(const char *behaviour) {
     else if (equal(behaviour, "abort")) abort();
     else if (equal(behaviour, "sigill")) __asm__ volatile("ud2");
     else if (equal(behaviour, "sigfpe")) divide_by_zero();
+    else if (equal(behaviour, "trap-raise")) trap_and_handle(false);
+    else if (equal(behaviour, "trap-int3")) trap_and_handle(true);
+    else if (equal(behaviour, "sigpipe")) write_to_closed_pipe();
+    else if (equal(behaviour, "sigxfsz")) write_past_size_limit();
     else if (equal(behaviour, "thread")) start_threads();
     else if (equal(behaviour, "fork")) fork_and_wait();
     else if (equal(behaviour, "exit")) exit(0);

@@ -45,9 +45,8 @@ static void *open_library(const char *name) {
 }
 
 static bool tool_wanted(void) {
-    const char *forced = getenv("ROCPROFILER_REGISTER_FORCE_LOAD");
     bool named = env_or("ROCP_TOOL_LIBRARIES", NULL) || env_or("ROCPROFILER_REGISTER_LIBRARY", NULL);
-    return dlsym(RTLD_DEFAULT, "rocprofiler_configure") || (forced ? is_true(forced) : named);
+    return env_switch("ROCPROFILER_REGISTER_FORCE_LOAD", named) || dlsym(RTLD_DEFAULT, "rocprofiler_configure");
 }
 
 static void load_sdk_if_wanted(void) {
@@ -71,6 +70,24 @@ static int pass_tables_on(void) {
     return SUCCESS;
 }
 
+int rocprofiler_register_invoke_all_registrations(void) {
+    if (registered == 0) return SUCCESS;
+    load_sdk_if_wanted();
+    if (!sdk.set_api_table) return SUCCESS;
+    for (size_t i = 0; i < registered; i++) registrations[i].passed_on = false;
+    return pass_tables_on();
+}
+
+static void start_logging(void) {
+    static bool started;
+    if (started) return;
+    started = true;
+    setenv("GLOG_minloglevel", "1", 0);
+    setenv("GLOG_logtostderr", "1", 0);
+    setenv("GLOG_alsologtostderr", "0", 0);
+    setenv("GLOG_stderrthreshold", "1", 0);
+}
+
 static void start_listener(uint32_t version, void **tables, uint64_t count) {
     void *library = open_library("librocprofiler-sdk-attach.so");
     int (*start)(const char *, uint64_t, uint64_t, void **, uint64_t, register_fn *) =
@@ -81,10 +98,11 @@ static void start_listener(uint32_t version, void **tables, uint64_t count) {
 int rocprofiler_register_library_api_table(const char *name, void *import, uint32_t version,
                                            void **tables, uint64_t count, uint64_t *id) {
     if (count < 1) return BAD_API_TABLE_LENGTH;
-    if (!is_true(env_or("ROCPROFILER_REGISTER_ENABLED", "1"))) return NO_TOOLS;
+    start_logging();
+    if (!env_switch("ROCPROFILER_REGISTER_ENABLED", true)) return NO_TOOLS;
 
     load_sdk_if_wanted();
-    if (!sdk.set_api_table && equal(name, "hsa") && is_true(getenv("ROCP_TOOL_ATTACH")))
+    if (!sdk.set_api_table && equal(name, "hsa") && env_switch("ROCP_TOOL_ATTACH", false))
         start_listener(version, tables, count);
 
     if (registered == COUNT(registrations)) return EXCESS_API_INSTANCES;
@@ -131,8 +149,7 @@ int rocprofiler_register_attach(const char *environment, const char *tool) {
 
     if (!first_tool) {
         map_self_again();
-        load_sdk_if_wanted();
-        if (sdk.set_api_table && pass_tables_on() != SUCCESS) return ROCPROFILER_ERROR;
+        if (rocprofiler_register_invoke_all_registrations() != SUCCESS) return ROCPROFILER_ERROR;
         first_tool = strdup(tool);
     }
     if (!sdk.attach) return NO_TOOLS;

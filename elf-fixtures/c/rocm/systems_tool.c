@@ -2,13 +2,21 @@
 #include "tool.h"
 
 static int sessions;
+static char *output_path;
 
-static int initialize(void *finalize_fn, void *data) { return 0; }
+static void take_sample(int number) { log_event("sample", ""); }
+
+/* The sampling signal can arrive at any time from now on, and is fatal without its handler. */
+static int initialize(void *finalize_fn, void *data) {
+    return sigaction(SIGPROF, &(struct sigaction){.sa_handler = take_sample, .sa_flags = SA_RESTART}, NULL);
+}
 
 static void finalize(void *data) {}
 
 static int attach(void *detach_fn, void *contexts, uint64_t count, void *data) {
     log_event("attach", "");
+    free(output_path);
+    output_path = strdup(env_or("ROCPROFSYS_OUTPUT_PATH", "rocprofsys-output"));
     return 0;
 }
 
@@ -17,7 +25,7 @@ static void detach(void *data) {
     if (equal(env_or("ROCP_STANDIN_DETACH", "ok"), "segv")) segfault();
     char name[64];
     snprintf(name, sizeof name, "/perfetto-trace-%d-%d.proto", getpid(), sessions++);
-    FILE *file = create_output(env_or("ROCPROFSYS_OUTPUT_PATH", "rocprofsys-output"), name);
+    FILE *file = create_output(output_path, name);
     fputs("trace\n", file);
     close_output(file);
 }

@@ -1,24 +1,21 @@
 /* rocprofv3's tool library: records the job's calls while attached, and writes them at detach. */
 #include "tool.h"
 
-struct row {
-    const char *kind, *name;
-    uint64_t time;
-};
-
-struct capture {
-    char *base;
-    size_t length;
-    struct row rows[];
-};
+/* musl's threads have 128 KiB of stack in all, and ROCm is not built for it. */
+#ifdef __GLIBC__
+#define DEMANGLER_STACK (256 << 10)
+#else
+#define DEMANGLER_STACK (16 << 10)
+#endif
 
 /* A spin lock, so that the job's worker never looks like a thread parked in a futex wait. */
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 static struct row rows[1 << 16];
 static size_t row_count;
-static bool recording;
+static atomic_bool recording;
 
 static pid_t owner;
+static int attaches;
 static pthread_t writer;
 static bool writing;
 
@@ -29,6 +26,7 @@ static void lock(void) {
 static void unlock(void) { atomic_flag_clear(&busy); }
 
 static void record(const char *kind, const char *name) {
+    if (recording && equal(kind, "KERNEL_DISPATCH")) count_kernel();
     lock();
     if (recording && row_count < COUNT(rows))
         rows[row_count++] = (struct row){kind, name, now_ns(CLOCK_REALTIME)};
@@ -36,11 +34,7 @@ static void record(const char *kind, const char *name) {
 }
 
 static void start_recording(void) {
-    next_capture();
-    lock();
-    recording = true;
-    unlock();
-    record("MARKER", "capture_begin");
+    if (!atomic_exchange(&recording, true)) record("MARKER", "capture_begin");
 }
 
 /* The rows so far, or NULL when there are none. */
@@ -53,21 +47,13 @@ static struct capture *stop_recording(void) {
     if (length == 0) return NULL;
 
     struct capture *capture = malloc(sizeof *capture + length * sizeof *rows);
-    capture->base = output_base();
     capture->length = length;
     memcpy(capture->rows, rows, length * sizeof *rows);
     return capture;
 }
 
 static void write_capture(struct capture *capture) {
-    require_trace_decoder();
-    require_temporary_directory();
-    FILE *file = create_output(capture->base, "_trace.csv");
-    fprintf(file, "Kind,Name,Process_Id,Timestamp\n");
-    for (struct row *row = capture->rows; row < capture->rows + capture->length; row++)
-        fprintf(file, "%s,%s,%d,%llu\n", row->kind, row->name, owner, (unsigned long long)row->time);
-    close_output(file);
-    free(capture->base);
+    write_results(capture);
     free(capture);
 }
 
@@ -85,7 +71,8 @@ static void join_writer(void) {
 
 static void begin_capture(void) {
     join_writer();
-    require_frozen_settings_unchanged();
+    read_settings();
+    name_results(attaches++);
     start_recording();
 }
 
@@ -93,7 +80,7 @@ static void end_capture(void) {
     join_writer();
     struct capture *capture = stop_recording();
     if (!capture) return;
-    writing = !is_true(getenv("ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC"));
+    writing = !is_on("ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC");
     if (writing)
         writer = start_thread(write_later, capture);
     else
@@ -123,10 +110,31 @@ static void detach(void *data) {
     if (equal(behaviour, "clobber")) clobber();
 }
 
-static int initialize(void *finalize_fn, void *data) {
+/* Touches each page from the top down, so that a short stack faults on its guard page. */
+__attribute__((noinline)) static void demangle_kernel_names(void) {
+    char frames[DEMANGLER_STACK];
+    for (long offset = sizeof frames - 1; offset >= 0; offset -= 1024) ((volatile char *)frames)[offset] = 0;
+}
+
+static void start_once(void) {
+    if (owner) return;
     owner = getpid();
+    install_failure_handlers();
+    read_settings();
+    name_results(0);
+    require_valid_settings();
+    read_counters();
+    demangle_kernel_names();
+}
+
+__attribute__((constructor)) static void start_inside_dlopen(void) {
+    if (env_switch("ROCPROFILER_LIBRARY_CTOR", false)) start_once();
+}
+
+static int initialize(void *finalize_fn, void *data) {
+    start_once();
     standin_sdk_subscribe(record);
-    if (!is_true(getenv("ROCPROFILER_REGISTER_TOOL_ATTACHED"))) start_recording();
+    if (!env_switch("ROCPROFILER_REGISTER_TOOL_ATTACHED", false)) start_recording();
     return 0;
 }
 
@@ -135,6 +143,8 @@ static void finalize(void *data) {
     join_writer();
     struct capture *capture = stop_recording();
     if (capture) write_capture(capture);
+    else write_last_results_again();
+    remove_counter_values();
 }
 
 void *rocprofiler_configure(uint32_t version, const char *runtime, uint32_t priority, void *id) {

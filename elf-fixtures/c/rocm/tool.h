@@ -3,17 +3,48 @@
 #include "rocm.h"
 #pragma GCC visibility push(hidden)
 
+struct row {
+    const char *kind, *name;
+    uint64_t time;
+};
+
+struct capture {
+    size_t length;
+    struct row rows[];
+};
+
 /* output.c */
-void log_event(const char *event, const char *detail);
-void next_capture(void);
-char *output_base(void);
+FILE *open_with_parents(char *path, const char *mode);
 FILE *create_output(const char *base, const char *suffix);
+/* Aborts on a write error. */
 void close_output(FILE *file);
-void require_temporary_directory(void);
 
 /* settings.c */
-void require_frozen_settings_unchanged(void);
+void read_settings(void);
+/* The value in force, or `fallback` for one that is unset or empty. */
+const char *setting(const char *name, const char *fallback);
+bool is_on(const char *name);
+void print_settings(FILE *out);
+
+/* fatal.c */
+void require_valid_settings(void);
 void require_trace_decoder(void);
+
+/* counters.c */
+void read_counters(void);
+void count_kernel(void);
+void print_counters(FILE *out);
+
+/* failure.c */
+void install_failure_handlers(void);
+
+/* results.c */
+void name_results(int earlier_attaches);
+/* What the paths of this capture's files begin with. */
+const char *output_base(void);
+void write_results(const struct capture *capture);
+void write_last_results_again(void);
+void remove_counter_values(void);
 
 /* behaviour.c */
 void misbehave(const char *behaviour);

@@ -158,6 +158,52 @@ impl JobBuilder {
         self.option("--no-parked-thread")
     }
 
+    /// Is like a plain HIP program: no thread is in a futex wait, and two named `app-events` wait in
+    /// `ioctl(AMDKFD_IOC_WAIT_EVENTS)`. A detach on one of those never returns. Needs Linux 5.0.
+    pub fn like_plain_hip(self) -> Self {
+        self.no_parked_thread().option("--event-threads")
+    }
+
+    /// Its main thread and its worker spin, and it has no other. It still answers commands.
+    pub fn never_sleeps(self) -> Self {
+        self.no_parked_thread().option("--never-sleep")
+    }
+
+    /// On SIGTERM it logs a `checkpoint` event and exits with 0.
+    pub fn checkpoints_on_sigterm(self) -> Self {
+        self.option("--checkpoint")
+    }
+
+    /// Blocks SIGABRT in every thread.
+    pub fn blocks_sigabrt(self) -> Self {
+        self.option("--block-sigabrt")
+    }
+
+    /// Calls `rocprofiler_force_configure` once ROCm has started, as `torch.profiler` does. With
+    /// [`JobBuilder::delay_init`] that comes before ROCm starts, as in JAX.
+    pub fn starts_sdk(self) -> Self {
+        self.option("--start-sdk")
+    }
+
+    /// Adds a thread that calls `getenv` without a pause, for a present and an absent name.
+    /// `loop getenv` answers `N wrong`.
+    pub fn getenv_loop(self) -> Self {
+        self.option("--getenv-loop")
+    }
+
+    /// Adds a thread that keeps changing one variable, and adds up to 4,000. `loop setenv` answers
+    /// `N lost`. Before glibc 2.41 it endangers every `getenv` in the job, ROCm's too, unless
+    /// [`Preload::LastingEnviron`](crate::Preload::LastingEnviron) is loaded.
+    pub fn setenv_loop(self) -> Self {
+        self.option("--setenv-loop")
+    }
+
+    /// Adds a thread that keeps forking children, each of which calls `setenv`. `loop fork` answers
+    /// `N hung`.
+    pub fn fork_loop(self) -> Self {
+        self.option("--fork-loop")
+    }
+
     /// Has no worker thread, so it uses no CPU and makes no calls.
     pub fn idle(self) -> Self {
         self.option("--idle")

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     /// `attach` or `detach` as the call begins, `attached` or `detached` once it has done its
-    /// work, or `thread-mask`.
+    /// work, or one of the others in the crate's guide.
     pub name: String,
     /// The process, as it sees itself.
     pub pid: i32,
@@ -14,7 +14,7 @@ pub struct Event {
     pub tid: i32,
     /// When it was logged.
     pub time: SystemTime,
-    /// For `thread-mask`, the mask in the form of `SigBlk`; otherwise empty.
+    /// For `thread-mask`, the mask in the form of `SigBlk`; for `setenv`, the name. Often empty.
     pub detail: String,
 }
 

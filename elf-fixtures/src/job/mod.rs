@@ -27,6 +27,17 @@ use crate::files::{self, OrPanic};
 use crate::process::Process;
 use crate::wait::wait_until;
 
+/// What a process does with one signal, as the kernel has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Disposition {
+    /// The handler's address; 0 is the default action, and 1 ignores the signal.
+    pub handler: u64,
+    /// `sa_flags`, less `SA_RESTORER`.
+    pub flags: u64,
+    /// `sa_mask`: signal n is bit n - 1.
+    pub mask: u64,
+}
+
 /// A running job, or a launcher with its workers. It derefs to that [`Process`], and all its
 /// processes are killed when it is dropped.
 ///
@@ -35,7 +46,17 @@ use crate::wait::wait_until;
 /// | `ping` | `pong`, once the worker thread has advanced |
 /// | `check` | `ok`, after `malloc`, `fork`, `dlopen` and a new thread |
 /// | `getenv NAME`, `environ` | see [`Job::getenv`] and [`Job::environ`] |
-/// | `setenv NAME VALUE` | `ok` |
+/// | `setenv NAME VALUE`, `unsetenv NAME`, `clearenv` | `ok` |
+/// | `seteuid` | `ok`, once every thread has taken glibc's signal for it |
+/// | `handle-sigterm` | `ok`; from now on as [`JobBuilder::checkpoints_on_sigterm`] |
+/// | `dispositions`, `child-environ` | see [`Job::dispositions`] and [`Job::child_environ`] |
+/// | `child-inherits` | the signal mask, descriptors and dispositions that a new program starts with |
+/// | `run PATH [ARGUMENT...]` | `exit N`, `signal N`, or `errno N` from its `exec` |
+/// | `start-child`, `child COMMAND` | see [`Job::start_child`]; that child's answer |
+/// | `exec` | `ready` from a plain job in its place, or `errno N` |
+/// | `start-loop NAME`, `loop NAME` | `ok`; the report of [`JobBuilder::getenv_loop`] and its like |
+/// | `event-waits` | `N ended`, for the waits of [`JobBuilder::like_plain_hip`] |
+/// | `call NAME` | what the global `int NAME(void)` returns, or `undefined` |
 /// | `dlsym NAME` | the address, or `0x0` |
 /// | `dlopen PATH` | `ok`, or the loader's message |
 /// | `init` | `ready`; see [`Job::init`] |
@@ -150,10 +171,45 @@ impl Job {
     /// Its live environment.
     #[track_caller]
     pub fn environ(&self) -> BTreeMap<String, String> {
-        let answer = self.ask("environ");
+        self.ask_for_variables("environ")
+    }
+
+    /// The environment of a program that it starts now.
+    #[track_caller]
+    pub fn child_environ(&self) -> BTreeMap<String, String> {
+        self.ask_for_variables("child-environ")
+    }
+
+    #[track_caller]
+    fn ask_for_variables(&self, command: &str) -> BTreeMap<String, String> {
+        let answer = self.ask(command);
+        assert!(!answer.starts_with("errno "), "{command}: {answer}");
         let pairs = answer.split(' ').filter_map(|entry| entry.split_once('='));
         let pairs = pairs.map(|(name, value)| (unescape(name), unescape(value)));
         pairs.collect()
+    }
+
+    /// How it handles each signal, by number.
+    #[track_caller]
+    pub fn dispositions(&self) -> BTreeMap<i32, Disposition> {
+        let mut dispositions = BTreeMap::new();
+        for entry in self.ask("dispositions").split_whitespace() {
+            let [signal, handler, flags, mask] = victim::numbers(entry, ',');
+            dispositions.insert(signal as i32, Disposition { handler, flags, mask });
+        }
+        dispositions
+    }
+
+    /// Has it start a plain job as its child, which dies with it. Not for a job in a pid namespace.
+    #[track_caller]
+    pub fn start_child(&self) -> Process {
+        let answer = self.ask("start-child");
+        let Ok(pid) = answer.parse() else {
+            panic!("the child did not start: {answer}\n{}", self.stderr());
+        };
+        let child = Process::new(pid);
+        wait_for_parked_threads(&child);
+        child
     }
 
     /// What its own `dlsym` gives for a global symbol, which must exist.
@@ -215,11 +271,17 @@ impl Job {
             if self.builder.has("--main-exits") {
                 wait_until("the main thread to exit", || worker.state() == Some('Z'));
             }
-            for name in ["rocp-bg-attach", "app-thread"] {
-                if let Some(thread) = worker.thread_named(name) {
-                    wait_until("a thread to park", || thread.state() == Some('S'));
-                }
-            }
+            wait_for_parked_threads(worker);
+        }
+    }
+}
+
+#[track_caller]
+fn wait_for_parked_threads(process: &Process) {
+    for thread in process.threads() {
+        let name = thread.status("Name").unwrap_or_default();
+        if ["rocp-bg-attach", "app-thread", "app-events"].contains(&name.as_str()) {
+            wait_until("a thread to park", || matches!(thread.state(), Some('S') | None));
         }
     }
 }

@@ -132,7 +132,7 @@ impl Job {
 }
 
 #[track_caller]
-fn numbers<T: std::str::FromStr, const N: usize>(text: &str, separator: char) -> [T; N] {
+pub(super) fn numbers<T: std::str::FromStr, const N: usize>(text: &str, separator: char) -> [T; N] {
     let numbers: Vec<T> = text.split(separator).map_while(|word| word.parse().ok()).collect();
     numbers.try_into().unwrap_or_else(|_| panic!("the victim answered: {text}"))
 }

@@ -1,0 +1,27 @@
+/* The job's own handling of signals. */
+#include "job.h"
+
+static void checkpoint(int number) {
+    log_event("checkpoint", "");
+    _exit(0);
+}
+
+void checkpoint_on_sigterm(void) {
+    struct sigaction action = {.sa_handler = checkpoint, .sa_flags = SA_RESTART};
+    sigaddset(&action.sa_mask, SIGUSR2);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+/* Asks the kernel, since the C library hides some signals. SA_RESTORER only shows that one of its
+ * functions made the call, so it is left out. */
+void print_dispositions(void) {
+    enum { RESTORER = 0x04000000 };
+    for (int number = 1; number <= 64; number++) {
+        struct {
+            unsigned long handler, flags, restorer, mask;
+        } action;
+        if (syscall(SYS_rt_sigaction, number, NULL, &action, sizeof action.mask))
+            die("rt_sigaction: %s", strerror(errno));
+        printf("%d,%lu,%lu,%lu ", number, action.handler, action.flags & ~RESTORER, action.mask);
+    }
+}

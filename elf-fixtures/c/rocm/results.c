@@ -1,0 +1,128 @@
+/* The files of a capture: their names, the temporary files behind them, and what is written at exit. */
+#include "tool.h"
+
+#include <sys/utsname.h>
+
+#define TRACE_HEADER "Kind,Name,Process_Id,Timestamp\n"
+
+static char *base, *last_written, *code_object;
+
+static void print_expanded(FILE *out, const char *pattern) {
+    struct utsname system;
+    uname(&system);
+    while (*pattern) {
+        const char *rest;
+        if ((rest = after(pattern, "%hostname%")))
+            fputs(system.nodename, out);
+        else if ((rest = after(pattern, "%pid%")))
+            fprintf(out, "%d", getpid());
+        else
+            fputc(*pattern, out);
+        pattern = rest ? rest : pattern + 1;
+    }
+}
+
+void name_results(int earlier_attaches) {
+    size_t size;
+    free(base);
+    FILE *out = open_memstream(&base, &size);
+    print_expanded(out, setting("ROCPROF_OUTPUT_PATH", "."));
+    fputc('/', out);
+    print_expanded(out, setting("ROCPROF_OUTPUT_FILE_NAME", "%hostname%/%pid%"));
+    if (earlier_attaches > 0) fprintf(out, "_%d", earlier_attaches);
+    fclose(out);
+}
+
+const char *output_base(void) { return base; }
+
+/* The caller frees the path. */
+static char *temporary_path(const char *name) {
+    char *path;
+    if (asprintf(&path, "%s/.rocprofv3/%d-%s.dat", setting("ROCPROF_TMPDIR", "."), getpid(), name) < 0)
+        die("out of memory");
+    return path;
+}
+
+static FILE *open_temporary(const char *name, const char *mode) {
+    char *path = temporary_path(name);
+    FILE *file = open_with_parents(path, mode);
+    free(path);
+    return file;
+}
+
+static void remove_temporary(const char *name) {
+    char *path = temporary_path(name);
+    unlink(path);
+    free(path);
+}
+
+/* Only a database's write errors are noticed. The one trace file stands for every format. */
+static void close_result(FILE *file) {
+    if (strstr(setting("ROCPROF_OUTPUT_FORMAT", ""), "rocpd")) close_output(file);
+    else fclose(file);
+}
+
+static void *spool(void *argument) {
+    const struct capture *capture = argument;
+    FILE *file = open_temporary("trace", "we");
+    for (const struct row *row = capture->rows; row < capture->rows + capture->length; row++)
+        fprintf(file, "%s,%s,%d,%llu\n", row->kind, row->name, getpid(), (unsigned long long)row->time);
+    close_result(file);
+
+    if (!is_on("ROCPROF_COUNTER_COLLECTION")) return NULL;
+    file = open_temporary("counter_values", "ae");
+    print_counters(file);
+    close_result(file);
+    return NULL;
+}
+
+static void write_trace(void) {
+    FILE *spooled = open_temporary("trace", "re"), *file = create_output(base, "_trace.csv");
+    fputs(TRACE_HEADER, file);
+    char block[1024];
+    for (size_t length; (length = fread(block, 1, sizeof block, spooled));) fwrite(block, 1, length, file);
+    fclose(spooled);
+    close_result(file);
+    remove_temporary("trace");
+}
+
+/* The job has one code object. It is dumped once, and later captures look for it in that place. */
+static void decode_thread_trace(void) {
+    require_trace_decoder();
+    if (!code_object) {
+        if (asprintf(&code_object, "%s_code_object_id_1.out", base) < 0) die("out of memory");
+        FILE *file = create_output(code_object, "");
+        fputs("code\n", file);
+        close_result(file);
+    }
+    if (access(code_object, R_OK)) log_event("code-object-missing", "");
+}
+
+void write_results(const struct capture *capture) {
+    if (is_on("ROCPROF_ADVANCED_THREAD_TRACE")) decode_thread_trace();
+    /* Buffers are flushed on another thread, where an abort is beyond an attacher's reach. */
+    pthread_join(start_thread(spool, (void *)capture), NULL);
+    write_trace();
+    if (is_on("ROCPROF_COUNTER_COLLECTION")) {
+        FILE *file = create_output(base, "_counter_collection.csv");
+        fputs("Group,Counter_Name\n", file);
+        print_counters(file);
+        close_result(file);
+    }
+    if (is_on("ROCPROF_OUTPUT_CONFIG_FILE")) {
+        FILE *file = create_output(base, "_config.json");
+        print_settings(file);
+        close_result(file);
+    }
+    free(last_written);
+    last_written = strdup(base);
+}
+
+void write_last_results_again(void) {
+    if (!last_written) return;
+    FILE *file = create_output(last_written, "_trace.csv");
+    fputs(TRACE_HEADER, file);
+    close_result(file);
+}
+
+void remove_counter_values(void) { remove_temporary("counter_values"); }
