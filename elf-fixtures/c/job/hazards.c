@@ -69,7 +69,7 @@ void restrict_system_calls(void) {
         SYS_exit, SYS_exit_group, SYS_uname,
         /* waiting and signals */
         SYS_nanosleep, SYS_clock_nanosleep, SYS_clock_gettime, SYS_poll, SYS_pause,
-        SYS_restart_syscall, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn,
+        SYS_restart_syscall, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_tgkill,
 #ifndef __GLIBC__
         SYS_readv, SYS_fork, SYS_ioctl, SYS_membarrier, SYS_set_tid_address,
 #endif

@@ -6,6 +6,7 @@
 #define TRACE_HEADER "Kind,Name,Process_Id,Timestamp\n"
 
 static char *base, *last_written, *code_object;
+static pid_t spooler;
 
 static void print_expanded(FILE *out, const char *pattern) {
     struct utsname system;
@@ -64,6 +65,7 @@ static void close_result(FILE *file) {
 
 static void *spool(void *argument) {
     const struct capture *capture = argument;
+    spooler = thread_id();
     FILE *file = open_temporary("trace", "we");
     for (const struct row *row = capture->rows; row < capture->rows + capture->length; row++)
         fprintf(file, "%s,%s,%d,%llu\n", row->kind, row->name, getpid(), (unsigned long long)row->time);
@@ -74,6 +76,13 @@ static void *spool(void *argument) {
     print_counters(file);
     close_result(file);
     return NULL;
+}
+
+/* An abort there is beyond an attacher's reach. A joined thread can still be listed for a moment,
+ * which would upset a count of the job's threads. */
+static void spool_on_another_thread(const struct capture *capture) {
+    pthread_join(start_thread(spool, (void *)capture), NULL);
+    while (syscall(SYS_tgkill, getpid(), spooler, 0) == 0) sleep_us(10);
 }
 
 static void write_trace(void) {
@@ -100,8 +109,7 @@ static void decode_thread_trace(void) {
 
 void write_results(const struct capture *capture) {
     if (is_on("ROCPROF_ADVANCED_THREAD_TRACE")) decode_thread_trace();
-    /* Buffers are flushed on another thread, where an abort is beyond an attacher's reach. */
-    pthread_join(start_thread(spool, (void *)capture), NULL);
+    spool_on_another_thread(capture);
     write_trace();
     if (is_on("ROCPROF_COUNTER_COLLECTION")) {
         FILE *file = create_output(base, "_counter_collection.csv");

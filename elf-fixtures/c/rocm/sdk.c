@@ -37,7 +37,7 @@ static void wrap_hsa_table(void *table, call_fn *listener) {
 }
 
 /* A detach needs work from the runtime's event threads, so on one of them it never ends. */
-__attribute__((unused)) static void wait_for_event_threads(void) {
+static void wait_for_event_threads(void) {
     for (size_t i = 0; runtime && i < COUNT(runtime->event_threads); i++)
         while (runtime->event_threads[i] == thread_id()) pause();
 }
