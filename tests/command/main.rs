@@ -2,6 +2,7 @@
 
 mod amd_commands;
 mod amd_register;
+mod as_found;
 mod capture;
 mod docker;
 mod doctor;
