@@ -13,6 +13,8 @@ pub fn rocattach(control: Control) -> Option<&'static str> {
         Control::Ranks => "--ranks",
         Control::RegisterLibrary => "--register-library",
         Control::Wait => "--wait",
+        Control::Expect => "--expect",
+        Control::MaxSize => "--max-size",
         Control::Force => "--force",
         Control::Timeout => "--timeout",
         Control::Cycles => "--start-at, --duration, --cycles and --interval",

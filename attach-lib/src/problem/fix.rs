@@ -18,6 +18,10 @@ pub enum Control {
     RegisterLibrary,
     /// Waits for a job that is starting. A time follows.
     Wait,
+    /// Says how many processes there must be. A number follows.
+    Expect,
+    /// Limits the size of a capture. A size follows.
+    MaxSize,
     /// Overrides a check that rests on a guess.
     Force,
     /// Limits how long a call may take.
