@@ -39,6 +39,7 @@ pub mod text;
 mod resolver_tests;
 
 pub use api::{Layout, Resolution, Session, Symbol, resolve};
+pub use call::without_tracing;
 pub use delivery::{Capture, CapturedFile};
 pub use discover::{Identity, Ranks, Selection, SlurmJob, host_name};
 pub use problem::{Cause, Control, Fix, Problem, Spelling};

@@ -14,14 +14,10 @@ use crate::process::Process;
 const RED_ZONE: u64 = 128;
 /// Mixed into a cookie. Its low bits keep a cookie's low half from being 0 or -1.
 const COOKIE: u64 = 0x726f_6361_7474_6102;
-/// How far above a stack pointer a cookie is looked for: past a `setenv` and a signal handler.
-const COOKIE_REACH: usize = 32 << 10;
+/// How far above a stack pointer a cookie is looked for: past a short call and the frames.
+const COOKIE_REACH: usize = 64 << 10;
 /// The trap, direction and alignment-check flags, which no function expects to be set.
 const ODD_FLAGS: u64 = 1 << 8 | 1 << 10 | 1 << 18;
-/// A fault on a thread that blocks its signal resets that signal's handler for the whole process,
-/// even if the tracer drops it. Threads that the callee starts inherit the mask, so no more is
-/// unblocked than these.
-const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 
 /// The value that marks `address` as belonging to a chain that has not reached its end.
 fn cookie_for(address: u64) -> u64 {
@@ -45,7 +41,8 @@ pub fn lies_under_a_chain(process: &Process, stack_pointer: u64) -> bool {
 #[derive(Clone, Copy, Debug)]
 struct Step {
     function: u64,
-    arguments: [u64; 3],
+    /// `rdi`, `rsi`, `rdx`, `rcx`, `r8` and `r9`. `rax` gets the third too, for a store.
+    arguments: [u64; 6],
     /// Where its `int` result goes.
     result: Option<u64>,
 }
@@ -55,12 +52,15 @@ struct Step {
 pub struct Chain {
     original: Registers,
     mask: u64,
+    /// The signal mask of the steps, and of the threads that they start. At first it is the thread's own.
+    pub step_mask: u64,
     gadgets: Gadgets,
     /// What lies below the red zone so far, each piece with its address, highest first.
     pieces: Vec<(u64, Vec<u8>)>,
     xsave: u64,
-    cookie: Option<u64>,
     steps: Vec<Step>,
+    /// The index of the first step that a rescue does not skip.
+    cleanup: Option<usize>,
     /// An `int` to put back after the last step, and its address.
     restored: Option<(u64, u32)>,
 }
@@ -76,7 +76,7 @@ pub(super) struct Block {
     pub cookie: u64,
     /// The registers that start it.
     pub first: Registers,
-    /// The registers that skip whatever steps are left and go home.
+    /// The registers that skip whatever is left up to the clean-up.
     pub rescue: Registers,
 }
 
@@ -86,10 +86,11 @@ impl Chain {
         let mut chain = Self {
             original,
             mask,
+            step_mask: mask,
+            cleanup: None,
             gadgets,
             pieces: Vec::new(),
             xsave: 0,
-            cookie: None,
             steps: Vec::new(),
             restored: None,
         };
@@ -112,19 +113,20 @@ impl Chain {
         self.place([bytes, &[0]].concat(), 8)
     }
 
-    /// The address of the word that says whether the chain still runs.
-    ///
-    /// It is placed when first asked for. Ask after pushing anything long, so that it lies close
-    /// above the first step's stack, where another attacher looks for it.
-    pub fn cookie(&mut self) -> u64 {
-        let address = self.lowest().saturating_sub(8) & !7;
-        let cookie = self.cookie.unwrap_or_else(|| self.place(cookie_for(address).to_le_bytes().into(), 8));
-        *self.cookie.insert(cookie)
+    /// Adds a call with up to six arguments, whose `int` result is stored at `result` if that is given.
+    pub fn call(&mut self, function: u64, arguments: &[u64], result: Option<u64>) {
+        let arguments = std::array::from_fn(|n| arguments.get(n).copied().unwrap_or(0));
+        self.steps.push(Step { function, arguments, result });
     }
 
-    /// Adds a call, whose `int` result is stored at `result` if that is given.
-    pub fn call(&mut self, function: u64, arguments: [u64; 3], result: Option<u64>) {
-        self.steps.push(Step { function, arguments, result });
+    /// Adds a store of one word, which other threads see whole if `address` is aligned.
+    pub fn store(&mut self, address: u64, value: u64) {
+        self.call(self.gadgets.wide_store, &[address, 0, value], None);
+    }
+
+    /// Makes the steps that follow run after a rescue too.
+    pub fn begin_cleanup(&mut self) {
+        self.cleanup = Some(self.steps.len());
     }
 
     /// Has the `int` at `address` set to `value` after the last call, also after a rescue.
@@ -134,8 +136,10 @@ impl Chain {
 
     /// Lays the frames out, the last first.
     pub(super) fn finish(mut self) -> Block {
-        let Gadgets { restorer, pop, store, pointer } = self.gadgets;
-        let (cookie, original) = (self.cookie(), self.original);
+        let Gadgets { restorer, pop, store, pointer, .. } = self.gadgets;
+        // The cookie lies below anything long, and so close above the first step's stack.
+        let (cookie, original) = (self.lowest().saturating_sub(8) & !7, self.original);
+        self.place(cookie_for(cookie).to_le_bytes().into(), 8);
         self.place(context(&resumption(&original), self.mask, self.xsave).into(), 16);
 
         // The last step is no call: it stores what is to be restored, then wipes the cookie.
@@ -146,17 +150,19 @@ impl Chain {
         } else {
             Registers { rsi: address, ..last }
         };
-        let rescue = self.frame(last, &[pop, cookie, store, restorer]);
-
-        let mut first = rescue;
-        for Step { function, arguments: [rdi, rsi, rdx], result } in
-            std::mem::take(&mut self.steps).into_iter().rev()
-        {
-            let registers = Registers { rip: function, rdi, rsi, rdx, rax: 0, rbp: 0, ..original };
-            first = match result {
+        let mut first = self.frame(last, &[pop, cookie, store, restorer]);
+        let mut rescue = first;
+        for (index, step) in std::mem::take(&mut self.steps).into_iter().enumerate().rev() {
+            let [rdi, rsi, rdx, rcx, r8, r9] = step.arguments;
+            let registers =
+                Registers { rip: step.function, rdi, rsi, rdx, rcx, r8, r9, rax: rdx, rbp: 0, ..original };
+            first = match step.result {
                 Some(address) => self.frame(registers, &[pop, address, store, restorer]),
                 None => self.frame(registers, &[restorer]),
             };
+            if self.cleanup == Some(index) {
+                rescue = first;
+            }
         }
 
         let start = self.lowest();
@@ -183,7 +189,7 @@ impl Chain {
         // one more: the `ret` that ends the pop sequence, which does nothing but return.
         let filler = returns.len().is_multiple_of(2).then_some(self.gadgets.pop + 1);
         let rsp = self.place(filler.iter().chain(returns).flat_map(|word| word.to_le_bytes()).collect(), 8);
-        let mask = FAULTS.iter().fold(self.mask, |mask, signal| mask & !(1 << (signal - 1)));
+        let mask = self.step_mask;
         self.place(
             context(&Registers { rsp, eflags: registers.eflags & !ODD_FLAGS, ..registers }, mask, 0).into(),
             16,

@@ -1,4 +1,4 @@
-//! The three instruction sequences that a chain returns through, found in code already mapped.
+//! The instruction sequences that a chain returns through, found in code already mapped.
 
 use memchr::memmem;
 
@@ -13,6 +13,9 @@ const POPS: [&[&[u8]]; 2] = [&[b"\x5f\xc3"], &[b"\x5e\xc3"]];
 /// any function that returns an `int` through a pointer.
 const STORES: [&[&[u8]]; 2] =
     [&[b"\x89\x07\xc3", b"\x89\x07\x31\xc0\xc3", b"\xab\xc3"], &[b"\x89\x06\xc3", b"\x89\x06\x31\xc0\xc3"]];
+/// A store of all of `rdx` or `rax` through `rdi`, and `ret`.
+const WIDE_STORES: [&[u8]; 4] =
+    [b"\x48\x89\x17\xc3", b"\x48\x89\x07\xc3", b"\x48\x89\x07\x31\xc0\xc3", b"\x48\xab\xc3"];
 const PIECE: usize = 32 << 10;
 /// Pieces overlap by more than the longest sequence.
 const OVERLAP: usize = 16;
@@ -36,17 +39,19 @@ pub struct Gadgets {
     pub pop: u64,
     /// Stores `eax` through `pointer` and returns.
     pub store: u64,
+    /// Stores the 64 bits that are in both `rax` and `rdx` through `rdi`, and returns.
+    pub wide_store: u64,
     /// The register that `pop` and `store` share.
     pub pointer: Pointer,
 }
 
 impl Gadgets {
-    /// Searches `code` in the order given, a piece at a time, until all three are found.
+    /// Searches `code` in the order given, a piece at a time, until all are found.
     pub fn find<'a>(
         process: &Process,
         code: impl IntoIterator<Item = &'a Mapping>,
     ) -> Result<Self, CallError> {
-        let (mut restorer, mut pops, mut stores) = (None, [None; 2], [None; 2]);
+        let (mut restorer, mut wide, mut pops, mut stores) = (None, None, [None; 2], [None; 2]);
         let mut buffer = vec![0; PIECE + OVERLAP];
         // Code that can be written may change under the call.
         let fixed = code.into_iter().filter(|mapping| mapping.readable && !mapping.writable);
@@ -65,12 +70,15 @@ impl Gadgets {
                 });
             };
             look(&mut restorer, &RESTORERS);
+            look(&mut wide, &WIDE_STORES);
             for pointer in [Pointer::Rdi, Pointer::Rsi] {
                 let n = pointer as usize;
                 look(&mut pops[n], POPS[n]);
                 look(&mut stores[n], STORES[n]);
-                if let (Some(restorer), Some(pop), Some(store)) = (restorer, pops[n], stores[n]) {
-                    return Ok(Self { restorer, pop, store, pointer });
+                if let (Some(restorer), Some(pop), Some(store), Some(wide_store)) =
+                    (restorer, pops[n], stores[n], wide)
+                {
+                    return Ok(Self { restorer, pop, store, wide_store, pointer });
                 }
             }
         }
@@ -84,12 +92,17 @@ impl Gadgets {
     /// Whether the sequences are still where they were found.
     pub fn are_in_place(&self, process: &Process) -> bool {
         let n = self.pointer as usize;
-        [(self.restorer, &RESTORERS[..]), (self.pop, POPS[n]), (self.store, STORES[n])].iter().all(
-            |(address, forms)| {
-                let mut bytes = [0; OVERLAP];
-                let length = process.read_some_memory(*address, &mut bytes).unwrap_or(0);
-                forms.iter().any(|form| bytes[..length].starts_with(form))
-            },
-        )
+        [
+            (self.restorer, &RESTORERS[..]),
+            (self.pop, POPS[n]),
+            (self.store, STORES[n]),
+            (self.wide_store, &WIDE_STORES),
+        ]
+        .iter()
+        .all(|(address, forms)| {
+            let mut bytes = [0; OVERLAP];
+            let length = process.read_some_memory(*address, &mut bytes).unwrap_or(0);
+            forms.iter().any(|form| bytes[..length].starts_with(form))
+        })
     }
 }

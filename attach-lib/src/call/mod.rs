@@ -10,15 +10,19 @@ mod gadgets;
 mod running;
 mod signal_frame;
 mod stop;
+mod suspension;
 mod tracer;
+mod waits;
 
 use nix::errno::Errno;
 
 pub use chain::{Chain, is_in_flight, lies_under_a_chain};
 pub use gadgets::Gadgets;
-pub use running::{Ending, Fault, Running};
+pub use running::{Ending, Fault, Flight, Running};
 pub use stop::Stopped;
+pub use suspension::{begin_tracing, without_tracing};
 pub use tracer::{Deadline, Tracer};
+pub use waits::Wait;
 
 use crate::process::ProcessError;
 

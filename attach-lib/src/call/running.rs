@@ -6,6 +6,7 @@ use libc::user_regs_struct as Registers;
 use nix::sys::ptrace;
 
 use super::stop::Stop;
+use super::suspension;
 use super::tracer::Pace;
 use super::{Deadline, Tracer, is_in_flight};
 use crate::process::{Pid, Process};
@@ -13,6 +14,8 @@ use crate::sys::ptrace::{origin, resume};
 
 /// How often a slow call's process is checked for a freeze, which no wait reports.
 const FREEZE_CHECK: Duration = Duration::from_millis(200);
+/// How long a dying thread's status is waited for.
+const LONGEST_DEATH: Duration = Duration::from_secs(1);
 /// What the kernel sends a thread for an instruction or a system call that it cannot go on from.
 const SYNCHRONOUS: [i32; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
@@ -33,8 +36,12 @@ pub struct Fault {
 pub enum Ending {
     /// The chain is no longer running: it has reached its end, or its program is gone.
     Over,
-    /// A step faulted, and the rest was skipped.
+    /// A step faulted, and the rest up to the clean-up was skipped.
     Rescued(Fault),
+    /// This signal has ended the thread, and most likely its process.
+    Killed(i32),
+    /// This process is about to be suspended. The chain goes on.
+    Suspended(Box<Flight>),
     /// Someone stopped the process. The chain goes on when the process does.
     Stopped,
     /// Someone froze the process. The chain goes on when the process does.
@@ -43,42 +50,65 @@ pub enum Ending {
     Abandoned,
 }
 
+/// A chain in flight.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flight {
+    pub(super) tid: Pid,
+    pub(super) cookie: u64,
+    pub(super) rescue: Registers,
+    /// The fault from which it has been rescued.
+    pub(super) fault: Option<Fault>,
+}
+
 /// A thread that runs a chain. Dropping this is as safe as waiting, short of a fault.
 pub struct Running<'a> {
     pub(super) _tracer: &'a Tracer,
     pub(super) process: &'a Process,
-    pub(super) tid: Pid,
-    pub(super) cookie: u64,
-    pub(super) rescue: Registers,
+    pub(super) flight: Flight,
+    pub(super) is_traced: bool,
 }
 
-impl Running<'_> {
+impl<'a> Running<'a> {
+    /// Takes up the watch again, without stopping the thread. If it cannot be traced now, only its end is seen.
+    pub fn again(tracer: &'a Tracer, process: &'a Process, flight: Flight) -> Self {
+        let is_traced = is_in_flight(process, flight.cookie)
+            && process.has_thread(flight.tid)
+            && ptrace::seize(flight.tid, ptrace::Options::empty()).is_ok();
+        Self { _tracer: tracer, process, flight, is_traced }
+    }
+
     /// Waits for the chain's end. The callee's system calls do not stop the thread.
-    pub fn wait(self, deadline: Deadline<'_>) -> Ending {
+    pub fn wait(mut self, deadline: Deadline<'_>) -> Ending {
+        let Flight { tid, cookie, rescue, .. } = self.flight;
         let mut pace = Pace::new();
         let mut next_freeze_check = FREEZE_CHECK;
-        let mut fault = None;
         let ending = loop {
-            let stop = Stop::of(self.tid, &pace);
+            let stop = if self.is_traced { Stop::of(tid, &pace) } else { Stop::Not };
+            if let Stop::Gone(signal) = stop {
+                break signal.map_or(Ending::Over, Ending::Killed);
+            }
             // Looked at second: a stop after the end is the job's own affair, and a signal that it
             // stopped for is delivered when we let go.
-            if stop == Stop::Gone || !is_in_flight(self.process, self.cookie) {
-                break Ending::Over;
+            if !is_in_flight(self.process, cookie) {
+                break self.end(&mut pace);
             }
             match stop {
                 Stop::Group => break Ending::Stopped,
                 Stop::Signal(signal) => {
-                    let caught = self.catch(signal).filter(|_| fault.is_none());
-                    let rescued = caught.is_some() && ptrace::setregs(self.tid, self.rescue).is_ok();
-                    let _ = resume(self.tid, if rescued { 0 } else { signal });
-                    fault = fault.or(caught);
+                    let caught = if self.flight.fault.is_none() { self.catch(signal) } else { None };
+                    let rescued = caught.is_some() && ptrace::setregs(tid, rescue).is_ok();
+                    let _ = resume(tid, if rescued { 0 } else { signal });
+                    self.flight.fault = self.flight.fault.or(caught);
                     pace.quicken();
                 }
-                Stop::Trap => drop(resume(self.tid, 0)),
-                Stop::Not | Stop::Gone => pace.pause(),
+                Stop::Trap => drop(resume(tid, 0)),
+                Stop::Not | Stop::Gone(_) => pace.pause(),
             }
-            if deadline.is_over(pace.elapsed()) {
-                break if is_in_flight(self.process, self.cookie) { Ending::Abandoned } else { Ending::Over };
+            if suspension::is_wanted() {
+                return Ending::Suspended(Box::new(self.flight));
+            }
+            if deadline.is_over(pace.elapsed()) && is_in_flight(self.process, cookie) {
+                break Ending::Abandoned;
             }
             if pace.elapsed() >= next_freeze_check {
                 next_freeze_check = pace.elapsed() + FREEZE_CHECK;
@@ -87,7 +117,21 @@ impl Running<'_> {
                 }
             }
         };
-        fault.map_or(ending, Ending::Rescued)
+        self.flight.fault.map_or(ending, Ending::Rescued)
+    }
+
+    /// The ending of a chain that is no longer in flight. A dying process loses its memory a moment
+    /// before the signal that ends it is reported.
+    fn end(&self, pace: &mut Pace) -> Ending {
+        let start = pace.elapsed();
+        let is_dying = || self.is_traced && self.process.read_word(self.flight.cookie).is_err();
+        while is_dying() && pace.elapsed() < start + LONGEST_DEATH {
+            if let Stop::Gone(signal) = Stop::of(self.flight.tid, pace) {
+                return signal.map_or(Ending::Over, Ending::Killed);
+            }
+            pace.pause();
+        }
+        Ending::Over
     }
 
     /// The fault, if the thread brought this signal on itself. Other senders' signals are the job's.
@@ -95,7 +139,15 @@ impl Running<'_> {
         if signal != libc::SIGABRT && !SYNCHRONOUS.contains(&signal) {
             return None;
         }
-        let (info, registers) = (origin(self.tid).ok()?, ptrace::getregs(self.tid).ok()?);
+        // A program can go on from these two, so where it has a handler, or ignores them, they are its own.
+        let tid = self.flight.tid;
+        let is_handled = || {
+            self.process.thread_status(tid).is_ok_and(|it| (it.caught | it.ignored) >> (signal - 1) & 1 == 1)
+        };
+        if [libc::SIGTRAP, libc::SIGSYS].contains(&signal) && is_handled() {
+            return None;
+        }
+        let (info, registers) = (origin(tid).ok()?, ptrace::getregs(tid).ok()?);
         let raised = info.code == libc::SI_TKILL
             && info.sender == self.process.status().inner_pid
             && RAISING.contains(&(registers.orig_rax as i64));

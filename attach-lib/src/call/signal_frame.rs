@@ -42,11 +42,16 @@ pub fn context(r: &Registers, mask: u64, xsave: u64) -> [u8; CONTEXT_SIZE] {
     bytes
 }
 
+/// Whether a thread was stopped in a system call that the kernel means to restart.
+pub fn is_interrupted(stopped: &Registers) -> bool {
+    (stopped.orig_rax as i64) >= 0 && RESTART_RESULTS.contains(&(stopped.rax as i64))
+}
+
 /// The registers with which a thread goes on as if it had never stopped.
 ///
 /// `rt_sigreturn` restarts no system call, so one that the stop interrupted is issued again.
 pub fn resumption(stopped: &Registers) -> Registers {
-    if (stopped.orig_rax as i64) >= 0 && RESTART_RESULTS.contains(&(stopped.rax as i64)) {
+    if is_interrupted(stopped) {
         Registers { rax: stopped.orig_rax, rip: stopped.rip.wrapping_sub(2), ..*stopped }
     } else {
         *stopped

@@ -5,10 +5,11 @@ use std::time::Duration;
 use libc::user_regs_struct as Registers;
 use nix::sys::ptrace::{self, Options};
 
-use super::signal_frame::{ERESTARTNOHAND, signal_form};
+use super::signal_frame::{ERESTARTNOHAND, is_interrupted, signal_form};
 use super::tracer::Pace;
-use super::{CallError, Chain, Deadline, Gadgets, Running, Tracer, lies_under_a_chain};
-use crate::process::{Maps, Pid, Process, ProcessError, is_untimed_futex_wait};
+use super::waits::Wait;
+use super::{CallError, Chain, Deadline, Flight, Gadgets, Running, Tracer, lies_under_a_chain};
+use crate::process::{Maps, Pid, Process, ProcessError};
 use crate::sys::ptrace::{Report, origin, peek, resume, signal_mask, xsave_area};
 
 /// The code segment of 64-bit user mode.
@@ -18,7 +19,11 @@ const LONGEST_STOP: Duration = Duration::from_secs(5);
 /// The stack that a callee is sure of: half of a musl thread's.
 const CALLEE_ROOM: u64 = 64 << 10;
 /// Waits that fail with EINTR on a bare stop, having done nothing, and can simply be issued again.
-const FRAGILE_WAITS: [i64; 7] = [
+const FRAGILE_WAITS: [i64; 11] = [
+    libc::SYS_read,
+    libc::SYS_recvfrom,
+    libc::SYS_accept,
+    libc::SYS_accept4,
     libc::SYS_epoll_wait,
     libc::SYS_epoll_pwait,
     libc::SYS_epoll_pwait2,
@@ -39,8 +44,8 @@ pub(super) enum Stop {
     Group,
     /// It is about to receive this signal.
     Signal(i32),
-    /// It has exited.
-    Gone,
+    /// It has exited: by this signal, if one ended it.
+    Gone(Option<i32>),
 }
 
 impl Stop {
@@ -48,7 +53,8 @@ impl Stop {
     pub fn of(tid: Pid, pace: &Pace) -> Self {
         let status = match peek(tid) {
             Report::Stopped(status) => status,
-            Report::Gone => return Self::Gone,
+            Report::Gone => return Self::Gone(None),
+            Report::Killed(signal) => return Self::Gone(Some(signal)),
             // A program that hosts this library may have taken the report with a wait of its own.
             Report::Nothing => match pace.is_slow().then(|| origin(tid)) {
                 Some(Ok(info)) if info.code >> 8 == libc::PTRACE_EVENT_STOP => info.code,
@@ -93,7 +99,7 @@ impl<'a> Stopped<'a> {
             match Stop::of(tid, &pace) {
                 Stop::Trap => break,
                 Stop::Group => return Err(CallError::GroupStopped),
-                Stop::Gone => return Err(CallError::ThreadGone),
+                Stop::Gone(_) => return Err(CallError::ThreadGone),
                 _ if deadline.is_over(pace.elapsed()) => return Err(CallError::NeverStopped),
                 Stop::Not => pace.pause(),
                 Stop::Signal(signal) => {
@@ -118,10 +124,16 @@ impl<'a> Stopped<'a> {
         Ok(Self { tracer, process, tid, registers })
     }
 
-    /// Whether it was asleep in a futex wait with no time-out.
-    pub fn was_parked(&self) -> bool {
+    /// Whether it was asleep in a wait that can be issued again.
+    pub fn was_waiting(&self) -> bool {
         let r = &self.registers;
-        r.rax as i64 == -512 && is_untimed_futex_wait(r.orig_rax, r.rsi, r.r10)
+        is_interrupted(r)
+            && Wait::of(self.process, r.orig_rax, [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9]).is_some()
+    }
+
+    /// Writes into memory of ours in the process. Unlike a chain's steps, that happens at once.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), CallError> {
+        Ok(self.process.write_memory(self.tid, address, bytes)?)
     }
 
     /// Whether it is in a system call that only the kernel knows how to go on with.
@@ -157,13 +169,8 @@ impl<'a> Stopped<'a> {
         ptrace::setregs(self.tid, block.first)?;
         // Only the thread's death makes this fail, and the wait reports that.
         let _ = resume(self.tid, 0);
-        Ok(Running {
-            _tracer: self.tracer,
-            process: self.process,
-            tid: self.tid,
-            cookie: block.cookie,
-            rescue: block.rescue,
-        })
+        let flight = Flight { tid: self.tid, cookie: block.cookie, rescue: block.rescue, fault: None };
+        Ok(Running { _tracer: self.tracer, process: self.process, flight, is_traced: true })
     }
 
     fn check_room(&self, start: u64, maps: &Maps) -> Result<(), CallError> {

@@ -9,7 +9,7 @@ use super::{
 use crate::parallel::in_parallel;
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::{Maps, Pid, Process};
-use crate::rocm::{Job, Listener, Marker};
+use crate::rocm::{Job, Listener};
 
 /// The processes that one pid, container or Slurm job stands for.
 pub(super) struct Scope {
@@ -196,7 +196,7 @@ fn orphans_of(pid: Pid, root: Option<&Process>) -> impl Iterator<Item = Arc<Proc
     let start = root.and_then(|root| root.stat().ok()).map(|stat| stat.starttime);
     let pid = root.map_or(pid, Process::pid);
     let jobs = rocm_processes().filter_map(|maps| Job::inspect(maps, None).ok());
-    let via = |job: &Job| Marker::of(job).capture().ok()??.via;
+    let via = |job: &Job| job.record().ok()?.description.mark?.via;
     jobs.filter(move |job| {
         via(job).is_some_and(|via| via.0 == pid && start.is_none_or(|start| start == via.1))
     })

@@ -9,9 +9,9 @@ use super::viewpoint::Viewpoint;
 use crate::elf::Image;
 use crate::process::{self, Entry, Environment, Maps, Pid, Process};
 use crate::rocm::Job;
+use crate::rocm::State;
 use crate::rocm::devices::{DXG, Driver, KFD};
 use crate::rocm::install::{Install, ROOT_VARIABLES, on_path};
-use crate::rocm::{Marker, State};
 use crate::text::shown;
 
 pub(super) const MODULE: &str = "/sys/module/amdgpu";
@@ -91,8 +91,7 @@ pub(super) fn profiled(cx: &Context<'_>) -> (Vec<String>, usize) {
             maps.objects().iter().any(|object| PROFILERS.iter().any(|name| object.file.is_called(name)));
         // A tool stays loaded after a detach.
         let is_detached = |job: Job| {
-            Marker::of(&job).capture().is_ok_and(|mark| mark.is_some())
-                && Marker::of(&job).state() == Ok(State::Idle)
+            job.record().is_ok_and(|record| record.description.mark.is_some() && record.state == State::Idle)
         };
         if has_one && !Job::inspect(maps, None).is_ok_and(is_detached) {
             found.push(name);

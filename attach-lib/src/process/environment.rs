@@ -60,6 +60,16 @@ impl Environment {
         self.get(name).filter(|value| !value.is_empty())
     }
 
+    /// Sets a variable.
+    pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    /// Removes the variables whose names `keep` does not pick.
+    pub fn retain(&mut self, keep: impl Fn(&OsStr) -> bool) {
+        self.0.retain(|name, _| keep(name));
+    }
+
     /// Every name and value, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
@@ -69,6 +79,32 @@ impl Environment {
 impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+/// An environment as it lies in memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entries {
+    /// The address of the array.
+    pub array: u64,
+    /// The address and the text of each entry.
+    strings: Vec<(u64, Vec<u8>)>,
+}
+
+impl Entries {
+    /// The variables.
+    pub fn environment(&self) -> Environment {
+        let mut environment = Environment::default();
+        for (_, text) in &self.strings {
+            environment.add(text);
+        }
+        environment
+    }
+
+    /// The address and the name of each entry. One without `=` is all name.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &OsStr)> {
+        let name = |text: &[u8]| memchr::memchr(b'=', text).unwrap_or(text.len());
+        self.strings.iter().map(move |(address, text)| (*address, OsStr::from_bytes(&text[..name(text)])))
     }
 }
 
@@ -92,19 +128,17 @@ impl<M: Memory> LiveEnvironment<M> {
 
     /// All variables now.
     pub fn read(&self) -> Result<Environment, ProcessError> {
-        self.steadily(|pages, array| {
-            let mut environment = Environment::default();
-            for index in 0.. {
-                let Some(pointer) = pages.pointer(array, index)? else { break };
-                environment.add(&pages.string(pointer)?);
-            }
-            Ok(environment)
-        })
+        Ok(self.entries()?.environment())
     }
 
-    /// One variable now.
-    pub fn get(&self, name: &str) -> Result<Option<OsString>, ProcessError> {
-        Ok(self.read()?.0.remove(OsStr::new(name)))
+    /// The array now, and what it points to.
+    pub fn entries(&self) -> Result<Entries, ProcessError> {
+        self.steadily(|pages, array| pages.entries(array))
+    }
+
+    /// The entries of an array that `environ` once pointed to.
+    pub fn entries_of(&self, array: u64) -> Result<Entries, ProcessError> {
+        Pages { memory: &self.memory, cache: HashMap::new(), bytes: 0 }.entries(array)
     }
 
     /// Runs `walk` until the array has stayed in place under it: a `setenv` can move and free it.
@@ -138,6 +172,14 @@ struct Pages<'a, M> {
 }
 
 impl<M: Memory> Pages<'_, M> {
+    fn entries(&mut self, array: u64) -> Result<Entries, ProcessError> {
+        let mut strings = Vec::new();
+        while let Some(pointer) = self.pointer(array, strings.len() as u64)? {
+            strings.push((pointer, self.string(pointer)?));
+        }
+        Ok(Entries { array, strings })
+    }
+
     /// The bytes from `address` to the end of its page, never none.
     fn rest_of_page(&mut self, address: u64) -> Result<&[u8], ProcessError> {
         let start = address & !(PAGE - 1);

@@ -33,7 +33,7 @@ use procfs::process::Stat;
 pub use access::{Access, Credentials};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use environment::Memory;
-pub use environment::{Environment, LiveEnvironment};
+pub use environment::{Entries, Environment, LiveEnvironment};
 pub use lock::{Lock, LockGuard};
 pub use mapping::{MappedFile, Mapping, parse_maps};
 pub use maps::{Maps, Object};

@@ -36,6 +36,12 @@ pub struct Status {
     pub threads: u32,
     /// The signals that it ignores, as bits.
     pub ignored: u64,
+    /// The signals that it has handlers for, as bits.
+    pub caught: u64,
+    /// The signals that it blocks, as bits.
+    pub blocked: u64,
+    /// The thread's id in the innermost pid namespace.
+    pub inner_tid: i32,
     /// Whether it runs under seccomp.
     pub seccomp: bool,
     /// Whether it runs with a shadow stack.
@@ -78,6 +84,9 @@ impl Status {
             "CapPrm" => self.permitted = u64::from_str_radix(value, 16).ok()?,
             "Threads" => self.threads = value.parse().ok()?,
             "SigIgn" => self.ignored = u64::from_str_radix(value, 16).ok()?,
+            "SigCgt" => self.caught = u64::from_str_radix(value, 16).ok()?,
+            "SigBlk" => self.blocked = u64::from_str_radix(value, 16).ok()?,
+            "Pid" | "NSpid" => self.inner_tid = i32::try_from(*numbers()?.last()?).ok()?,
             "Seccomp" => self.seccomp = value != "0",
             "x86_Thread_features" => self.shadow_stack = value.split_whitespace().any(|word| word == "shstk"),
             _ => {}

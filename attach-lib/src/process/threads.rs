@@ -28,8 +28,8 @@ pub fn is_untimed_futex_wait(number: u64, operation: u64, timeout: u64) -> bool 
 pub struct Sleep {
     /// Its stack pointer.
     pub stack_pointer: u64,
-    /// Whether it is in a futex wait with no time-out.
-    pub parked: bool,
+    /// The number and the arguments of its system call, if it is in one.
+    pub call: Option<(u64, [u64; 6])>,
 }
 
 impl Process {
@@ -72,8 +72,9 @@ impl Process {
         let line = self.read(&format!("task/{tid}/syscall")).ok()?;
         let words: Vec<_> = str::from_utf8(&line).ok()?.split_whitespace().collect();
         let hex = |index: usize| u64::from_str_radix(words.get(index)?.strip_prefix("0x")?, 16).ok();
-        let parked = || Some(is_untimed_futex_wait(words.first()?.parse().ok()?, hex(2)?, hex(4)?));
-        Some(Sleep { stack_pointer: hex(words.len().checked_sub(2)?)?, parked: parked() == Some(true) })
+        let call =
+            || Some((words.first()?.parse().ok()?, [hex(1)?, hex(2)?, hex(3)?, hex(4)?, hex(5)?, hex(6)?]));
+        Some(Sleep { stack_pointer: hex(words.len().checked_sub(2)?)?, call: call() })
     }
 
     /// Its children, or nothing if this kernel keeps no such lists.

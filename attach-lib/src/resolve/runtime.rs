@@ -1,13 +1,12 @@
-//! The C library of a process: its `setenv`, its live environment and its `errno`.
+//! The C library of a process: its functions, its live environment and its `errno`.
 
 use super::{Library, ResolveError};
 use crate::process::{LiveEnvironment, MappedFile, Maps};
 
 /// What is needed of a process's C library.
-#[derive(Debug)]
 pub struct Libc {
-    /// The address of `setenv`.
-    pub setenv: u64,
+    /// The library.
+    pub library: Library,
     /// Where a thread's `errno` is, from its thread pointer, if that could be worked out.
     pub errno_offset: Option<i64>,
     /// The environment that `getenv` reads.
@@ -32,16 +31,26 @@ impl Libc {
         }
         let mut named = maps.objects().iter().filter(|object| Self::is_named_so(&object.file));
         match (named.next(), named.next()) {
-            (Some(only), None) => Self::read(maps, &Library::of(maps, only)?),
-            _ => Err(ResolveError::Undefined("setenv".into())),
+            (Some(only), None) => Self::read(maps, Library::of(maps, only)?),
+            _ => Err(ResolveError::Undefined("__environ".into())),
         }
+    }
+
+    /// The address of one of its functions. Before glibc 2.34, those of threads are in a library of their own.
+    pub fn function(&self, maps: &Maps, name: &str) -> Result<u64, ResolveError> {
+        let is_threads =
+            |file: &MappedFile| file.is_called("libpthread.so") || file.is_called("libpthread-2");
+        self.library.function(name).or_else(|error| {
+            let threads = maps.objects().iter().find(|object| is_threads(&object.file)).ok_or(error)?;
+            Library::of(maps, threads)?.function(name)
+        })
     }
 
     /// The compiler's start files make every library refer to the first name, and a program to either.
     fn bound_to(maps: &Maps, client: &Library) -> Option<Self> {
         ["__cxa_finalize", "__libc_start_main"].iter().find_map(|name| {
             let address = client.binding(name).ok()??;
-            Self::read(maps, &Library::holding(maps, maps.object_at(address)?, address).ok()?).ok()
+            Self::read(maps, Library::holding(maps, maps.object_at(address)?, address).ok()?).ok()
         })
     }
 
@@ -55,7 +64,7 @@ impl Libc {
         file.is_called("ld-linux-x86-64") || file.is_called("ld-2")
     }
 
-    fn read(maps: &Maps, library: &Library) -> Result<Self, ResolveError> {
+    fn read(maps: &Maps, library: Library) -> Result<Self, ResolveError> {
         // A program that refers to `environ` gets a copy of the variable, and libc's own is then dead.
         let variable = match library.binding("__environ")? {
             Some(address) => Some(address),
@@ -66,13 +75,13 @@ impl Libc {
         };
         let variable = variable.ok_or_else(|| ResolveError::Undefined("__environ".into()))?;
         Ok(Self {
-            setenv: library.function("setenv")?,
             errno_offset: library
                 .function("__errno_location")
                 .ok()
                 .and_then(|function| errno_offset(maps, function)),
             environment: LiveEnvironment::new(maps.process().clone(), variable),
             musl: library.image.symbol("gnu_get_libc_version")?.is_none(),
+            library,
         })
     }
 }

@@ -1,10 +1,12 @@
 //! A process that has ROCm's register library loaded, as it looks from outside.
 
-use std::ffi::OsStr;
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::names;
+use super::record::{FirstTool, Record};
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::{Environment, Maps, Object, Process, View};
 use crate::resolve::{Libc, Library, ResolveError, copies_of};
@@ -28,8 +30,12 @@ pub struct Job {
     pub detach: u64,
     /// The C library that the register library uses.
     pub libc: Libc,
-    /// Its live environment when it was looked at.
+    /// Its variables when it was looked at, as [`Record::environment`] gives them.
     pub environment: Environment,
+    /// The tool that had been attached by then, by anyone.
+    pub first_tool: Option<FirstTool>,
+    /// The names of the variables that we had set by then.
+    sent: HashSet<OsString>,
     /// Its view of the file system, or why we cannot have it.
     pub view: Result<View, Problem>,
 }
@@ -55,13 +61,48 @@ impl Job {
         let (attach, detach) = (entry(names::ATTACH)?, entry(names::DETACH)?);
         let libc = Libc::find(&maps, Some(&register))
             .map_err(|error| explain(&process, Path::new("the C library"), error))?;
-        let environment = libc.environment.read().map_err(|error| process.explain(error))?;
+        // A record that cannot be read is refused where the state matters.
+        let Record { environment, description, block, .. } = match Record::read(&process, &libc.environment) {
+            Ok(record) => record,
+            Err(_) => Record {
+                environment: libc.environment.read().map_err(|error| process.explain(error))?,
+                ..Record::default()
+            },
+        };
+        let sent = block.slots.into_iter().map(|slot| slot.name).collect();
         let view = View::of(&process).map_err(|error| {
             Problem::new(Cause::System, format!("the files of pid {} cannot be checked", process.pid()))
                 .detail(format!("Opening its root failed: {error}."))
                 .caused_by(error)
         });
-        Ok(Self { maps, register, attach, detach, libc, environment, view })
+        Ok(Self {
+            maps,
+            register,
+            attach,
+            detach,
+            libc,
+            environment,
+            first_tool: description.tool,
+            sent,
+            view,
+        })
+    }
+
+    /// What it remembers of attaches now.
+    pub fn record(&self) -> Result<Record, Problem> {
+        Record::read(self.process(), &self.libc.environment)
+    }
+
+    /// Whether an earlier attach of ours has set a variable.
+    pub fn was_sent(&self, name: &OsStr) -> bool {
+        self.sent.contains(name)
+    }
+
+    /// The address of a function of its C library.
+    pub fn libc_function(&self, name: &str) -> Result<u64, Problem> {
+        self.libc
+            .function(&self.maps, name)
+            .map_err(|error| explain(self.process(), &self.libc.library.file.path, error))
     }
 
     /// The process.

@@ -65,7 +65,7 @@ impl Listener {
                 .detail("A preloaded copy does not listen, and ROCm 7.2.4 crashes if it is called then.")
                 .fix("start the job with ROCP_TOOL_ATTACH=1 instead."),
             )?;
-        } else if !is_true(job.environment.get(names::OPT_IN)) {
+        } else if job.first_tool.is_none() && !is_true(job.environment.get(names::OPT_IN)) {
             diagnostics.guess(not_opted_in(job))?;
         }
         Ok(Self::Threadless)

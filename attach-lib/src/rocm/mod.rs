@@ -3,6 +3,7 @@
 mod attach_status;
 mod decoder;
 pub mod devices;
+mod exec_room;
 mod frozen;
 mod hardware;
 pub mod install;
@@ -10,10 +11,11 @@ mod job;
 mod libraries;
 mod listener;
 mod loading;
-mod marker;
 pub mod names;
 pub mod options;
+mod record;
 mod request;
+mod setting_kinds;
 mod settings;
 mod status;
 mod tool;
@@ -25,7 +27,9 @@ pub use frozen::FirstAttach;
 pub use job::{Job, choose_register, explain, load};
 pub use libraries::Libraries;
 pub use listener::Listener;
-pub use marker::{Call, Mark, Marker, STATE, State};
+pub use record::{
+    Block, Call, Description, FirstTool, Mark, Record, SWITCHES, State, Wanted, is_own_array, region,
+};
 pub use request::Request;
 pub use settings::{Settings, is_true};
 pub use status::RegisterStatus;

@@ -43,6 +43,8 @@ pub const REGISTER_SDK: &str = "ROCPROFILER_REGISTER_LIBRARY";
 pub const REGISTER_FORCE_LOAD: &str = "ROCPROFILER_REGISTER_FORCE_LOAD";
 /// Set by the first attach, and never removed.
 pub const TOOL_ATTACHED: &str = "ROCPROFILER_REGISTER_TOOL_ATTACHED";
+/// Set by the SDK when it starts.
+pub const V1_TOOLS: &str = "HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 /// Where the tool writes its results.
 pub const OUTPUT_PATH: &str = "ROCPROF_OUTPUT_PATH";
 /// The start of the results' names, below that directory.
@@ -61,6 +63,12 @@ pub const THREAD_TRACE: &str = "ROCPROF_ADVANCED_THREAD_TRACE";
 pub const ATT_LIBRARY_PATH: &str = "ROCPROF_ATT_LIBRARY_PATH";
 /// Where the trace decoder is installed. ROCm itself reads it only when it is built.
 pub const DECODER_ROOT: &str = "ROCPROFILER_SDK_TRACE_DECODER_ROOT";
+
+/// Whether a signal handler in the file at `path` may be a tool's, or its logger's.
+pub fn may_hold_tools_handler(path: &std::path::Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    ["librocprof", "libglog", "libabsl"].iter().any(|start| name.starts_with(start.as_bytes()))
+}
 
 /// Whether the tool would take part of a path for a placeholder, such as `%pid%` or `{pid}`.
 pub fn has_placeholder(path: impl AsRef<std::ffi::OsStr>) -> bool {

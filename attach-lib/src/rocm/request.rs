@@ -2,10 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::frozen::collects;
 use super::loading::{first_tool_path, named_tools};
 use super::options::option;
-use super::{FirstAttach, Job, Settings, Tool, ToolOptions, hardware, is_true, names, options};
+use super::setting_kinds::collects;
+use super::{
+    FirstAttach, FirstTool, Job, Settings, Tool, ToolOptions, exec_room, hardware, is_true, names, options,
+};
 use crate::problem::{Cause, Diagnostics, Problem, fix};
 use crate::text::clipped;
 
@@ -14,6 +16,8 @@ use crate::text::clipped;
 pub struct Request {
     /// The tool path.
     pub path: OsString,
+    /// The libraries that it has loaded, or will load.
+    libraries: OsString,
     /// The variables.
     pub settings: Settings,
     /// Whether this is the job's first attach, which loads the tool and freezes the settings.
@@ -38,7 +42,7 @@ impl Request {
             _ => tool_options.named_tool(),
         };
         let path = match &first {
-            Some(first) => repeat(first, tool_options, named.as_deref(), &mut settings)?,
+            Some(first) => repeat(first, tool_options, named.as_deref())?,
             None => first_tool_path(job, tool_options, named, &mut settings, diagnostics)?,
         };
         if tool == Tool::Rocprofv3 {
@@ -51,7 +55,14 @@ impl Request {
         }
         tool.complete(job, &mut settings);
         settings.set(names::ATTACH_TOOL_LIBRARY, &path);
-        Ok(Self { path, settings, first: first.is_none(), tool })
+        exec_room::check(job, &settings)?;
+        let libraries = first.as_ref().map_or(&path, |first| &first.tools).clone();
+        Ok(Self { path, libraries, settings, first: first.is_none(), tool })
+    }
+
+    /// The tool, as the job is to remember it.
+    pub fn first_tool(&self) -> FirstTool {
+        FirstTool { path: self.path.clone(), libraries: self.libraries.clone() }
     }
 
     /// The value that the job will have for a variable: the one sent, or else its own.
@@ -65,16 +76,11 @@ fn repeat(
     first: &FirstAttach<'_>,
     tool_options: &ToolOptions,
     named: Option<&[OsString]>,
-    settings: &mut Settings,
 ) -> Result<OsString, Problem> {
     match (named, tool_options.tool) {
         (Some(named), _) => first.check_tools(named)?,
         (None, Some(tool)) => first.check_profiler(tool)?,
         (None, None) => {}
-    }
-    if first.tools != first.path {
-        // Attach overwrites this with the path, and the next attacher would lose sight of the tools.
-        settings.set(names::TOOL_LIBRARIES, &first.tools);
     }
     Ok(first.path.clone())
 }

@@ -104,16 +104,6 @@ impl Settings {
         }
         Ok(())
     }
-
-    /// The buffer that `rocprofiler_register_attach` takes: a count, then names and values.
-    pub fn buffer(&self) -> Vec<u8> {
-        let mut buffer = (self.0.len() as u32).to_ne_bytes().to_vec();
-        for text in self.iter().flat_map(|(name, value)| [name, value]) {
-            buffer.extend_from_slice(text.as_bytes());
-            buffer.push(0);
-        }
-        buffer
-    }
 }
 
 #[cfg(test)]
@@ -131,7 +121,7 @@ mod tests {
             "ROCPROF_STATS",
         ];
         let (settings, warnings) = Settings::forwarded(names.map(|name| (name.into(), "1".into())));
-        assert_eq!(settings.buffer(), b"\x01\0\0\0ROCPROF_STATS\x001\0");
+        assert!(settings.iter().map(|(name, _)| name).eq(["ROCPROF_STATS"]));
         assert_eq!(warnings.len(), 2);
     }
 

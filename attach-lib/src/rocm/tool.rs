@@ -76,18 +76,17 @@ impl Tool {
     /// Adds what its own front end sends with every attach.
     pub(super) fn complete(self, job: &Job, settings: &mut Settings) {
         if self == Self::RocprofSys {
-            settings.set("ROCPROFSYS_REATTACH_ADD_SESSION_ID", "true");
-            settings.set("ROCPROFSYS_OUTPUT_USE_CURRENT_TIME", "true");
+            settings.set_default("ROCPROFSYS_REATTACH_ADD_SESSION_ID", "true");
+            settings.set_default("ROCPROFSYS_OUTPUT_USE_CURRENT_TIME", "true");
             return;
         }
         let own = |name| job.environment.filled(name);
         settings.set(names::SYNC_OUTPUT, "1");
-        settings.set("ROCPROFILER_LIBRARY_CTOR", "1");
-        settings.set("ROCPROF_ATTACH_PID", job.process().status().inner_pid.to_string());
+        settings.set_default("ROCPROF_ATTACH_PID", job.process().status().inner_pid.to_string());
         if own(names::OUTPUT_FORMAT).is_none() {
             settings.set_default(names::OUTPUT_FORMAT, "rocpd");
         }
-        // The tool prefers single counters to groups, and an earlier attach's are still there.
+        // The tool prefers single counters to groups, and the job may have some of its own.
         if own("ROCPROF_COUNTERS").and(settings.get("ROCPROF_COUNTER_GROUPS")).is_some() {
             settings.set_default("ROCPROF_COUNTERS", "");
         }

@@ -52,7 +52,13 @@ impl Error {
     }
 
     pub(super) fn unknown(problem: Problem) -> Self {
-        let aftermath = "rocattach has let go. The call goes on by itself, and its return is harmless.";
+        Self::unknown_with(
+            problem,
+            "rocattach has let go. The call goes on by itself, and its return is harmless.",
+        )
+    }
+
+    pub(super) fn unknown_with(problem: Problem, aftermath: &'static str) -> Self {
         Self { kind: ErrorKind::Unknown, problem, aftermath }
     }
 

@@ -30,6 +30,13 @@ impl From<CallError> for Miss {
     }
 }
 
+impl Miss {
+    /// Whether another thread may do.
+    pub fn is_of_the_thread(&self) -> bool {
+        matches!(self, Self::Unfit | Self::Error(CallError::StackTooSmall { .. } | CallError::ThreadGone))
+    }
+}
+
 const CHECKPOINT: &str =
     "checkpoint the job and restart it when you can: it may later hang in dlopen or at exit.";
 
@@ -139,8 +146,8 @@ pub(super) fn missed(job: &Job, tid: Option<Pid>, miss: Miss) -> Problem {
         Miss::Unfit => {
             Problem::new(Cause::NoThread, format!("pid {pid} has no thread that is safe to borrow"))
                 .detail(format!(
-                    "It has no {} thread, as with ROCm 7.1 and 7.2, and none that waits on a futex without \
-                     a time-out.",
+                    "It has no {} thread, as with ROCm 7.1 and 7.2, and none that is asleep and could \
+                     start one.",
                     names::HELPER_THREAD
                 ))
                 .detail("Any other thread may hold a lock that the call needs.")
@@ -171,7 +178,6 @@ pub(super) fn missed(job: &Job, tid: Option<Pid>, miss: Miss) -> Problem {
         Miss::Error(error @ CallError::StackTooSmall { .. }) => {
             Problem::new(Cause::NoThread, format!("pid {pid} has too little stack for the call"))
                 .detail(format!("Reason: {error}."))
-                .fix("send fewer or shorter variables.")
         }
         Miss::Error(error @ CallError::ThreadGone) => {
             Problem::new(Cause::NoThread, format!("pid {pid} cannot be called: {error}"))
@@ -182,10 +188,68 @@ pub(super) fn missed(job: &Job, tid: Option<Pid>, miss: Miss) -> Problem {
     })
 }
 
-/// What became of a call, from how the watch ended and the job's state afterwards.
+/// What became of a chain that prepares for ROCm's call.
+pub(super) fn of_preparation(job: &Job, ending: Ending) -> Result<(), Error> {
+    let (process, pid) = (job.process(), pid(job));
+    let problem = match ending {
+        Ending::Over => return Ok(()),
+        Ending::Killed(signal) => killed(job, signal, "preparation of a call"),
+        Ending::Rescued(fault) => Problem::new(
+            Cause::System,
+            format!(
+                "the C library of pid {pid} raised {} in the preparation of a call",
+                signal_name(fault.signal)
+            ),
+        )
+        .detail("The signal was dropped, and the job runs on."),
+        Ending::Stopped => process.stopped(),
+        Ending::Frozen => process.frozen(),
+        Ending::Abandoned | Ending::Suspended(_) => {
+            Problem::new(Cause::Busy, format!("the preparation of a call in pid {pid} has not returned"))
+                .detail("It goes on by itself.")
+                .fix("try again.")
+        }
+    };
+    Err(Error::failed(problem, "ROCm was not called."))
+}
+
+fn signal_name(signal: i32) -> String {
+    Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |signal| signal.as_str().into())
+}
+
+/// The problem of a job that `signal` has ended during one of our chains.
+fn killed(job: &Job, signal: i32, during: &str) -> Problem {
+    wait_for_departure(job);
+    let message = format!("pid {} was killed by {} during the {during}", pid(job), signal_name(signal));
+    let hint = match signal {
+        libc::SIGSYS if job.process().status().seccomp => {
+            Some("It ran under a seccomp filter, which sends that signal for a system call that it forbids.")
+        }
+        libc::SIGKILL => Some("rocattach does not send that signal. `dmesg` shows whether memory ran out."),
+        _ => None,
+    };
+    Problem::new(Cause::Gone, message).details(hint.map(Into::into))
+}
+
+/// Whether a thread is inside the C library's `exit`, by a return address on its stack.
+fn is_exiting(job: &Job, tid: Pid) -> bool {
+    let (Ok(exit), Some(sleep)) = (job.libc_function("exit"), job.process().sleep_of(tid)) else {
+        return false;
+    };
+    let mut stack = vec![0; 256 << 10];
+    let length = job.process().read_some_memory(sleep.stack_pointer & !7, &mut stack).unwrap_or(0);
+    stack[..length]
+        .as_chunks()
+        .0
+        .iter()
+        .any(|word| (1..0x40).contains(&u64::from_le_bytes(*word).wrapping_sub(exit)))
+}
+
+/// What became of a call on thread `tid`, from how the watch ended and the job's state afterwards.
 pub(super) fn of_call(
     job: &Job,
     call: Call,
+    tid: Pid,
     ending: Ending,
     state: Result<State, Problem>,
     deadline: Deadline<'_>,
@@ -198,6 +262,9 @@ pub(super) fn of_call(
     };
     match (ending, state) {
         (Ending::Rescued(fault), _) => Err(crashed(job, call, &fault)),
+        (Ending::Killed(signal), _) => {
+            Err(Error::failed(killed(job, signal, name), "The capture may be incomplete."))
+        }
         (Ending::Over, Ok(state))
             if state == State::after(call, RegisterStatus(0))
                 && (call == Call::Attach || !job.maps.is_stale()) =>
@@ -219,10 +286,19 @@ pub(super) fn of_call(
         (Ending::Frozen, _) => {
             unknown(Cause::Frozen, format!("pid {pid} was frozen during the {name}"), "once it is thawed, ")
         }
+        (Ending::Abandoned, _) if is_exiting(job, tid) => Err(Error::unknown_with(
+            Problem::new(
+                Cause::Abandoned,
+                format!("the {name} in pid {pid} has called exit, and has not ended"),
+            )
+            .detail("The job's exit handlers are running. Its own standard error may say why.")
+            .fix("checkpoint the job now, if it still answers."),
+            "rocattach has let go. The job ends if those handlers return.",
+        )),
         (Ending::Abandoned, _) if deadline.is_over(Duration::ZERO) => {
             unknown(Cause::Abandoned, format!("interrupted before the {name} in pid {pid} returned"), "")
         }
-        (Ending::Abandoned, _) => unknown(
+        (Ending::Abandoned | Ending::Suspended(_), _) => unknown(
             Cause::Abandoned,
             format!("the {name} in pid {pid} timed out after {:?}", deadline.timeout),
             "",
@@ -244,7 +320,7 @@ pub(super) fn failed(job: &Job, call: Call, status: RegisterStatus) -> Error {
 }
 
 fn crashed(job: &Job, call: Call, fault: &Fault) -> Error {
-    let signal = Signal::try_from(fault.signal).map_or("a signal", Signal::as_str);
+    let signal = signal_name(fault.signal);
     // The call has loaded libraries of its own.
     let maps = Maps::read(job.process());
     let file_at = |address: &u64| Some(&maps.as_ref().ok()?.object_at(*address)?.file);

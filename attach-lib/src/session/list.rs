@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use super::explain;
+use super::{explain, footing};
 use crate::delivery::Leftover;
 use crate::discover::{Identity, container_names, rocm_processes};
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Maps;
-use crate::rocm::{Call, Job, Listener, Marker, State};
+use crate::rocm::{Call, Job, Listener, State};
 use crate::text::unicode;
 
 /// Whether a process can be attached to.
@@ -77,21 +77,23 @@ fn listed(maps: Maps) -> Option<Listed> {
 
 fn standing(job: &Job) -> Result<(Standing, Option<Problem>), Problem> {
     let listener = Listener::of(job, &mut Diagnostics::default())?;
-    let state = Marker::of(job).state()?;
+    let record = job.record()?;
+    let state = record.state;
     match state {
         State::Attached => return Ok((Standing::Attached, None)),
         State::Running(_) => return Ok((Standing::InFlight, None)),
         _ => explain::check_state(job, state, Call::Attach)?,
     }
     job.process().check_condition(listener.thread().unwrap_or(job.process().pid()))?;
+    footing::check_threads(job, listener, &record)?;
     let standing = if has_unfinished_session(job) { Standing::Undelivered } else { Standing::Ready };
     Ok((standing, explain::last_failure(job, state)))
 }
 
 /// Whether there is anything for `stop` to do or to report: a session, a call, or results to deliver.
 pub(super) fn has_unfinished_session(job: &Job) -> bool {
-    let marker = Marker::of(job);
-    let leftover = || Leftover::find(job, &marker.capture().ok()??);
-    !matches!(marker.state(), Ok(State::Idle | State::Failed(..)))
+    let Ok(record) = job.record() else { return true };
+    let leftover = || Leftover::find(job, record.description.mark.as_ref()?);
+    !matches!(record.state, State::Idle | State::Failed(..))
         || leftover().is_some_and(|leftover| leftover.is_owed())
 }

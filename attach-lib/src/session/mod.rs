@@ -1,13 +1,17 @@
 //! The engine: takes a group of processes through check, attach and detach.
 
 mod attached;
+mod caller;
+mod environment;
 mod error;
 mod explain;
+mod footing;
 mod group;
 mod interrupt;
 mod list;
 mod options;
 mod ready;
+mod signals;
 mod sleep;
 mod target;
 

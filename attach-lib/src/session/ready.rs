@@ -1,6 +1,7 @@
 //! A process that has passed the checks, and one attach to it.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use crate::delivery::{Destination, Pending, deliver_leftover};
 use crate::discover::Worker;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Pid;
-use crate::rocm::{Call, Mark, Request, names};
+use crate::rocm::{Call, Mark, Request};
 use crate::text::unicode;
 
 /// What an attach would do.
@@ -83,9 +84,10 @@ impl Ready {
 
         let mut settings = self.request.settings.clone();
         let mut pending = self.destination.begin(job, earlier.as_ref(), &mut settings)?;
-        Mark { token: pending.token(), via: self.via, paths: pending.paths() }.send(&mut settings);
+        let since = Some(SystemTime::now());
+        let mark = Mark { token: pending.token(), via: self.via, paths: pending.paths(), since };
 
-        if let Err(error) = self.target.call(Call::Attach, Some((&settings, &self.request.path)), deadline) {
+        if let Err(error) = self.target.attach(&self.request.first_tool(), &settings, mark, deadline) {
             if error.kind() != ErrorKind::Unknown {
                 pending.discard(job, deadline);
             }
@@ -100,9 +102,7 @@ impl Ready {
         if self.latest.is_some() || !self.request.first {
             return Ok(());
         }
-        let now =
-            job.libc.environment.get(names::TOOL_ATTACHED).map_err(|error| job.process().explain(error))?;
-        if now.as_deref() == job.environment.get(names::TOOL_ATTACHED) {
+        if job.record()?.description.tool.is_none() {
             return Ok(());
         }
         let message =
@@ -130,7 +130,7 @@ impl Ready {
     pub fn preview(&self) -> Preview {
         let mut settings = self.request.settings.clone();
         self.destination.preview(&mut settings);
-        let thread = self.target.candidates().first().map(|(tid, _)| *tid);
+        let thread = self.target.next_thread();
         let status = thread.and_then(|tid| self.target.job.process().thread_status(tid).ok());
         Preview {
             thread: thread.map(Pid::as_raw),

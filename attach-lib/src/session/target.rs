@@ -1,21 +1,18 @@
-//! A job that can be called: picks the thread, builds the chain, and reads the result.
+//! A job that can be called, and the chains of an attach and a detach.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::time::{Duration, Instant};
 
+use super::caller::{Caller, Code, GRACE, wait_for};
+use super::environment::install;
 use super::error::Error;
-use super::explain::{self, Miss};
-use crate::call::{CallError, Deadline, Ending, Gadgets, Stopped, Tracer, lies_under_a_chain};
-use crate::problem::{Diagnostics, Problem};
-use crate::process::{Lock, LockGuard, Maps, Object, Pid};
-use crate::resolve::Libc;
-use crate::rocm::{Call, Job, Listener, Mark, Marker, RegisterStatus, STATE, Settings, State};
-
-/// How long a passing obstacle is waited out: another attacher, a call in flight, a busy thread.
-const GRACE: Duration = Duration::from_secs(1);
-/// How many application threads are tried in one round.
-const MOST_CANDIDATES: usize = 8;
+use super::explain;
+use super::footing::{self, Footing};
+use super::signals::Signals;
+use crate::call::{Chain, Deadline};
+use crate::problem::{Cause, Diagnostics, Problem};
+use crate::process::{Lock, LockGuard, Pid};
+use crate::rocm::region::{DESCRIPTION_ROOM, Region, Word};
+use crate::rocm::{Call, Description, FirstTool, Job, Listener, Mark, Record, Settings, State};
 
 /// A job, and all that is needed to call into it.
 pub struct Target {
@@ -23,44 +20,25 @@ pub struct Target {
     pub job: Job,
     /// How it listens.
     pub listener: Listener,
-    /// Its session state.
-    pub marker: Marker,
-    gadgets: Gadgets,
+    code: Code,
     lock: Lock,
-    /// Whether a thread that is not parked may be borrowed.
+    /// Whether a thread that does not wait may be borrowed.
     force: bool,
 }
 
 impl Target {
     /// Prepares to call into a job. Nothing is traced.
     pub fn new(job: Job, listener: Listener, force: bool) -> Result<Self, Problem> {
-        let process = job.process();
-        // Code that the job might unload during the call comes last, and of each kind the smallest first.
-        let stays = |object: &Object| {
-            Libc::is_loader(&object.file)
-                || Libc::is_named_so(&object.file)
-                || object.file == job.register.file
-        };
-        let mut code: Vec<_> = job
-            .maps
-            .objects()
-            .iter()
-            .flat_map(|object| object.code.iter().map(move |code| (!stays(object), code)))
-            .collect();
-        code.sort_by_key(|(may_go, code)| (*may_go, code.end - code.start));
-        let gadgets = Gadgets::find(process, code.into_iter().map(|(_, code)| code))
-            .map_err(|error| explain::missed(&job, None, error.into()))?;
-        let lock = Lock::open(process).map_err(|error| process.explain(error))?;
-        Ok(Self { marker: Marker::of(&job), job, listener, gadgets, lock, force })
+        let code = Code::find(&job)?;
+        let lock = Lock::open(job.process()).map_err(|error| job.process().explain(error))?;
+        Ok(Self { job, listener, code, lock, force })
     }
 
     /// Refuses a job that could not take `call` now.
     pub fn check(&self, call: Call, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
         explain::check_state(&self.job, self.lock()?.1, call)?;
-        if self.listener == Listener::Threadless && !wait_for(|| !self.parked_threads().is_empty()) {
-            diagnostics.guess(explain::missed(&self.job, None, Miss::Unfit))?;
-        }
-        Ok(())
+        footing::check_threads(&self.job, self.listener, &self.job.record()?)
+            .or_else(|problem| diagnostics.guess(problem))
     }
 
     /// Keeps other attachers out, provided that the job is fit to be called, and gives its state.
@@ -75,7 +53,7 @@ impl Target {
             process.check_condition(self.listener.thread().unwrap_or(process.pid()))?;
             let mut state = Ok(State::Idle);
             wait_for(|| {
-                state = self.marker.state();
+                state = self.job.record().map(|record| record.state);
                 !matches!(state, Ok(State::Running(_)))
             });
             // Memory is read by id. Asked afterwards, this says that what was read was the job's.
@@ -84,153 +62,105 @@ impl Target {
         locked().map_err(|problem| explain::departure(&self.job).unwrap_or(problem))
     }
 
-    /// The job's threads, with the main one last: signals go to it first, and it may depend on EINTR.
-    fn own_threads(&self) -> impl Iterator<Item = Pid> {
-        let mut threads = self.job.process().threads().unwrap_or_default();
-        threads.sort_by_key(|tid| *tid == self.job.process().pid());
-        threads.into_iter()
-    }
-
-    fn parked_threads(&self) -> Vec<Pid> {
-        self.own_threads()
-            .filter(|tid| self.job.process().sleep_of(*tid).is_some_and(|sleep| sleep.parked))
-            .take(MOST_CANDIDATES)
-            .collect()
-    }
-
-    /// The threads that a call would be tried on now, best first, each with whether it must be parked.
-    pub fn candidates(&self) -> Vec<(Pid, bool)> {
-        if let Some(tid) = self.listener.thread() {
-            return vec![(tid, false)];
-        }
-        let any = self
-            .own_threads()
-            .filter(|tid| self.force && self.job.process().thread_is_alive(*tid))
-            .take(MOST_CANDIDATES);
-        self.parked_threads().into_iter().map(|tid| (tid, true)).chain(any.map(|tid| (tid, false))).collect()
-    }
-
-    /// Whether some thread has been given a call by an attacher that is gone, and has not marked the
-    /// job yet. Without a helper thread that need not be the thread that we would borrow.
-    fn is_starting_a_call(&self) -> bool {
-        let process = self.job.process();
-        // A thread that runs does not show its stack pointer, but one that is stuck soon sleeps again.
-        let sleep = |tid| (0..3).find_map(|_| process.sleep_of(tid));
-        self.own_threads().filter_map(sleep).any(|sleep| lies_under_a_chain(process, sleep.stack_pointer))
+    /// The thread that would be stopped first for a call now.
+    pub fn next_thread(&self) -> Option<Pid> {
+        let helper = footing::helper(&self.job, self.listener, &self.job.record().ok()?);
+        helper.or_else(|| Some(footing::borrowable(self.job.process(), self.force).first()?.tid()))
     }
 
     /// The mark of the job's latest attach.
     pub(super) fn mark(&self) -> Result<Option<Mark>, Problem> {
-        self.marker.capture()
+        Ok(self.job.record()?.description.mark)
+    }
+
+    fn caller<'a>(&'a self, deadline: Deadline<'a>) -> Result<(Caller<'a>, Footing, Record), Error> {
+        let caller = Caller { job: &self.job, code: self.code, deadline };
+        let record = self.job.record()?;
+        Ok((caller, Footing::gain(&caller, self.listener, &record, self.force)?, record))
+    }
+
+    /// Calls attach, under the lock.
+    pub(super) fn attach(
+        &self,
+        tool: &FirstTool,
+        settings: &Settings,
+        mark: Mark,
+        deadline: Deadline<'_>,
+    ) -> Result<(), Error> {
+        let description = Description { tool: Some(tool.clone()), mark: Some(mark) }.bytes();
+        if description.len() as u64 > DESCRIPTION_ROOM {
+            let message =
+                format!("the paths of the tool and the results take more than {DESCRIPTION_ROOM} bytes");
+            return Err(Problem::new(Cause::Settings, message).into());
+        }
+        let (caller, footing, record) = self.caller(deadline)?;
+        let signals = Signals::new(self.job.process(), footing, record.description.tool.is_none());
+        let installed = install(&caller, footing, record, settings)?;
+        let region = installed.region;
+
+        let ending = caller.run(footing.threads(), &|stopped, chain| {
+            stopped.write(region.free_description(), &description)?;
+            begin(chain, region, Call::Attach);
+            chain.store(region.address(Word::Description), region.free_description());
+            signals.save(&caller, chain);
+            installed.switch_on(&caller, stopped, chain)?;
+            // The variables are in place, so ROCm's buffer holds a count of 0.
+            let arguments = [chain.push(&[0; 4]), chain.push(tool.path.as_bytes())];
+            call(chain, region, self.job.attach, &arguments);
+            signals.restore(&caller, chain);
+            installed.switch_off(&caller, chain);
+            end(chain, region);
+            Ok(())
+        })?;
+
+        let record = self.job.record();
+        let state = record.as_ref().map(|record| record.state).map_err(Clone::clone);
+        if let Ok(record) = record
+            && !matches!(record.state, State::Running(_))
+        {
+            // Only a job that has changed these itself during the call needs more. The attach stands either way.
+            let _ = signals.keep_new_handlers(&caller, footing);
+            if !installed.is_switched_off(&record) {
+                let _ = install(&caller, footing, record, &Settings::default());
+            }
+        }
+        explain::of_call(&self.job, Call::Attach, footing.helper, ending, state, deadline)
     }
 
     /// Calls detach, under the lock.
     pub(super) fn detach(&self, deadline: Deadline<'_>) -> Result<(), Error> {
-        self.call(Call::Detach, None, deadline)
-    }
-
-    /// Makes a call under the lock. An attach takes the variables and the tool path.
-    pub(super) fn call(
-        &self,
-        call: Call,
-        arguments: Option<(&Settings, &OsStr)>,
-        deadline: Deadline<'_>,
-    ) -> Result<(), Error> {
-        let arguments = arguments.map(|(settings, path)| [settings.buffer(), path.as_bytes().to_vec()]);
-        if self.listener == Listener::Threadless && self.is_starting_a_call() {
-            return Err(explain::missed(&self.job, None, Miss::InAChain).into());
+        let (caller, footing, record) = self.caller(deadline)?;
+        if !record.is_stored || record.environment != record.entries.environment() {
+            install(&caller, footing, record, &Settings::default())?;
         }
-        let mut outcome = Err((None, Miss::Unfit));
-        wait_for(|| {
-            for (tid, parked) in self.candidates() {
-                let attempt = Tracer::run(|tracer| {
-                    self.attempt(tracer, (tid, parked), call, arguments.as_ref(), deadline)
-                });
-                outcome =
-                    attempt.map_err(Miss::from).and_then(|attempt| attempt).map_err(|miss| (Some(tid), miss));
-                let try_another = |miss: &Miss| {
-                    matches!(
-                        miss,
-                        Miss::Unfit | Miss::Error(CallError::StackTooSmall { .. } | CallError::ThreadGone)
-                    )
-                };
-                if !outcome.as_ref().is_err_and(|(_, miss)| try_another(miss)) {
-                    break;
-                }
-            }
-            !matches!(outcome, Err((_, Miss::Unfit))) || self.job.maps.is_stale()
-        });
-        let (ending, stored) = outcome.map_err(|(tid, miss)| explain::missed(&self.job, tid, miss))?;
-        let state = match (self.marker.state(), stored) {
-            (Ok(state), Some(status)) if state == State::after(call, RegisterStatus(0)) => {
-                Ok(State::after(call, status))
-            }
-            (state, _) => state,
-        };
-        explain::of_call(&self.job, call, ending, state, deadline)
-    }
-
-    /// One try on one thread. Gives how the watch ended, and the status if it is still on the stack.
-    fn attempt(
-        &self,
-        tracer: &Tracer,
-        (tid, parked): (Pid, bool),
-        call: Call,
-        arguments: Option<&[Vec<u8>; 2]>,
-        deadline: Deadline<'_>,
-    ) -> Result<(Ending, Option<RegisterStatus>), Miss> {
-        let (job, process) = (&self.job, self.job.process());
-        // The helper thread's stack is older than our reading of the maps. Another thread's may not be.
-        let is_outdated = self.listener == Listener::Threadless && job.maps.is_snapshot();
-        let fresh = is_outdated.then(|| Maps::read(process)).transpose().map_err(CallError::from)?;
-        let stopped = Stopped::seize(tracer, process, tid, deadline)?;
-        // An exec ends every other thread, so only the main one can now be in another program.
-        if (tid == process.pid() && job.maps.is_stale()) || !self.gadgets.are_in_place(process) {
-            return Err(Miss::Changed);
-        }
-        if stopped.is_in_a_chain() {
-            return Err(Miss::InAChain);
-        }
-        if stopped.is_restarting() || (parked && !stopped.was_parked()) {
-            return Err(Miss::Unfit);
-        }
-
-        let mut chain = stopped.chain(self.gadgets, job.libc.errno_offset)?;
-        let [buffer, path] =
-            arguments.map_or([0, 0], |arguments| arguments.each_ref().map(|bytes| chain.push(bytes)));
-        let cookie = chain.cookie();
-        let returned = self.marker.returned(call);
-        let name = chain.push(STATE.as_bytes());
-        let before = chain.push(self.marker.running(call, cookie).as_bytes());
-        let after = chain.push(&[returned.as_bytes(), &[0; 4]].concat());
-        chain.call(job.libc.setenv, [name, before, 1], None);
-        chain.call(
-            if call == Call::Attach { job.attach } else { job.detach },
-            [buffer, path, 0],
-            Some(after + returned.len() as u64),
-        );
-        chain.call(job.libc.setenv, [name, after, 1], None);
-        let ending = stopped.commit(chain, fresh.as_ref().unwrap_or(&job.maps))?.wait(deadline);
-
-        // The marker holds the status only up to its first zero byte. A helper thread has gone back
-        // to sleep, so all four are still on its stack.
-        let mut stored = vec![0; returned.len() + 4];
-        if self.listener.thread().is_none() || process.read_memory(after, &mut stored).is_err() {
-            return Ok((ending, None));
-        }
-        let status = stored.strip_prefix(returned.as_bytes()).and_then(|bytes| bytes.try_into().ok());
-        Ok((ending, status.map(|bytes| RegisterStatus(i32::from_le_bytes(bytes)))))
+        let signals = Signals::new(self.job.process(), footing, false);
+        let ending = caller.run(footing.threads(), &|_, chain| {
+            begin(chain, footing.region, Call::Detach);
+            signals.save(&caller, chain);
+            call(chain, footing.region, self.job.detach, &[]);
+            signals.restore(&caller, chain);
+            end(chain, footing.region);
+            Ok(())
+        })?;
+        let state = self.job.record().map(|record| record.state);
+        explain::of_call(&self.job, Call::Detach, footing.helper, ending, state, deadline)
     }
 }
 
-/// Asks `settled` until it says yes or [`GRACE`] has passed, and gives its last answer.
-fn wait_for(mut settled: impl FnMut() -> bool) -> bool {
-    let start = Instant::now();
-    while !settled() {
-        if start.elapsed() > GRACE {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(2));
+/// Adds the steps that record a call as running.
+fn begin(chain: &mut Chain, region: Region, call: Call) {
+    for (word, value) in [(Word::Busy, 1), (Word::Returned, 0), (Word::Call, call as u64)] {
+        chain.store(region.address(word), value);
     }
-    true
+}
+
+/// Adds ROCm's call and the record of its return. The steps after these also follow a rescue.
+fn call(chain: &mut Chain, region: Region, function: u64, arguments: &[u64]) {
+    chain.call(function, arguments, Some(region.address(Word::Status)));
+    chain.store(region.address(Word::Returned), 1);
+    chain.begin_cleanup();
+}
+
+fn end(chain: &mut Chain, region: Region) {
+    chain.store(region.address(Word::Busy), 0);
 }

@@ -20,6 +20,8 @@ pub enum Report {
     Nothing,
     /// It is in a ptrace stop: the signal, with the event in the next byte.
     Stopped(i32),
+    /// This signal has ended it.
+    Killed(i32),
     /// It has exited, or no longer goes by this id.
     Gone,
 }
@@ -40,8 +42,11 @@ pub fn peek(tid: Pid) -> Report {
         let info = info.assume_init();
         (info.si_pid(), info.si_code, info.si_status())
     };
+    if pid == 0 {
+        return Report::Nothing;
+    }
     match code {
-        _ if pid == 0 => Report::Nothing,
+        libc::CLD_KILLED | libc::CLD_DUMPED => Report::Killed(status),
         libc::CLD_TRAPPED | libc::CLD_STOPPED => Report::Stopped(status),
         _ => Report::Gone,
     }

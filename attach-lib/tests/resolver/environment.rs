@@ -21,7 +21,7 @@ fn assert_followed(process: &Environ) {
     let step = |command: &str, expected: &[(&str, &str)]| {
         process.ask(command);
         assert_eq!(live.read().unwrap(), expected.iter().copied().collect(), "after {command}");
-        let value = live.get("MARK").unwrap().unwrap_or("unset".into());
+        let value = live.read().unwrap().get("MARK").map_or("unset".into(), OsString::from);
         assert_eq!(value, *process.ask("getenv MARK"), "after {command}");
     };
     step("retitle", &[("FIRST", "1"), ("SECOND", "2")]);
@@ -108,7 +108,7 @@ fn an_array_that_moves_while_it_is_read_is_read_again() {
     for first in [16, 48] {
         let array = Cell::new(first);
         let live = LiveEnvironment::new(Moving(|| array.replace(32)), 8);
-        assert_eq!(live.get("A").unwrap(), Some(OsString::from("new")));
+        assert_eq!(live.read().unwrap().get("A"), Some("new".as_ref()));
     }
 }
 
@@ -127,7 +127,7 @@ fn assert_runtime_found(libc: Libc) {
     for maps in both_maps(&loader) {
         for client in [None, Some(&Library::of(&maps, only(&maps, &path)).unwrap())] {
             let runtime = Runtime::find(&maps, client).unwrap();
-            assert_eq!(Some(runtime.setenv), loader.dlsym(Loaded::DEFAULT, "setenv"));
+            assert_eq!(runtime.function(&maps, "setenv").ok(), loader.dlsym(Loaded::DEFAULT, "setenv"));
             assert_eq!(
                 (runtime.errno_offset, runtime.musl),
                 (Some(loader.errno_offset()), libc == Libc::Musl)
@@ -157,7 +157,8 @@ fn of_two_c_libraries_a_client_gets_its_own_and_anyone_else_the_programs() {
     for maps in both_maps(&loader) {
         let client = Library::of(&maps, only(&maps, "libapart.so")).unwrap();
         assert_eq!(
-            [Some(&client), None].map(|client| Some(Runtime::find(&maps, client).unwrap().setenv)),
+            [Some(&client), None]
+                .map(|client| Runtime::find(&maps, client).unwrap().function(&maps, "setenv").ok()),
             expected
         );
     }
@@ -169,6 +170,9 @@ fn a_library_that_is_only_named_like_the_c_library_is_passed_over() {
     loader
         .dlopen(Cc::library("libc.musl-x86_64.so.1", "char **__environ; int setenv() { return 0; }").build());
     for maps in both_maps(&loader) {
-        assert_eq!(Some(Runtime::find(&maps, None).unwrap().setenv), loader.dlsym(Loaded::DEFAULT, "setenv"));
+        assert_eq!(
+            Runtime::find(&maps, None).unwrap().function(&maps, "setenv").ok(),
+            loader.dlsym(Loaded::DEFAULT, "setenv")
+        );
     }
 }

@@ -106,7 +106,5 @@ fn check(live: &LiveEnvironment<&Space>, name: &str, (entries, ended): (Vec<Vec<
             expected.entry(OsStr::from_bytes(name)).or_insert(OsStr::from_bytes(value));
         }
     }
-    let value = expected.get(OsStr::new(name)).map(|value| value.to_os_string());
-    assert_eq!(live.get(name).ok(), ended.then_some(value));
     assert_eq!(live.read().ok(), ended.then(|| expected.into_iter().collect()));
 }

@@ -8,6 +8,7 @@ use super::*;
 const RESTORER: u64 = 0x1000;
 const POP: u64 = 0x2000;
 const STORE: u64 = 0x3000;
+const WIDE_STORE: u64 = 0x3800;
 const FUNCTIONS: u64 = 0x4000;
 const ERRNO: u64 = 0x10;
 /// Where each register is in a `ucontext`, in words.
@@ -57,7 +58,7 @@ fn registers(w: [u64; 20]) -> Registers {
 struct Machine {
     block: Block,
     errno: u32,
-    calls: Vec<(u64, [u64; 3], u64)>,
+    calls: Vec<(u64, [u64; 6], u64)>,
 }
 
 impl Machine {
@@ -82,11 +83,19 @@ impl Machine {
                 POP => (r[pointer], r[RSP]) = (self.word(r[RSP]), r[RSP] + 8),
                 STORE if r[pointer] == ERRNO => self.errno = r[RAX] as u32,
                 STORE => self.bytes(r[pointer], 4).copy_from_slice(&(r[RAX] as u32).to_le_bytes()),
+                WIDE_STORE => {
+                    assert_eq!(r[RAX], r[RDI + 4]);
+                    self.bytes(r[RDI], 8).copy_from_slice(&r[RAX].to_le_bytes());
+                }
                 rip if rip == POP + 1 => {}
                 function => {
                     assert_eq!((r[RSP] % 16, r[FLAGS] & ODD_FLAGS), (8, 0));
                     assert_eq!(self.word(self.block.cookie), cookie_for(self.block.cookie));
-                    self.calls.push((function, [r[RDI], r[RDI + 1], r[RDI + 4]], r[MASK]));
+                    self.calls.push((
+                        function,
+                        [r[RDI], r[RDI + 1], r[RDI + 4], r[RAX + 1], r[5], r[6]],
+                        r[MASK],
+                    ));
                     // A callee may ruin all that is below its return address, its registers and errno.
                     self.bytes(self.block.start, (r[RSP] - self.block.start) as usize).fill(0xcc);
                     r[5..RAX].fill(0xdead);
@@ -104,17 +113,21 @@ proptest! {
 
     #[test]
     fn a_chain_makes_its_calls_and_comes_home(
-        words: [u64; 20], mask: u64, errno: u32, through_rsi: bool, rescued: bool, xsave_size in 576..3000usize,
-        steps in prop::collection::vec((any::<[u64; 3]>(), prop::option::of(0..200usize)), 0..5),
+        words: [u64; 20], mask: u64, step_mask: u64, stored: u64, errno: u32, through_rsi: bool, rescued: bool, xsave_size in 576..3000usize,
+        steps in prop::collection::vec((any::<[u64; 6]>(), prop::option::of(0..200usize)), 0..5),
     ) {
         let original = registers(words);
         let pointer = if through_rsi { Pointer::Rsi } else { Pointer::Rdi };
-        let mut chain = Chain::new(original, mask, vec![7; xsave_size], Gadgets { restorer: RESTORER, pop: POP, store: STORE, pointer });
+        let mut chain = Chain::new(original, mask, vec![7; xsave_size], Gadgets { restorer: RESTORER, pop: POP, store: STORE, wide_store: WIDE_STORE, pointer });
         chain.restore(ERRNO, errno);
         let results: Vec<_> = steps.iter().map(|(_, room)| room.map(|room| chain.push(&vec![0; room + 3]))).collect();
         for (n, (arguments, _)) in steps.iter().enumerate() {
-            chain.call(FUNCTIONS + n as u64, *arguments, results[n]);
+            chain.call(FUNCTIONS + n as u64, arguments, results[n]);
         }
+        let word = chain.push(&[0; 8]);
+        chain.begin_cleanup();
+        chain.store(word, stored);
+        chain.step_mask = step_mask;
         let block = chain.finish();
         prop_assert!(block.start + block.bytes.len() as u64 <= original.rsp - RED_ZONE);
         let entry = if rescued { block.rescue } else { block.first };
@@ -127,9 +140,10 @@ proptest! {
         prop_assert_eq!(&home[5..=FLAGS], &expected[..]);
         prop_assert_eq!((&home[2..5], home[MASK], home[XSAVE] % 64, machine.errno), (&[0; 3][..], mask, 0, errno));
         prop_assert!(machine.bytes(home[XSAVE], xsave_size).iter().all(|byte| *byte == 7));
+        prop_assert_eq!(machine.word(word), stored);
         prop_assert_ne!(machine.word(machine.block.cookie), cookie_for(machine.block.cookie));
 
-        let made = steps.iter().zip(FUNCTIONS..).filter(|_| !rescued).map(|((arguments, _), function)| (function, *arguments, mask & !0x4e8));
+        let made = steps.iter().zip(FUNCTIONS..).filter(|_| !rescued).map(|((arguments, _), function)| (function, *arguments, step_mask));
         prop_assert_eq!(&machine.calls, &made.collect::<Vec<_>>());
         for (address, function) in results.into_iter().zip(FUNCTIONS..).filter(|_| !rescued) {
             prop_assert!(address.is_none_or(|address| machine.bytes(address, 4) == (function as u32).to_le_bytes()));

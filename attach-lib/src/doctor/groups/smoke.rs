@@ -108,7 +108,7 @@ fn remote_call(maps: &Maps, function: u64, deadline: Deadline<'_>) -> Result<(En
         let mut chain = stopped.chain(gadgets, None)?;
         let mut result = [0; 4];
         let address = chain.push(&result);
-        chain.call(function, [0; 3], Some(address));
+        chain.call(function, &[], Some(address));
         let ending = stopped.commit(chain, maps)?.wait(deadline);
         process.read_memory(address, &mut result)?;
         Ok((ending, i32::from_le_bytes(result)))

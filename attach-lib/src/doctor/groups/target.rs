@@ -5,7 +5,7 @@ use super::{filesystem, mixed};
 use crate::delivery::Destination;
 use crate::discover::Worker;
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::rocm::{Call, FirstAttach, Job, Listener, Marker, Request, Settings, ToolOptions, is_true, names};
+use crate::rocm::{Call, FirstAttach, Job, Listener, Request, Settings, ToolOptions, is_true, names};
 use crate::session::{Ready, Target, last_failure};
 
 const ENTRY_POINTS: &[&str] = &["target.entry-points"];
@@ -109,14 +109,14 @@ fn session(cx: &Context<'_>) -> CheckResult {
         return Err(problem.into());
     }
     let job = job(cx)?;
-    Ok(unless_warned(pass("no session is open"), last_failure(job, Marker::of(job).state()?).as_slice()))
+    Ok(unless_warned(pass("no session is open"), last_failure(job, job.record()?.state).as_slice()))
 }
 
 fn thread(cx: &Context<'_>) -> CheckResult {
     readiness(cx)?.as_ref()?;
     Ok(match listening(cx)?.thread() {
         Some(tid) => pass(format!("{} is thread {tid}", names::HELPER_THREAD)),
-        None => pass("it has no helper thread, and a parked thread can be borrowed"),
+        None => pass(format!("it has no {}, so calls run on a thread of ours", names::HELPER_THREAD)),
     })
 }
 

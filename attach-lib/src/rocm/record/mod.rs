@@ -1,0 +1,18 @@
+//! A session's state, which lives in the job.
+//!
+//! The job writes it itself, in the same chain as the call, so it is true whatever becomes of the
+//! attacher. It is a stored format that later releases must read. Nothing in it is trusted.
+
+mod block;
+mod description;
+mod format1;
+mod reader;
+pub mod region;
+mod state;
+mod variables;
+
+pub use block::Block;
+pub use description::Description;
+pub use reader::Record;
+pub use state::{Call, FirstTool, Mark, State};
+pub use variables::{SWITCHES, Wanted, is_own_array};

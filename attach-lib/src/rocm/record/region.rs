@@ -1,0 +1,173 @@
+//! Format 2: one anonymous mapping in the job, which the chains update in place.
+//!
+//! Its address follows from that of `environ`, so it is found whatever the job does to its variables.
+//! `docs/reference.md` defines the layout. The job can write anything into it.
+
+use std::ops::Range;
+
+use super::state::{Call, State};
+use crate::process::{Process, ProcessError};
+use crate::rocm::RegisterStatus;
+
+/// The size of the mapping. Only the pages that are used take memory.
+pub const SIZE: u64 = 16 << 20;
+/// The room for one description.
+pub const DESCRIPTION_ROOM: u64 = 32 << 10;
+/// The room for one block of variables: a third of the arena, so that two always fit side by side.
+pub const BLOCK_ROOM: u64 = 5 << 20;
+const MAGIC: u64 = u64::from_le_bytes(*b"rocattch");
+const VERSION: u64 = 2;
+const WORDS: usize = 12;
+
+/// The header's words, in order.
+#[derive(Clone, Copy, Debug)]
+pub enum Word {
+    Magic,
+    Version,
+    /// The pid inside. A forked child has a copy of the mapping, which is not about itself.
+    Pid,
+    /// 1 from the first step of a call's chain to its last.
+    Busy,
+    /// The latest [`Call`], or 0.
+    Call,
+    /// 1 if that has returned.
+    Returned,
+    /// What it returned, in the lower half.
+    Status,
+    /// The address of the description, or 0.
+    Description,
+    /// The address of the block of variables, or 0.
+    Block,
+    /// The address up to which the arena is in use, or 0.
+    Used,
+    /// The id inside of the helper thread that we gave the job, or 0.
+    Helper,
+    /// The result of the latest call that is neither an attach nor a detach.
+    Result,
+}
+
+/// The mapping in one process, and its header when it was read.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    /// Its first address.
+    pub base: u64,
+    words: [u64; WORDS],
+}
+
+/// Where the mapping may be in a process whose `environ` is at this address, in the order of choice.
+///
+/// They lie far from where the kernel puts programs, heaps and other mappings.
+pub fn places(environ: u64) -> impl Iterator<Item = u64> {
+    (0x47..0x4b).map(move |terabyte: u64| terabyte << 40 | (environ >> 12 & 0xffff) << 24)
+}
+
+/// Whether there is a mapping of the right size at `base`, with no header yet.
+pub fn is_blank(process: &Process, base: u64) -> bool {
+    let is_mapped = |address| process.read_word(address).is_ok();
+    process.read_word(base).is_ok_and(|word| word == 0)
+        && is_mapped(base + SIZE - 8)
+        && !is_mapped(base - 8)
+        && !is_mapped(base + SIZE)
+}
+
+impl Region {
+    /// Finds the mapping.
+    pub fn find(process: &Process, environ: u64) -> Result<Option<Self>, ProcessError> {
+        for base in places(environ) {
+            let mut bytes = [[0; 8]; WORDS];
+            let length = process.read_some_memory(base, bytes.as_flattened_mut())?;
+            let region = Self { base, words: bytes.map(u64::from_le_bytes) };
+            if length == WORDS * 8 && region.get(Word::Magic) == MAGIC {
+                return Ok(Some(region));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The header for a process with no history. `used` is the part of the arena that it has inherited.
+    pub fn new(base: u64, pid: i32, used: u64) -> Self {
+        let mut words = [0; WORDS];
+        for (word, value) in
+            [(Word::Magic, MAGIC), (Word::Version, VERSION), (Word::Pid, pid as u64), (Word::Used, used)]
+        {
+            words[word as usize] = value;
+        }
+        Self { base, words }
+    }
+
+    /// The header as it is stored.
+    pub fn bytes(&self) -> Vec<u8> {
+        self.words.map(u64::to_le_bytes).concat()
+    }
+
+    /// A word of the header.
+    pub fn get(&self, word: Word) -> u64 {
+        self.words[word as usize]
+    }
+
+    /// Where a word of the header is.
+    pub fn address(&self, word: Word) -> u64 {
+        self.base + 8 * word as u64
+    }
+
+    /// Whether this release can read it.
+    pub fn is_known(&self) -> bool {
+        self.get(Word::Version) == VERSION
+    }
+
+    /// Whether it is about the process with this pid inside.
+    pub fn is_of(&self, pid: i32) -> bool {
+        self.get(Word::Pid) == pid as u64
+    }
+
+    /// Whether an address lies in the mapping.
+    pub fn holds(&self, address: u64) -> bool {
+        (self.base..self.base + SIZE).contains(&address)
+    }
+
+    /// Where the process stands.
+    pub fn state(&self) -> State {
+        let Some(call) = Call::ALL.into_iter().find(|call| *call as u64 == self.get(Word::Call)) else {
+            return State::Idle;
+        };
+        if self.get(Word::Busy) != 0 {
+            State::Running(call)
+        } else if self.get(Word::Returned) == 0 {
+            State::Crashed(call)
+        } else {
+            State::after(call, RegisterStatus(self.get(Word::Status) as i32))
+        }
+    }
+
+    /// The words that say `state`, for a process whose last call has returned.
+    pub fn words_of(state: State) -> [(Word, u64); 3] {
+        let (call, status) = match state {
+            State::Attached => (Call::Attach, 0),
+            State::Failed(call, status) => (call, status.0),
+            _ => (Call::Detach, 0),
+        };
+        [(Word::Status, u64::from(status as u32)), (Word::Returned, 1), (Word::Call, call as u64)]
+    }
+
+    /// The mutex on which our helper thread waits for ever.
+    pub fn mutex(&self) -> Range<u64> {
+        self.base + 256..self.base + 320
+    }
+
+    /// Room for what a chain saves and the attacher reads afterwards.
+    pub fn scratch(&self) -> u64 {
+        self.base + 1024
+    }
+
+    /// The place for the next description: the one of two that is not in use.
+    pub fn free_description(&self) -> u64 {
+        let first = self.base + 4096;
+        if self.get(Word::Description) == first { first + DESCRIPTION_ROOM } else { first }
+    }
+
+    /// The place for a new block. At its end the arena begins again, over blocks that have long been replaced.
+    pub fn free_block(&self, size: u64) -> u64 {
+        let (start, next) = (self.base + (128 << 10), self.get(Word::Used) & !7);
+        if next >= start && self.holds(next.saturating_add(size)) { next } else { start }
+    }
+}
