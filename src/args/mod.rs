@@ -3,6 +3,7 @@
 mod amd;
 mod collect;
 mod doctor;
+mod run;
 mod select;
 mod values;
 
@@ -17,6 +18,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use amd::{RocprofAttach, RocprofSysAttach};
 pub use doctor::DoctorArgs;
+pub use run::RunArgs;
 use select::{PROCESSES, SelectArgs};
 pub use values::distinct;
 use values::{duration, instant, milliseconds, pid, timeout, variable};
@@ -99,8 +101,7 @@ impl Cli {
             if error.get(ContextKind::InvalidSubcommand).is_some()
                 && std::env::args_os().any(|argument| argument == "--")
             {
-                let message =
-                    "rocattach starts no program: start it with ROCP_TOOL_ATTACH=1, and name its pid";
+                let message = "a capture starts no job: start it with `rocattach run`, and name its pid";
                 command.error(ErrorKind::UnknownArgument, message).exit();
             }
             let word = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
@@ -120,6 +121,8 @@ pub enum Command {
     #[command(args_override_self = true)]
     #[command(override_usage = "rocattach start (--pid PID | --container NAME | --slurm-job ID) [OPTIONS]")]
     Start(Box<StartArgs>),
+    /// Start a job so that it can be attached to.
+    Run(RunArgs),
     /// End an open session and deliver its results.
     #[command(args_override_self = true)]
     Stop(StopArgs),

@@ -9,6 +9,7 @@ mod node;
 mod resolve;
 mod rocprof_attach;
 mod rocprof_sys_attach;
+mod run;
 mod start;
 mod stop;
 
@@ -28,6 +29,7 @@ fn run_own(cli: Cli) -> Exit {
     match cli.command {
         None => capture::run(&cli.capture),
         Some(Command::Start(args)) => start::run(&args),
+        Some(Command::Run(args)) => run::run(&args),
         Some(Command::Stop(args)) => stop::run(&args),
         Some(Command::List(args)) => list::run(&args),
         Some(Command::Doctor(args)) => doctor::run(&args),

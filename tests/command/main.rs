@@ -8,6 +8,8 @@ mod docker;
 mod doctor;
 mod in_the_call;
 mod installed;
+mod launch;
+mod loading;
 mod manual;
 mod options;
 mod privileged;

@@ -141,7 +141,7 @@ fn a_file_that_is_not_loaded_is_refused_with_the_reasons() {
 }
 
 #[test]
-fn two_copies_that_own_no_attach_library_are_refused_until_one_is_chosen() {
+fn two_copies_that_nothing_uses_are_refused_until_one_is_chosen() {
     let (dir, loader) = (scratch_dir(), Loader::spawn(Libc::Glibc));
     let paths = ["ambiguous-a", "ambiguous-b"].map(|name| Variant::named(name).build_into(&dir));
     let libraries = paths.each_ref().map(|path| loader.dlopen(path));
@@ -161,25 +161,40 @@ fn job_with_a_second_copy(rocm: &Install, dir: &Path) -> (Job, PathBuf) {
 }
 
 #[test]
-fn the_copy_beside_the_attach_library_is_taken() {
+fn the_copy_in_use_is_taken_wherever_the_other_lies() {
     let (rocm, dir) = (Install::new(), scratch_dir());
-    let (job, _) = job_with_a_second_copy(&rocm, dir.path());
-    assert_eq!(resolve(&job).exits(0).stdout, lines(|name| job.dlsym(name), rocm.register_file()));
-    capture(&job).exits(0);
-    assert_eq!(job.calls(), ["attach", "detach"]);
+    for place in [dir.path(), &rocm.lib()] {
+        let (job, second) = job_with_a_second_copy(&rocm, place);
+        assert_eq!(resolve(&job).exits(0).stdout, lines(|name| job.dlsym(name), rocm.register_file()));
+        let naming = |path| capture(&job).arg("--register-library").arg(path);
+        naming(second).exits(3).says(&["does not seem to use", "leave out --register-library"]);
+        assert!(job.calls().is_empty());
+        capture(&job).exits(0);
+        naming(rocm.lib().join("librocprofiler-register.so.0")).exits(0);
+        assert_eq!(job.calls(), ["attach", "detach"].repeat(2));
+        job.assert_healthy();
+    }
+}
+
+fn a_bundled_copy_wins(rocm: &Install) {
+    let (dir, bundled) = (scratch_dir(), "librocprofiler-register.so.0");
+    fs::copy(rocm.register_file(), dir.path().join(bundled)).unwrap();
+    let job = rocm.job().env("LD_PRELOAD", dir.path().join(bundled)).spawn();
+    assert_eq!(job.ask(&format!("dlopen {}", rocm.register_file().display())), "ok");
+    assert_eq!(resolve(&job).exits(0).stdout, lines(|name| job.dlsym(name), dir.path().join(bundled)));
+    assert_eq!(capture(&job).exits(0).files().len(), 1);
+    job.assert_healthy();
 }
 
 #[test]
-fn a_capture_refuses_two_copies_beside_the_attach_library_until_one_is_chosen() {
-    let rocm = Install::new();
-    let (job, second) = job_with_a_second_copy(&rocm, &rocm.lib());
-    let first = rocm.register_file();
-    capture(&job).exits(3).says(&[first.to_str().unwrap(), second.to_str().unwrap(), "--register-library"]);
-    assert!(job.calls().is_empty());
+fn a_bundled_copy_in_use_wins_over_an_idle_one_beside_the_attach_library() {
+    a_bundled_copy_wins(&Install::new());
+}
 
-    capture(&job).arg("--register-library").arg(rocm.lib().join("librocprofiler-register.so.0")).exits(0);
-    assert_eq!(job.calls(), ["attach", "detach"]);
-    job.assert_healthy();
+#[test]
+#[ignore = "needs AMD's register library"]
+fn a_bundled_copy_of_amds_library_wins_too() {
+    a_bundled_copy_wins(&Install::builder().amd_register().build());
 }
 
 /// Without root this is what every other test does.

@@ -9,6 +9,7 @@ use super::{ElfError, Source, decode};
 
 /// Real files have about a dozen; patchelf adds one per edit.
 const MOST_PROGRAM_HEADERS: u64 = 256;
+const TABLE: &str = "program header table";
 
 /// A `PT_LOAD` segment with bytes in the file. Neither of its ends overflows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,32 +49,10 @@ pub struct Headers {
 impl Headers {
     /// Reads the headers from a source whose positions are file offsets.
     pub fn read(file: &impl Source) -> Result<Self, ElfError> {
-        let mut bytes = [0; SIZEOF_EHDR];
-        if !file.read_at(0, &mut bytes) || !bytes.starts_with(header::ELFMAG) {
-            return Err(ElfError::NotElf);
-        }
-        let head = header::Header::parse(&bytes).map_err(|_| ElfError::WrongMachine)?;
-        if (bytes[header::EI_CLASS], bytes[header::EI_DATA], head.e_machine)
-            != (header::ELFCLASS64, header::ELFDATA2LSB, header::EM_X86_64)
-        {
-            return Err(ElfError::WrongMachine);
-        }
-        const TABLE: &str = "program header table";
-        if usize::from(head.e_phentsize) != SIZEOF_PHDR {
-            return Err(ElfError::Damaged(TABLE));
-        }
-        if u64::from(head.e_phnum) > MOST_PROGRAM_HEADERS {
-            return Err(ElfError::TooMany { what: "program headers", limit: MOST_PROGRAM_HEADERS });
-        }
-        let mut table = vec![0; usize::from(head.e_phnum) * SIZEOF_PHDR];
-        if !file.read_at(head.e_phoff, &mut table) {
-            return Err(ElfError::Unreadable(TABLE));
-        }
-
+        let (head, entries) = read_tables(file)?;
         let mut headers =
             Self { shared: head.e_type == header::ET_DYN, segments: Vec::new(), dynamic: None, relro: 0..0 };
-        for bytes in table.chunks_exact(SIZEOF_PHDR) {
-            let entry: ProgramHeader = decode(bytes, TABLE)?;
+        for entry in entries {
             let span = |start: u64, size| {
                 start.checked_add(size).map(|end| start..end).ok_or(ElfError::Damaged(TABLE))
             };
@@ -109,4 +88,30 @@ impl Headers {
     pub fn file_size(&self) -> u64 {
         self.segments.iter().map(|segment| segment.offset.saturating_add(segment.size)).max().unwrap_or(0)
     }
+}
+
+/// The file header and the program headers, as they are.
+pub(super) fn read_tables(file: &impl Source) -> Result<(header::Header, Vec<ProgramHeader>), ElfError> {
+    let mut bytes = [0; SIZEOF_EHDR];
+    if !file.read_at(0, &mut bytes) || !bytes.starts_with(header::ELFMAG) {
+        return Err(ElfError::NotElf);
+    }
+    let head = header::Header::parse(&bytes).map_err(|_| ElfError::WrongMachine)?;
+    if (bytes[header::EI_CLASS], bytes[header::EI_DATA], head.e_machine)
+        != (header::ELFCLASS64, header::ELFDATA2LSB, header::EM_X86_64)
+    {
+        return Err(ElfError::WrongMachine);
+    }
+    if usize::from(head.e_phentsize) != SIZEOF_PHDR {
+        return Err(ElfError::Damaged(TABLE));
+    }
+    if u64::from(head.e_phnum) > MOST_PROGRAM_HEADERS {
+        return Err(ElfError::TooMany { what: "program headers", limit: MOST_PROGRAM_HEADERS });
+    }
+    let mut table = vec![0; usize::from(head.e_phnum) * SIZEOF_PHDR];
+    if !file.read_at(head.e_phoff, &mut table) {
+        return Err(ElfError::Unreadable(TABLE));
+    }
+    let entries = table.chunks_exact(SIZEOF_PHDR).map(|bytes| decode(bytes, TABLE));
+    Ok((head, entries.collect::<Result<_, _>>()?))
 }

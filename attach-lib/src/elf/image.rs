@@ -32,6 +32,8 @@ pub struct Needs {
     pub rpath: Option<OsString>,
     /// Its `DT_RUNPATH`.
     pub runpath: Option<OsString>,
+    /// Whether it forbids the loader's default directories.
+    pub no_defaults: bool,
 }
 
 impl<S: Source> Image<S> {
@@ -91,6 +93,7 @@ impl<S: Source> Image<S> {
                 .collect::<Result<_, _>>()?,
             rpath: if runpath.is_some() { None } else { path(tag::DT_RPATH)? },
             runpath,
+            no_defaults: self.value(tag::DT_FLAGS_1).unwrap_or(0) & tag::DF_1_NODEFLIB != 0,
         })
     }
 

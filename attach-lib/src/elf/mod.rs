@@ -2,13 +2,19 @@
 //!
 //! Section headers are never used, and only the bytes that a question needs are read.
 
+mod blocks;
+mod demands;
 mod headers;
 mod image;
+mod references;
 mod symbols;
 mod versions;
 
+pub use blocks::{Buffered, OnDisk};
+pub use demands::Demands;
 pub use headers::{Headers, Segment};
 pub use image::{Image, Needs};
+pub use references::References;
 #[cfg(feature = "fuzzing")]
 pub use symbols::Symbol;
 pub use versions::VersionNeed;

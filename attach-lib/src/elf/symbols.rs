@@ -3,18 +3,18 @@
 use goblin::elf::section_header::{SHN_ABS, SHN_UNDEF};
 use goblin::elf::symver::VERSYM_HIDDEN;
 use goblin::elf64::dynamic as tag;
-use goblin::elf64::reloc::{R_X86_64_GLOB_DAT, Rela, SIZEOF_RELA, r_sym, r_type};
+use goblin::elf64::reloc::{R_X86_64_GLOB_DAT, r_sym, r_type};
 use goblin::elf64::sym::{self, SIZEOF_SYM, Sym};
 
 use super::{ElfError, Image, Source, decode};
 
 const HASH: &str = "symbol hash table";
 const SYMBOLS: &str = "symbol table";
-const RELOCATIONS: &str = "relocation table";
 /// Linkers size their tables for chains of a few entries.
 const LONGEST_CHAIN: u64 = 1 << 16;
-/// Relocations that name a symbol. libc has under a hundred.
-const MOST_RELOCATIONS: u64 = 1 << 16;
+
+/// Gives the symbol with a number, if it is the one that is looked for.
+type Accept<'a> = &'a dyn Fn(u64) -> Result<Option<Symbol>, ElfError>;
 
 /// A symbol that an object defines and exports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,32 +30,35 @@ pub struct Symbol {
 impl<S: Source> Image<S> {
     /// The default version of the exported symbol `name`.
     pub fn symbol(&self, name: &str) -> Result<Option<Symbol>, ElfError> {
+        self.look_up(name, &|index| self.exported(index, name))
+    }
+
+    /// Whether a reference to `name` could be bound to the object: in any version, and of any kind.
+    pub fn defines(&self, name: &str) -> Result<bool, ElfError> {
+        let definition = |index| {
+            let symbol = self.named(index, name)?.filter(|symbol| u32::from(symbol.st_shndx) != SHN_UNDEF);
+            Ok(symbol.map(|symbol| Symbol { address: symbol.st_value, function: false, index }))
+        };
+        Ok(self.look_up(name, &definition)?.is_some())
+    }
+
+    fn look_up(&self, name: &str, accept: Accept<'_>) -> Result<Option<Symbol>, ElfError> {
         match self.pointer(tag::DT_GNU_HASH, HASH)? {
-            Some(table) => self.through_gnu_hash(table, name),
-            None => self.through_sysv_hash(self.required(tag::DT_HASH, HASH)?, name),
+            Some(table) => self.through_gnu_hash(table, name, accept),
+            None => self.through_sysv_hash(self.required(tag::DT_HASH, HASH)?, name, accept),
         }
     }
 
     /// The unbiased address of the `GLOB_DAT` slot in which the loader put the address of `name`.
     pub fn slot(&self, name: &str) -> Result<Option<u64>, ElfError> {
-        let total = self.value(tag::DT_RELASZ).unwrap_or(0) / SIZEOF_RELA as u64;
-        // Relative relocations come first and name no symbol.
-        let skipped = self.value(tag::DT_RELACOUNT).unwrap_or(0).min(total);
-        // The pointer to an empty table may lie outside every segment.
-        if total == skipped {
+        let relocations = self.relocations(tag::DT_RELA, tag::DT_RELASZ, self.value(tag::DT_RELACOUNT))?;
+        if relocations.is_empty() {
             return Ok(None);
         }
-        let Some(table) = self.pointer(tag::DT_RELA, RELOCATIONS)? else { return Ok(None) };
-        if total - skipped > MOST_RELOCATIONS {
-            return Err(ElfError::TooMany { what: "relocations", limit: MOST_RELOCATIONS });
-        }
-        let mut bytes = vec![0; (total - skipped) as usize * SIZEOF_RELA];
-        self.read(table.saturating_add(skipped * SIZEOF_RELA as u64), &mut bytes, RELOCATIONS)?;
         // A symbol that is defined here is tried first, since the hash table gives its number.
         let defined = self.symbol(name)?.map(|symbol| symbol.index);
         let mut slots = Vec::new();
-        for bytes in bytes.chunks_exact(SIZEOF_RELA) {
-            let entry: Rela = decode(bytes, RELOCATIONS)?;
+        for entry in relocations {
             if r_type(entry.r_info) == R_X86_64_GLOB_DAT {
                 slots.push((u64::from(r_sym(entry.r_info)), entry.r_offset));
             }
@@ -74,7 +77,12 @@ impl<S: Source> Image<S> {
         Ok(u32::from_le_bytes(self.entry(base, index, HASH)?).into())
     }
 
-    fn through_gnu_hash(&self, table: u64, name: &str) -> Result<Option<Symbol>, ElfError> {
+    fn through_gnu_hash(
+        &self,
+        table: u64,
+        name: &str,
+        accept: Accept<'_>,
+    ) -> Result<Option<Symbol>, ElfError> {
         let hash = u64::from(name.bytes().fold(5381u32, |h, b| h.wrapping_mul(33).wrapping_add(b.into())));
         let (buckets, first, filter) = (self.word(table, 0)?, self.word(table, 1)?, self.word(table, 2)?);
         let Some(bucket) = hash.checked_rem(buckets) else { return Ok(None) };
@@ -87,7 +95,7 @@ impl<S: Source> Image<S> {
         for step in 0..LONGEST_CHAIN {
             let link = self.word(table, chain + step)?;
             if link | 1 == hash | 1
-                && let Some(symbol) = self.exported(start + step, name)?
+                && let Some(symbol) = accept(start + step)?
             {
                 return Ok(Some(symbol));
             }
@@ -98,7 +106,12 @@ impl<S: Source> Image<S> {
         Err(ElfError::TooMany { what: "symbols in one hash chain", limit: LONGEST_CHAIN })
     }
 
-    fn through_sysv_hash(&self, table: u64, name: &str) -> Result<Option<Symbol>, ElfError> {
+    fn through_sysv_hash(
+        &self,
+        table: u64,
+        name: &str,
+        accept: Accept<'_>,
+    ) -> Result<Option<Symbol>, ElfError> {
         let hash = name.bytes().fold(0u32, |h, b| {
             let h = (h << 4).wrapping_add(b.into());
             (h ^ (h >> 24 & 0xf0)) & 0x0fff_ffff
@@ -115,7 +128,7 @@ impl<S: Source> Image<S> {
             if step == symbols {
                 return Err(ElfError::Damaged(HASH));
             }
-            if let Some(symbol) = self.exported(index, name)? {
+            if let Some(symbol) = accept(index)? {
                 return Ok(Some(symbol));
             }
             index = self.word(table, 2 + buckets + index)?;

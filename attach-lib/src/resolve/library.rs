@@ -2,14 +2,13 @@
 //!
 //! Memory needs no second copy of the file, and stays right when the file is deleted or replaced.
 
-use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::{Candidate, candidates, unique};
-use crate::elf::{ElfError, Headers, Image, Source};
+use crate::elf::{Buffered, ElfError, Headers, Image, Source};
 use crate::process::{MappedFile, Mapping, Maps, Object, Process, ProcessError, View};
 
 /// Why a library or a symbol in it could not be pinned down.
@@ -32,36 +31,12 @@ pub enum ResolveError {
     NotAFunction(String),
 }
 
-/// How much is fetched for a small read. A look-up makes many, close together, and a system call
-/// costs as much as copying this.
-const BLOCK: usize = 4096;
-const BLOCKS_KEPT: usize = 4;
-
 /// A process's memory, by address.
-pub struct Loaded {
-    process: Arc<Process>,
-    /// The blocks read last, the latest first, each with its address.
-    recent: Mutex<VecDeque<(u64, Box<[u8; BLOCK]>)>>,
-}
+pub struct Loaded(Arc<Process>);
 
 impl Source for Loaded {
     fn read_at(&self, address: u64, buffer: &mut [u8]) -> bool {
-        let offset = address as usize % BLOCK;
-        let start = address - offset as u64;
-        let (true, Ok(mut recent)) = (offset + buffer.len() <= BLOCK, self.recent.lock()) else {
-            return self.process.read_memory(address, buffer).is_ok();
-        };
-        let known = recent.iter().position(|(at, _)| *at == start).and_then(|index| recent.remove(index));
-        let fetch = || {
-            let oldest =
-                (recent.len() >= BLOCKS_KEPT).then(|| recent.pop_back()).flatten().map(|(_, block)| block);
-            let mut block = oldest.unwrap_or_else(|| Box::new([0; BLOCK]));
-            self.process.read_memory(start, &mut block[..]).ok().map(|()| (start, block))
-        };
-        let Some((_, block)) = known.or_else(fetch) else { return false };
-        buffer.copy_from_slice(&block[offset..offset + buffer.len()]);
-        recent.push_front((start, block));
-        true
+        self.0.read_memory(address, buffer).is_ok()
     }
 }
 
@@ -136,7 +111,7 @@ pub struct Library {
     /// What was added to its addresses when it was loaded.
     pub bias: i64,
     /// Its dynamic tables.
-    pub image: Image<Loaded>,
+    pub image: Image<Buffered<Loaded>>,
 }
 
 impl Library {
@@ -165,11 +140,7 @@ impl Library {
 
     fn from_layout(maps: &Maps, object: &Object, layout: Layout) -> Result<Self, ResolveError> {
         let bias = unique(&layout.candidates).ok_or(ResolveError::Bias(layout.candidates))?;
-        let image = Image::from_memory(
-            Loaded { process: maps.process().clone(), recent: Mutex::default() },
-            layout.headers,
-            bias,
-        )?;
+        let image = Image::from_memory(Buffered::new(Loaded(maps.process().clone())), layout.headers, bias)?;
         Ok(Self { file: object.file.clone(), bias, image })
     }
 
@@ -186,6 +157,18 @@ impl Library {
     /// The address to which the loader bound this library's own reference to `name`, if it has one.
     pub fn binding(&self, name: &str) -> Result<Option<u64>, ResolveError> {
         let Some(slot) = self.image.slot(name)? else { return Ok(None) };
+        self.word_at(slot)
+    }
+
+    /// What a slot for the undefined function `name` holds. Until its first call, that may be a stub
+    /// in this library.
+    pub fn imported(&self, name: &str) -> Result<Option<u64>, ResolveError> {
+        let imports = self.image.references()?.imports;
+        let Some(import) = imports.iter().find(|import| import.name == name) else { return Ok(None) };
+        self.word_at(import.slot)
+    }
+
+    fn word_at(&self, slot: u64) -> Result<Option<u64>, ResolveError> {
         let mut word = [0; 8];
         self.image.read(slot, &mut word, "global offset table")?;
         Ok(Some(u64::from_le_bytes(word)).filter(|address| *address != 0))

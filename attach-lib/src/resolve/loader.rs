@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use nix::sys::statvfs::FsFlags;
-
-use super::search_path::{Requester, SearchPath};
-use super::{Libc, Library, Via};
-use crate::elf::{ElfError, Image, Needs, VersionNeed};
+use super::binding::Scope;
+use super::facts::{Facts, Unfit};
+use super::host::Host;
+use super::search_path::{Requester, SearchPath, loader_variables};
+use super::{Libc, Library, LoadError};
+use crate::elf::{Demands, ElfError};
 use crate::process::{Access, Entry, Environment, Maps, Object, PathError, View};
 use crate::text::shown;
 
@@ -22,42 +23,6 @@ const MOST_ATTEMPTS: usize = 200_000;
 const PARTS_OF_MUSL: [&str; 7] =
     ["libc.", "libpthread.", "librt.", "libm.", "libdl.", "libutil.", "libxnet."];
 
-/// Why a library would not load.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum LoadError {
-    /// Nothing is at the path.
-    #[error("{} does not exist in its root", shown(.0))]
-    Absent(PathBuf),
-    /// The file is there and will not do.
-    #[error("{} {why}", shown(.path))]
-    Unusable {
-        /// The file.
-        path: PathBuf,
-        /// The rest of the sentence.
-        why: String,
-    },
-    /// A bare name is in none of the places that are known to be searched.
-    #[error("{}{} is not loaded and not in its library search path", shown(.name),
-        .needed_by.as_ref().map(|by| format!(", which {} needs,", shown(by))).unwrap_or_default())]
-    NotFound {
-        /// The name.
-        name: OsString,
-        /// The library that depends on it, unless it is the one asked for.
-        needed_by: Option<PathBuf>,
-    },
-    /// A dependency is too old.
-    #[error("{} needs version {} of {}, and the job's copy lacks it", shown(.needed_by), shown(&.need.version), shown(&.need.library))]
-    Version {
-        /// What is needed.
-        need: VersionNeed,
-        /// The library that needs it.
-        needed_by: PathBuf,
-    },
-    /// It cannot be told.
-    #[error("{0}")]
-    Unknown(String),
-}
-
 /// A library that would load.
 #[derive(Clone, Debug)]
 pub struct Opened {
@@ -65,52 +30,45 @@ pub struct Opened {
     pub path: PathBuf,
     /// Those of the symbols asked about that `dlsym` would find through it.
     pub exports: Vec<&'static str>,
+    /// The files that would be loaded for it: itself first, unless it is loaded already.
+    pub added: Vec<Added>,
+    /// What may stop it all the same, each as a sentence without its full stop.
+    pub doubts: Vec<String>,
     /// The search paths with which it would itself call `dlopen`.
     requester: Requester,
 }
 
-/// What matters of one library, loaded or about to be.
-struct Facts {
-    path: PathBuf,
-    soname: Option<OsString>,
-    needs: Needs,
-    defines: HashSet<OsString>,
-    requires: Vec<VersionNeed>,
-    exports: Vec<&'static str>,
-}
-
-impl Facts {
-    fn read(
-        image: &Image<impl crate::elf::Source>,
-        path: PathBuf,
-        symbols: &[&'static str],
-    ) -> Result<Self, ElfError> {
-        Ok(Self {
-            path,
-            soname: image.soname()?,
-            needs: image.needs()?,
-            defines: image.versions_defined()?.into_iter().collect(),
-            requires: image.versions_needed()?,
-            exports: symbols
-                .iter()
-                .copied()
-                .filter(|name| matches!(image.symbol(name), Ok(Some(_))))
-                .collect(),
-        })
-    }
+/// A file that would be loaded.
+#[derive(Clone, Debug)]
+pub struct Added {
+    /// Where the loader would find it.
+    pub path: PathBuf,
+    /// That path with no links in it.
+    pub file: PathBuf,
+    /// What it takes.
+    pub demands: Demands,
 }
 
 /// A model of one process's dynamic loader. What it has opened counts as loaded from then on.
 pub struct Loader<'a> {
-    maps: &'a Maps,
+    /// Nothing for a program that has not been started.
+    maps: Option<&'a Maps>,
     view: &'a View,
+    /// The variables that the loader read at its start.
+    variables: Environment,
     search: SearchPath<'a>,
-    program: Requester,
+    program: Option<Rc<Facts>>,
+    /// The program's search paths.
+    requester: Requester,
     /// Whether the program was started by running the loader, whose options we do not know.
     explicit: bool,
     symbols: &'a [&'static str],
+    /// The libraries that have been read, by the names that lead to them.
     known: HashMap<OsString, Rc<Facts>>,
+    /// Those of them that this model has loaded.
+    opened: Vec<Rc<Facts>>,
     attempts: usize,
+    doubts: Vec<String>,
 }
 
 impl<'a> Loader<'a> {
@@ -123,19 +81,56 @@ impl<'a> Loader<'a> {
         symbols: &'a [&'static str],
     ) -> Self {
         let link = maps.process().link("exe").unwrap_or_default();
-        let program = maps.objects().iter().find(|object| object.file.path == link);
-        let path = view.inside(&link).unwrap_or_default();
-        let needs = program.and_then(|program| Library::of(maps, program).ok()?.image.needs().ok());
+        let object = maps.objects().iter().find(|object| object.file.is_shown_as(&link));
+        let program = object.and_then(|object| Facts::in_memory(maps, view, object));
+        let variables = loader_variables(maps.process(), live);
+        let mut loader = Self::around(program, view, variables, musl, symbols);
+        loader.search.remember_start(maps.process(), &loader.requester);
+        loader.explicit =
+            object.is_some_and(|program| Libc::is_loader(&program.file) || Libc::is_named_so(&program.file));
+        loader.maps = Some(maps);
+        loader
+    }
+
+    /// The loader of `program` once that has started with `variables`, less their preloads, and the
+    /// program itself. Only files are looked for: no symbol is checked.
+    pub fn starting(
+        program: &Path,
+        view: &'a View,
+        variables: &Environment,
+        symbols: &'a [&'static str],
+    ) -> Result<(Self, Opened), LoadError> {
+        let read = || Facts::on_disk(view, &find(view, program)?, program).map_err(|unfit| unfit.at(program));
+        let facts = read()?;
+        let is_musl = |name: &OsString| name == "libc.so" || name.as_bytes().starts_with(b"libc.musl");
+        let musl = facts.needs.libraries.iter().any(is_musl);
+        let mut loader = Self::around(Some(facts), view, variables.clone(), musl, symbols);
+        let opened = loader.load(Rc::new(read()?), true, &Requester::default())?;
+        Ok((loader, opened))
+    }
+
+    fn around(
+        program: Option<Facts>,
+        view: &'a View,
+        variables: Environment,
+        musl: bool,
+        symbols: &'a [&'static str],
+    ) -> Self {
+        let (path, needs) =
+            program.as_ref().map(|program| (program.path.clone(), program.needs.clone())).unwrap_or_default();
         Self {
-            maps,
+            maps: None,
             view,
-            search: SearchPath::of(maps.process(), view, live, &path, musl),
-            program: Requester::default().loading(&path, &needs.unwrap_or_default(), musl),
-            explicit: program
-                .is_some_and(|program| Libc::is_loader(&program.file) || Libc::is_named_so(&program.file)),
+            search: SearchPath::of(view, &variables, &path, musl),
+            variables,
+            program: program.map(Rc::new),
+            requester: Requester::default().loading(&path, &needs, musl),
+            explicit: false,
             symbols,
             known: HashMap::new(),
+            opened: Vec::new(),
             attempts: 0,
+            doubts: Vec::new(),
         }
     }
 
@@ -143,81 +138,179 @@ impl<'a> Loader<'a> {
     pub fn caller(&self, library: &Library) -> Opened {
         let path = self.view.inside(&library.file.path).unwrap_or_default();
         let requester =
-            self.program.loading(&path, &library.image.needs().unwrap_or_default(), self.search.musl);
-        Opened { path, exports: Vec::new(), requester }
+            self.requester.loading(&path, &library.image.needs().unwrap_or_default(), self.search.musl);
+        Opened { path, exports: Vec::new(), added: Vec::new(), doubts: Vec::new(), requester }
     }
 
-    /// What `dlopen(name)` would do if `caller`, or else the program, called it.
+    /// What `dlopen(name, RTLD_LAZY)` would do if `caller`, or else the program, called it.
     pub fn open(&mut self, name: &OsStr, caller: Option<&Opened>) -> Result<Opened, LoadError> {
         // musl's dlopen takes no notice of who calls it.
-        let caller = caller
-            .filter(|_| !self.search.musl)
-            .map_or_else(|| self.program.clone(), |caller| caller.requester.clone());
-        let (first, via) = self.provide(name, &caller, None)?;
-        let requester = caller.loading(&first.path, &first.needs, self.search.musl);
-        let mut opened =
-            Opened { path: first.path.clone(), exports: first.exports.clone(), requester: requester.clone() };
+        let caller = match caller {
+            Some(caller) if !self.search.musl => caller.requester.clone(),
+            _ => self.requester.clone(),
+        };
+        let known = self.known.clone();
+        let result =
+            self.provide(name, &caller, None).and_then(|(first, is_new)| self.load(first, is_new, &caller));
+        if result.is_err() {
+            self.known = known;
+            self.doubts.clear();
+        }
+        result
+    }
 
-        let mut queue = VecDeque::from_iter(via.map(|_| (first, requester)));
+    /// Loads `first` and what it depends on.
+    fn load(&mut self, first: Rc<Facts>, is_new: bool, caller: &Requester) -> Result<Opened, LoadError> {
+        let musl = self.search.musl;
+        let requester = caller.loading(&first.path, &first.needs, musl);
+        let (mut new, mut queue) = (Vec::new(), VecDeque::new());
+        if is_new {
+            queue.push_back((first.clone(), requester.clone()));
+        }
         while let Some((library, requester)) = queue.pop_front() {
+            self.check_demands(&library)?;
             for name in &library.needs.libraries {
-                if self.search.musl
-                    && PARTS_OF_MUSL.iter().any(|part| name.as_bytes().starts_with(part.as_bytes()))
-                {
+                if musl && PARTS_OF_MUSL.iter().any(|part| name.as_bytes().starts_with(part.as_bytes())) {
                     continue;
                 }
-                let (dependency, via) = self.provide(name, &requester, Some(&library.path))?;
+                let (dependency, is_new) = self.provide(name, &requester, Some(&library.path))?;
                 // A library that defines no versions at all satisfies every need.
-                let versioned = !self.search.musl && !dependency.defines.is_empty();
+                let versioned = !musl && !dependency.versions.is_empty();
                 let mut needs = library.requires.iter().filter(|need| versioned && need.library == *name);
-                if let Some(need) = needs.find(|need| !dependency.defines.contains(&need.version)) {
+                if let Some(need) = needs.find(|need| !dependency.versions.contains(&need.version)) {
                     return Err(LoadError::Version { need: need.clone(), needed_by: library.path.clone() });
                 }
-                opened.exports.extend(&dependency.exports);
-                if via.is_some() {
-                    let requester = requester.loading(&dependency.path, &dependency.needs, self.search.musl);
+                if is_new {
+                    let requester = requester.loading(&dependency.path, &dependency.needs, musl);
                     queue.push_back((dependency, requester));
                 }
             }
+            new.push(library);
         }
-        Ok(opened)
+
+        let own = self.with_dependencies(vec![first.clone()]);
+        let mut exports = self.symbols.to_vec();
+        exports.retain(|name| own.iter().any(|library| library.defines(name) == Ok(true)));
+        self.check_symbols(&new, own)?;
+        let added = |library: &Rc<Facts>| {
+            let unloaded = library.unloaded.as_ref()?;
+            Some(Added {
+                path: library.path.clone(),
+                file: unloaded.file.clone(),
+                demands: unloaded.demands.clone(),
+            })
+        };
+        let added = new.iter().filter_map(added).collect();
+        self.opened.extend(new);
+        Ok(Opened {
+            path: first.path.clone(),
+            exports,
+            added,
+            doubts: std::mem::take(&mut self.doubts),
+            requester,
+        })
     }
 
-    /// The library that serves `name`, and how it is found if it is not loaded yet.
+    fn check_demands(&mut self, library: &Facts) -> Result<(), LoadError> {
+        let (Some(maps), Some(unloaded)) = (self.maps, &library.unloaded) else { return Ok(()) };
+        let glibc = self.present("libc.so.6".as_ref());
+        let host = Host { maps, glibc: glibc.as_deref(), musl: self.search.musl, variables: &self.variables };
+        host.check(&library.path, unloaded, &mut self.doubts)
+    }
+
+    fn check_symbols(&mut self, new: &[Rc<Facts>], mut searched: Vec<Rc<Facts>>) -> Result<(), LoadError> {
+        let Some(maps) = self.maps else { return Ok(()) };
+        // ROCm opens its SDK globally, so what came before counts too.
+        searched.extend(self.opened.iter().cloned());
+        searched.extend(self.linked_in());
+        let mut seen = HashSet::new();
+        searched.retain(|library| seen.insert(Rc::as_ptr(library)));
+        let view = self.view;
+        let all_loaded = || {
+            let objects = maps.objects();
+            // Code that is no ELF object, such as a compiler's cache, defines nothing.
+            let read = objects.iter().filter_map(|object| Facts::in_memory(maps, view, object));
+            (objects.len() <= MOST_LIBRARIES).then(|| read.collect())
+        };
+        let binds_now = self.variables.filled("LD_BIND_NOW").is_some();
+        Scope { searched, all_loaded: &all_loaded, binds_now }.check(new, &mut self.doubts)
+    }
+
+    /// The program, its preloads, and all that they depend on.
+    fn linked_in(&mut self) -> Vec<Rc<Facts>> {
+        let mut roots = Vec::from_iter(self.program.clone());
+        for preload in preloads(&self.variables) {
+            let object = self.view.find(&preload).ok().and_then(|entry| self.loaded_from(&entry));
+            roots.extend(object.map(Rc::new).or_else(|| self.present(&preload)));
+        }
+        self.with_dependencies(roots)
+    }
+
+    /// Whether the library at `path` came with the program's start, rather than by `dlopen`.
+    pub fn is_linked_in(&mut self, path: &Path) -> bool {
+        self.linked_in().iter().any(|library| library.path == path)
+    }
+
+    /// `libraries` and what they depend on, as far as that is loaded.
+    fn with_dependencies(&mut self, mut libraries: Vec<Rc<Facts>>) -> Vec<Rc<Facts>> {
+        let (mut next, mut seen) = (0, HashSet::new());
+        while let Some(library) = libraries.get(next).cloned() {
+            for name in &library.needs.libraries {
+                if seen.len() < MOST_LIBRARIES && seen.insert(name.clone()) {
+                    libraries.extend(self.present(name));
+                }
+            }
+            next += 1;
+        }
+        libraries
+    }
+
+    /// The library that serves `name`, and whether it is yet to be loaded.
     fn provide(
         &mut self,
         name: &OsStr,
         requester: &Requester,
         needed_by: Option<&Path>,
-    ) -> Result<(Rc<Facts>, Option<Via>), LoadError> {
-        if let Some(facts) = self.known.get(name) {
-            return Ok((facts.clone(), None));
+    ) -> Result<(Rc<Facts>, bool), LoadError> {
+        if let Some(facts) = self.present(name) {
+            return Ok((facts, false));
         }
         if self.known.len() > 2 * MOST_LIBRARIES {
             return Err(LoadError::Unknown(format!("it has over {MOST_LIBRARIES} dependencies")));
         }
-        let (facts, via) = if name.as_bytes().contains(&b'/') {
-            (self.read_file(Path::new(name))?, Some(Via::Path))
-        } else if let Some(facts) = self.loaded(name) {
-            (facts, None)
+        let facts = if name.as_bytes().contains(&b'/') {
+            self.read_file(Path::new(name))?
         } else {
-            let (facts, via) = self.look_for(name, requester, needed_by)?;
-            (facts, Some(via))
+            self.look_for(name, requester, needed_by)?
         };
+        let is_new = facts.unloaded.is_some();
+        Ok((self.remember(name, facts), is_new))
+    }
+
+    fn remember(&mut self, name: &OsStr, facts: Facts) -> Rc<Facts> {
         let facts = Rc::new(facts);
         for name in [Some(name), facts.soname.as_deref()].into_iter().flatten() {
             self.known.entry(name.into()).or_insert_with(|| facts.clone());
         }
-        Ok((facts, via))
+        facts
     }
 
-    /// The loaded library that the loader knows by `name`: its file's name or its `DT_SONAME`.
+    /// The library that the loader knows by `name` without a search.
+    fn present(&mut self, name: &OsStr) -> Option<Rc<Facts>> {
+        if let Some(facts) = self.known.get(name) {
+            return Some(facts.clone());
+        }
+        let facts = self.loaded(name)?;
+        Some(self.remember(name, facts))
+    }
+
+    /// The loaded library whose `DT_SONAME`, or for lack of one whose file's name, is `name`.
     fn loaded(&self, name: &OsStr) -> Option<Facts> {
-        let (maps, view, symbols) = (self.maps, self.view, self.symbols);
-        let read = |object: &Object| {
-            let library = Library::holding(maps, object, object.code.first()?.start).ok()?;
-            Facts::read(&library.image, view.inside(&object.file.path).unwrap_or_default(), symbols).ok()
-        };
+        let maps = self.maps?;
+        let read = |object: &Object| Facts::in_memory(maps, self.view, object);
+        if self.search.musl && name.as_bytes().starts_with(b"libc.") {
+            return maps.objects().iter().find(|object| Libc::is_named_so(&object.file)).and_then(read);
+        }
         let answers = |facts: &Facts| facts.soname.as_deref().or(facts.path.file_name()) == Some(name);
         if let Some(facts) =
             maps.objects().iter().filter(|object| object.file.is_called(name)).filter_map(read).find(answers)
@@ -233,31 +326,56 @@ impl<'a> Loader<'a> {
         maps.objects().iter().filter(suspect).filter_map(read).find(answers)
     }
 
+    /// The loaded library whose file is `entry`. The loader loads no file twice.
+    fn loaded_from(&self, entry: &Entry) -> Option<Facts> {
+        let maps = self.maps?;
+        if self.program.as_ref().is_some_and(|program| program.path == entry.path) {
+            return None;
+        }
+        let is_it = |object: &&Object| {
+            !object.file.deleted && self.view.inside(&object.file.path).as_ref() == Some(&entry.path)
+        };
+        Facts::in_memory(maps, self.view, maps.objects().iter().find(is_it)?)
+    }
+
     fn look_for(
         &mut self,
         name: &OsStr,
         requester: &Requester,
         needed_by: Option<&Path>,
-    ) -> Result<(Facts, Via), LoadError> {
-        let mut unknown = None;
-        for (path, via) in self.search.places(name, requester) {
+    ) -> Result<Facts, LoadError> {
+        let (mut unknown, mut late) = (None, None::<PathBuf>);
+        for path in self.search.places(name, requester) {
             self.attempts += 1;
             if self.attempts > MOST_ATTEMPTS {
                 return Err(LoadError::Unknown(format!("its search paths hold over {MOST_ATTEMPTS} places")));
             }
-            match self.view.find(&path) {
-                Ok(entry) if self.view.allows(Access::Read, &entry) != Some(false) => {
-                    match self.read_entry(&entry, &path) {
-                        // The loader passes over a library for another machine.
-                        Err(Unfit::Elf(ElfError::WrongMachine)) => {}
-                        result => return result.map(|facts| (facts, via)).map_err(|unfit| unfit.at(&path)),
-                    }
+            let entry = match self.view.find(&path) {
+                Ok(entry) if self.view.allows(Access::Read, &entry) != Some(false) => entry,
+                Err(error @ PathError::Unknown(_)) => {
+                    unknown = Some(format!("{} {error}", shown(&path)));
+                    continue;
                 }
-                Err(error @ PathError::Unknown(_)) => unknown = Some(format!("{} {error}", shown(&path))),
-                _ => {}
+                _ => continue,
+            };
+            if let Some(directory) = path.parent().filter(|directory| self.search.came_late(directory)) {
+                late.get_or_insert_with(|| directory.into());
+                continue;
+            }
+            match self.read_entry(&entry, &path) {
+                // The loader passes over a library for another machine.
+                Err(Unfit::Elf(ElfError::WrongMachine)) => {}
+                result => {
+                    self.doubts.extend(late.map(|directory| {
+                        let (name, directory) = (shown(name), shown(directory));
+                        format!("{name} may also come from {directory}, which was made after the job started")
+                    }));
+                    return result.map_err(|unfit| unfit.at(&path));
+                }
             }
         }
-        let missing = LoadError::NotFound { name: name.into(), needed_by: needed_by.map(Path::to_owned) };
+        let missing =
+            LoadError::NotFound { name: name.into(), needed_by: needed_by.map(Path::to_owned), late };
         let doubt =
             requester.vague || self.explicit || self.search.is_vague() || self.may_know_otherwise(name);
         Err(unknown
@@ -268,69 +386,37 @@ impl<'a> Loader<'a> {
     /// Whether a loaded object has `name` as its `DT_SONAME` under an unrelated file name, or hands
     /// down an RPATH that holds it: who loaded whom cannot be seen from outside.
     fn may_know_otherwise(&self, name: &OsStr) -> bool {
-        self.maps
-            .objects()
-            .iter()
-            .take(MOST_LIBRARIES)
-            .filter_map(|object| Library::of(self.maps, object).ok())
-            .any(|library| {
-                let handed_down = self.caller(&library).requester.rpath;
-                library.image.soname().is_ok_and(|soname| soname.as_deref() == Some(name))
-                    || handed_down
-                        .iter()
-                        .take(64)
-                        .any(|directory| self.view.find(directory.join(name)).is_ok())
-            })
+        let Some(maps) = self.maps else { return false };
+        let holds = |directory: &PathBuf| {
+            self.view.find(directory.join(name)).is_ok() && !self.search.came_late(directory)
+        };
+        let objects = maps.objects().iter().take(MOST_LIBRARIES);
+        objects.filter_map(|object| Library::of(maps, object).ok()).any(|library| {
+            library.image.soname().is_ok_and(|soname| soname.as_deref() == Some(name))
+                || self.caller(&library).requester.rpath.iter().take(64).any(holds)
+        })
     }
 
     fn read_file(&self, path: &Path) -> Result<Facts, LoadError> {
-        let entry = self.view.find(path).map_err(|error| match error {
-            PathError::Missing => LoadError::Absent(path.into()),
-            PathError::Barred(_) => LoadError::Unusable { path: path.into(), why: error.to_string() },
-            PathError::Unknown(_) => LoadError::Unknown(format!("{} {error}", shown(path))),
-        })?;
-        self.read_entry(&entry, path).map_err(|unfit| unfit.at(path))
+        self.read_entry(&find(self.view, path)?, path).map_err(|unfit| unfit.at(path))
     }
 
     fn read_entry(&self, entry: &Entry, path: &Path) -> Result<Facts, Unfit> {
-        let unfit = |why: &str| Err(Unfit::Because(why.into()));
-        if !entry.is_file() {
-            return unfit("is not a regular file");
-        }
-        if self.view.allows(Access::Read, entry) == Some(false) {
-            return unfit(&format!("is not readable for the job's user, uid {}", self.view.user.uid));
-        }
-        if entry.is_mounted(FsFlags::ST_NOEXEC) {
-            return unfit("is on a noexec mount");
-        }
-        let bytes = entry.open().and_then(|file| crate::sys::map_file(&file)).map_err(Unfit::Unread)?;
-        let image = Image::from_file(&bytes[..]).map_err(Unfit::Elf)?;
-        if !image.can_be_opened() {
-            return unfit("is a program, or otherwise not a shared library that can be opened");
-        }
-        if image.headers().file_size() > bytes.len() as u64 {
-            return unfit("is cut short");
-        }
-        // $ORIGIN is the directory as the path spells it, not the one that a link leads to.
-        Facts::read(&image, self.view.absolute(path), self.symbols).map_err(Unfit::Elf)
+        self.loaded_from(entry).map_or_else(|| Facts::on_disk(self.view, entry, path), Ok)
     }
 }
 
-/// What is wrong with one file.
-enum Unfit {
-    Because(String),
-    Elf(ElfError),
-    Unread(std::io::Error),
+fn find(view: &View, path: &Path) -> Result<Entry, LoadError> {
+    view.find(path).map_err(|error| match error {
+        PathError::Missing => LoadError::Absent(path.into()),
+        PathError::Barred(_) => LoadError::Unusable { path: path.into(), why: error.to_string() },
+        PathError::Unknown(_) => LoadError::Unknown(format!("{} {error}", shown(path))),
+    })
 }
 
-impl Unfit {
-    fn at(self, path: &Path) -> LoadError {
-        match self {
-            Self::Because(why) => LoadError::Unusable { path: path.into(), why },
-            Self::Elf(error) => {
-                LoadError::Unusable { path: path.into(), why: format!("cannot be loaded: {error}") }
-            }
-            Self::Unread(error) => LoadError::Unknown(format!("{} cannot be checked: {error}", shown(path))),
-        }
-    }
+/// The entries of `LD_PRELOAD`.
+pub fn preloads(variables: &Environment) -> Vec<OsString> {
+    let list = variables.get("LD_PRELOAD").unwrap_or_default().as_bytes();
+    let entries = list.split(|b| b": ".contains(b)).filter(|entry| !entry.is_empty());
+    entries.take(64).map(|entry| OsStr::from_bytes(entry).into()).collect()
 }

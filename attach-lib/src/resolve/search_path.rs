@@ -1,11 +1,16 @@
 //! The places in which a process's loader looks for a library, in its order.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use nix::time::ClockId;
 
 use super::LoaderCache;
 use crate::elf::Needs;
@@ -21,8 +26,6 @@ const MOST_DIRECTORIES: usize = 4096;
 /// What leads the loader to a place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Via {
-    /// The name is a path.
-    Path,
     /// A `DT_RPATH`.
     Rpath,
     /// `LD_LIBRARY_PATH`.
@@ -31,19 +34,15 @@ pub enum Via {
     Runpath,
     /// `ld.so.cache`.
     Cache,
-    /// The loader's own list.
-    Default,
 }
 
 impl fmt::Display for Via {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Path => "its path",
             Self::Rpath => "RPATH",
             Self::LibraryPath => "LD_LIBRARY_PATH",
             Self::Runpath => "RUNPATH",
             Self::Cache => "ld.so.cache",
-            Self::Default => "the default directories",
         })
     }
 }
@@ -54,6 +53,7 @@ pub struct Requester {
     /// Its own RPATH, then those of the objects that loaded it.
     pub rpath: Vec<PathBuf>,
     runpath: Option<Vec<PathBuf>>,
+    no_defaults: bool,
     /// Whether one of them has a part that cannot be worked out from outside.
     pub vague: bool,
 }
@@ -72,7 +72,7 @@ impl Requester {
             rpath.extend(runpath.take().into_iter().flatten());
         }
         rpath.extend(self.rpath.iter().take(MOST_DIRECTORIES).cloned());
-        Self { rpath, runpath, vague }
+        Self { rpath, runpath, no_defaults: needs.no_defaults && !musl, vague }
     }
 }
 
@@ -98,22 +98,54 @@ pub struct SearchPath<'a> {
     pub musl: bool,
     library_path: Vec<PathBuf>,
     vague: bool,
+    /// When the process started, and the directories in which its loader may have looked then.
+    start: Option<(SystemTime, HashSet<PathBuf>)>,
     /// The loader's configuration file: empty if there is none, nothing if it cannot be read.
     configuration: OnceCell<Option<Vec<u8>>>,
 }
 
+/// The variables that a process's loader read at its start. The `live` ones serve where that copy is wiped.
+pub fn loader_variables(process: &Process, live: &Environment) -> Environment {
+    start_environment(process, live).unwrap_or_else(|| live.clone())
+}
+
+/// The variables with which a process started, unless it has wiped them, as `setproctitle` does.
+pub fn start_environment(process: &Process, live: &Environment) -> Option<Environment> {
+    let at_start = Environment::at_start(process).ok()?;
+    let is_intact = at_start.iter().any(|(name, value)| live.get(name) == Some(value));
+    (is_intact || at_start.filled("LD_LIBRARY_PATH").is_some()).then_some(at_start)
+}
+
 impl<'a> SearchPath<'a> {
-    /// The search path of a process that runs `program`.
-    pub fn of(process: &Process, view: &'a View, live: &Environment, program: &Path, musl: bool) -> Self {
-        // The loader read the variable at start-up. The live value serves where that copy is wiped.
-        let at_start = Environment::at_start(process).unwrap_or_default();
-        let intact = at_start.iter().any(|(name, value)| live.get(name) == Some(value));
-        let list = at_start.filled("LD_LIBRARY_PATH").or(live.filled("LD_LIBRARY_PATH").filter(|_| !intact));
+    /// The search path of `program`, started with `variables`.
+    pub fn of(view: &'a View, variables: &Environment, program: &Path, musl: bool) -> Self {
+        let list = variables.filled("LD_LIBRARY_PATH");
         let mut vague = false;
         let library_path = list
             .map(|list| split(list, b":;", program.parent().unwrap_or(program), &mut vague))
             .unwrap_or_default();
-        Self { view, musl, library_path, vague, configuration: OnceCell::new() }
+        Self { view, musl, library_path, vague, start: None, configuration: OnceCell::new() }
+    }
+
+    /// Takes into account that `process`, whose program has the search paths `program`, has searched before.
+    pub fn remember_start(&mut self, process: &Process, program: &Requester) {
+        let (false, Ok(stat), Ok(uptime)) = (self.musl, process.stat(), ClockId::CLOCK_BOOTTIME.now()) else {
+            return;
+        };
+        // A start time is rounded down to a tick.
+        let started = Duration::from_millis((stat.starttime + 2) * 1000 / procfs::ticks_per_second());
+        let lists = [&self.library_path[..], &program.rpath, program.runpath.as_deref().unwrap_or_default()];
+        // glibc remembers nothing of a relative directory.
+        let searched = lists.into_iter().flatten().filter(|directory| directory.is_absolute()).cloned();
+        let time = (SystemTime::now() + started).checked_sub(uptime.into());
+        self.start = time.map(|time| (time, searched.collect()));
+    }
+
+    /// Whether `directory` was made after the loader first looked for it, so that it may never look again.
+    pub fn came_late(&self, directory: &Path) -> bool {
+        let Some((start, searched)) = &self.start else { return false };
+        let born = || File::from(self.view.find(directory).ok()?.descriptor).metadata().ok()?.created().ok();
+        searched.contains(directory) && born().is_some_and(|born| born > *start)
     }
 
     fn configuration(&self) -> Option<&[u8]> {
@@ -145,33 +177,31 @@ impl<'a> SearchPath<'a> {
         &'s self,
         name: &'s OsStr,
         requester: &'s Requester,
-    ) -> impl Iterator<Item = (PathBuf, Via)> + 's {
-        let rpath = (if requester.runpath.is_none() { &requester.rpath[..] } else { &[] }, Via::Rpath);
-        let library_path = (&self.library_path[..], Via::LibraryPath);
+    ) -> impl Iterator<Item = PathBuf> + 's {
+        let rpath = if requester.runpath.is_none() { &requester.rpath[..] } else { &[] };
+        let library_path = &self.library_path[..];
         let [first, second] = if self.musl { [library_path, rpath] } else { [rpath, library_path] };
-        let lists = [first, second, (requester.runpath.as_deref().unwrap_or_default(), Via::Runpath)];
-        let listed = lists
-            .into_iter()
-            .flat_map(move |(list, via)| list.iter().map(move |directory| (directory.join(name), via)));
-        listed.chain(std::iter::once_with(move || self.system_places(name)).flatten())
+        let lists = [first, second, requester.runpath.as_deref().unwrap_or_default()];
+        let listed = lists.into_iter().flatten().map(move |directory| directory.join(name));
+        listed.chain(std::iter::once_with(move || self.system_places(name, requester)).flatten())
     }
 
-    fn system_places(&self, name: &OsStr) -> Vec<(PathBuf, Via)> {
+    fn system_places(&self, name: &OsStr, requester: &Requester) -> Vec<PathBuf> {
         let bytes = self.configuration().unwrap_or_default();
         if self.musl {
             let list =
                 if bytes.is_empty() { MUSL_DEFAULTS.as_ref() } else { OsStr::from_bytes(bytes.trim_ascii()) };
-            return split(list, b":\n", Path::new("/"), &mut false)
-                .iter()
-                .map(|directory| (directory.join(name), Via::Default))
-                .collect();
+            let directories = split(list, b":\n", Path::new("/"), &mut false);
+            return directories.iter().map(|directory| directory.join(name)).collect();
         }
-        let cached = LoaderCache::parse(bytes)
-            .into_iter()
-            .flat_map(|cache| cache.paths(name))
-            .map(|path| (path.to_owned(), Via::Cache));
-        cached
-            .chain(GLIBC_DEFAULTS.iter().map(|directory| (Path::new(directory).join(name), Via::Default)))
-            .collect()
+        let mut places = Vec::new();
+        if let Some(cache) = LoaderCache::parse(bytes) {
+            places.extend(cache.paths(name).map(Path::to_owned));
+        }
+        places.extend(GLIBC_DEFAULTS.map(|directory| Path::new(directory).join(name)));
+        if requester.no_defaults {
+            places.retain(|path| !GLIBC_DEFAULTS.iter().any(|directory| path.starts_with(directory)));
+        }
+        places
     }
 }

@@ -5,6 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::in_use::register_in_use;
+use super::install::{HIP_LIBRARY, HSA_LIBRARY};
 use super::names;
 use super::record::{FirstTool, Record};
 use crate::problem::{Cause, Control, Problem, fix};
@@ -45,6 +47,7 @@ impl Job {
     pub fn is_likely(maps: &Maps) -> bool {
         let is_rocm = |name: &OsStr| memchr::memmem::find(name.as_encoded_bytes(), b"rocprofiler").is_some();
         maps.objects().iter().any(|object| object.file.path.file_name().is_some_and(is_rocm))
+            || runtime_of(maps).is_some()
     }
 
     /// Looks at a process. `register` chooses among several copies of the register library.
@@ -164,10 +167,16 @@ impl Job {
     }
 }
 
+/// The HSA or HIP runtime that a process has loaded.
+fn runtime_of(maps: &Maps) -> Option<&Object> {
+    maps.objects()
+        .iter()
+        .find(|object| object.file.is_called(HSA_LIBRARY) || object.file.is_called(HIP_LIBRARY))
+}
+
 /// The one loaded object that `name` means: by default, the register library.
 ///
-/// Of several copies of that, it is the one that lies beside the attach library: a register library
-/// loads the attach library of its own install.
+/// Of several copies of that, it is the one to which the job's runtime is bound.
 pub fn choose_register<'a>(maps: &'a Maps, name: Option<&Path>) -> Result<&'a Object, Problem> {
     let pid = maps.process().pid();
     let wanted = name.map_or(names::REGISTER_LIBRARY.as_ref(), Path::as_os_str);
@@ -175,26 +184,47 @@ pub fn choose_register<'a>(maps: &'a Maps, name: Option<&Path>) -> Result<&'a Ob
     let listed = |copies: &[&Object]| {
         copies.iter().take(MOST_SHOWN).map(|copy| shown(&copy.file.path)).collect::<Vec<_>>()
     };
-    let listeners: Vec<_> =
-        maps.objects().iter().filter(|object| object.file.is_called(names::ATTACH_LIBRARY)).collect();
-    let owns_listener = |copy: &&Object| {
-        copy.file.is_called(names::REGISTER_LIBRARY)
-            && listeners.iter().any(|listener| listener.file.path.parent() == copy.file.path.parent())
-    };
-    match (&copies[..], &copies.iter().copied().filter(owns_listener).collect::<Vec<_>>()[..]) {
-        ([only], _) | (_, [only]) => Ok(only),
-        ([], _) if name.is_some() => {
+    match copies[..] {
+        [only] => Ok(only),
+        [] if name.is_some() => {
+            let others = listed(&copies_of(maps, names::REGISTER_LIBRARY.as_ref()));
             Err(Problem::new(Cause::Unresolved, format!("pid {pid} has not loaded {}", shown(wanted)))
-                .details(
-                    listed(&copies_of(maps, names::REGISTER_LIBRARY.as_ref()))
-                        .iter()
-                        .map(|copy| format!("It has {copy}")),
-                ))
+                .details(others.iter().map(|copy| format!("It has {copy}"))))
         }
-        ([], _) => Err(Problem::new(
-            Cause::NotRocm,
-            format!("pid {pid} ({}) does not use ROCm", shown(&maps.process().status().name)),
-        )
+        [] => Err(without_register(maps)),
+        [first, ..] => register_in_use(maps).filter(|used| copies.contains(used)).ok_or_else(|| {
+            Problem::new(
+                Cause::Unresolved,
+                format!("pid {pid} has {} copies of {}", copies.len(), shown(wanted)),
+            )
+            .details(listed(&copies))
+            .detail("Which of them it uses cannot be seen.")
+            .fix(
+                fix![
+                    "choose the one in use by its path, as in ",
+                    Control::RegisterLibrary,
+                    " ",
+                    quoted(&first.file.path)
+                ]
+                .or("the rocattach command can choose one by its path."),
+            )
+        }),
+    }
+}
+
+fn without_register(maps: &Maps) -> Problem {
+    let process = format!("pid {} ({})", maps.process().pid(), shown(&maps.process().status().name));
+    if let Some(runtime) = runtime_of(maps) {
+        return Problem::new(Cause::Unresolved, format!("{process} uses a ROCm that cannot be attached to"))
+            .detail(format!(
+                "It has loaded {}, but no {}.",
+                shown(&runtime.file.path),
+                names::REGISTER_LIBRARY
+            ))
+            .detail("Old releases, and some distributions' builds, lack that library.")
+            .fix("start the job on AMD's build of ROCm 7.1 or later, with ROCP_TOOL_ATTACH=1.");
+    }
+    Problem::new(Cause::NotRocm, format!("{process} does not use ROCm"))
         .detail(format!("It has not loaded {}.", names::REGISTER_LIBRARY))
         .fix(
             fix![
@@ -203,17 +233,7 @@ pub fn choose_register<'a>(maps: &'a Maps, name: Option<&Path>) -> Result<&'a Ob
                 " 1m waits for one that is starting."
             ]
             .or("`rocattach list` shows the processes that do."),
-        )),
-        ([first, ..], _) => Err(Problem::new(
-            Cause::Unresolved,
-            format!("pid {pid} has {} copies of {}", copies.len(), shown(wanted)),
         )
-        .details(listed(&copies))
-        .fix(
-            fix!["choose one by its path, as in ", Control::RegisterLibrary, " ", quoted(&first.file.path)]
-                .or("the rocattach command can choose one by its path."),
-        )),
-    }
 }
 
 /// Reads a loaded object, or says why that failed.

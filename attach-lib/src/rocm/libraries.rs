@@ -4,13 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::release::Release;
 use super::{Job, names};
-use crate::problem::{Cause, Diagnostics, Fix, Problem};
+use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::process::{MappedFile, PathError, View};
-use crate::resolve::{LoadError, Loader, Opened};
-use crate::text::shown;
+use crate::resolve::{Added, LoadError, Loader, Opened};
+use crate::text::{quoted, shown};
 
 const SYMBOLS: [&str; 3] = [names::SET_API_TABLE, names::CONFIGURE, names::CONFIGURE_ATTACH];
+const MOST_DOUBTS: usize = 8;
 const ABORTS: &str = "ROCm aborts the job when it cannot load it.";
 
 /// A job's libraries, in its own view and by its own loader's rules.
@@ -20,6 +22,9 @@ pub struct Libraries<'a> {
     loader: Loader<'a>,
     register: Opened,
     sdk: Option<Opened>,
+    release: Release<'a>,
+    /// The files that the checked libraries would add to the job.
+    pub added: Vec<Added>,
 }
 
 /// The file that serves for the library at `path`: itself, its SONAME, or its highest version.
@@ -39,61 +44,150 @@ pub(super) fn any_version(view: &View, path: &Path) -> Option<PathBuf> {
     versions.max_by_key(|(version, _)| (version.len() == 1, version.clone())).map(|(_, path)| path)
 }
 
+/// Opens a library as the `register` library does: by the usual search, then in its own directory.
+fn open_for_register(loader: &mut Loader<'_>, register: &Opened, name: &OsStr) -> Result<Opened, LoadError> {
+    let first = loader.open(name, Some(register));
+    let (Err(error), false) = (&first, name.as_bytes().contains(&b'/')) else { return first };
+    match loader.open(register.path.with_file_name(name).as_os_str(), Some(register)) {
+        Err(LoadError::Absent(_)) if !matches!(error, LoadError::NotFound { needed_by: None, .. }) => first,
+        second => second,
+    }
+}
+
+/// Why a register library would not get the attach library.
+pub(super) struct NoAttachLibrary {
+    /// What was seen, a sentence each.
+    pub details: Vec<String>,
+    /// The step that mends it, without a full stop.
+    pub step: String,
+    /// Whether that holds for every release of ROCm.
+    pub is_certain: bool,
+}
+
+/// Opens the attach library for `register`. It gives nothing where that cannot be told.
+pub(super) fn open_attach_library(
+    loader: &mut Loader<'_>,
+    view: &View,
+    register: &Opened,
+) -> Result<Option<Opened>, NoAttachLibrary> {
+    let step = "install rocprofiler-sdk 1.1 or later beside the job's ROCm".into();
+    let expected = match open_for_register(loader, register, names::ATTACH_LIBRARY.as_ref()) {
+        Ok(opened) => return Ok(Some(opened)),
+        Err(LoadError::Unknown(_)) => return Ok(None),
+        Err(LoadError::Absent(expected)) => expected,
+        Err(error) => {
+            let is_certain = !matches!(error, LoadError::NotFound { .. });
+            return Err(NoAttachLibrary { details: vec![format!("{error}.")], step, is_certain });
+        }
+    };
+    let Some(versioned) = any_version(view, &expected) else {
+        let detail = format!("{} does not exist, so ROCP_TOOL_ATTACH=1 has no effect.", shown(expected));
+        return Err(NoAttachLibrary { details: vec![detail], step, is_certain: true });
+    };
+    Err(NoAttachLibrary {
+        details: vec![
+            format!("{} does not exist; there is only {}.", shown(&expected), shown(&versioned)),
+            "Before ROCm 10.2 only the unversioned name is tried, in spite of ROCP_TOOL_ATTACH=1.".into(),
+        ],
+        step: format!("run `ln -s {} {}`", quoted(&versioned), quoted(&expected)),
+        is_certain: false,
+    })
+}
+
 impl<'a> Libraries<'a> {
     /// The libraries of a job whose files we can see.
     pub fn of(job: &'a Job) -> Option<Self> {
         let view = job.view.as_ref().ok()?;
         let loader = Loader::new(&job.maps, view, &job.environment, job.libc.musl, &SYMBOLS);
-        Some(Self { job, view, register: loader.caller(&job.register), loader, sdk: None })
+        let (register, release) = (loader.caller(&job.register), Release::of(job, view));
+        Some(Self { job, view, loader, register, sdk: None, release, added: Vec::new() })
     }
 
-    /// Opens a library as the register library does: by the usual search, then in its own directory.
-    fn open_for_register(&mut self, name: &OsStr) -> Result<Opened, LoadError> {
-        let beside = self.register.path.with_file_name(name);
-        match self.loader.open(name, Some(&self.register)) {
-            Err(error @ (LoadError::NotFound { needed_by: None, .. } | LoadError::Unknown(_)))
-                if !name.as_bytes().contains(&b'/') =>
-            {
-                match self.loader.open(beside.as_os_str(), Some(&self.register)) {
-                    Err(LoadError::Absent(_)) if matches!(error, LoadError::Unknown(_)) => Err(error),
-                    result => result,
-                }
-            }
-            result => result,
-        }
+    /// Why the job's register library would not get the attach library, if it would not.
+    pub(super) fn check_attach_library(&mut self) -> Result<(), NoAttachLibrary> {
+        open_attach_library(&mut self.loader, self.view, &self.register).map(drop)
     }
 
-    /// Whether the register library finds `name`. If not: where it looks last, and any versioned file there.
-    pub fn find_for_register(&mut self, name: &str) -> Result<(), (PathBuf, Option<PathBuf>)> {
-        match self.open_for_register(name.as_ref()) {
-            Err(LoadError::Absent(expected)) => {
-                let mut others = self
-                    .job
-                    .library_directories()
-                    .into_iter()
-                    .filter_map(|directory| any_version(self.view, &directory.join(name)));
-                Err((expected, others.next()))
-            }
-            _ => Ok(()),
-        }
+    /// Whether a file from the job's maps came with its start, rather than by `dlopen`.
+    pub(super) fn is_linked_in(&mut self, file: &MappedFile) -> bool {
+        self.loader.is_linked_in(&self.job.spelled(&file.path))
     }
 
-    /// Checks that the SDK would load: the file `named`, or else the usual one.
+    /// Chooses the SDK and checks that it would load. Gives what to send as `ROCPROFILER_REGISTER_LIBRARY`.
     ///
-    /// Gives a path to send as `ROCPROFILER_REGISTER_LIBRARY` where the SDK is only to be had under
-    /// a versioned name, which a register library before 10.2 does not try.
+    /// Left to itself, the register library would search by paths that may lead elsewhere by now.
     pub fn check_sdk(
         &mut self,
         named: Option<&OsStr>,
         diagnostics: &mut Diagnostics,
-    ) -> Result<Option<PathBuf>, Problem> {
-        let versioned =
-            named.is_none().then(|| self.find_for_register(names::SDK_LIBRARY).err()?.1).flatten();
-        let name = named.or(versioned.as_deref().map(Path::as_os_str)).unwrap_or(names::SDK_LIBRARY.as_ref());
+    ) -> Result<PathBuf, Problem> {
+        self.release.check_unchanged(diagnostics)?;
+        let path = match self.job.loaded(names::SDK_LIBRARY) {
+            // A second SDK in one process would be fatal. One whose file is gone answers to its SONAME.
+            Some(loaded) if loaded.file.deleted => {
+                let soname = super::load(&self.job.maps, loaded)?.image.soname().ok().flatten();
+                soname.map_or_else(|| self.job.spelled(&loaded.file.path), PathBuf::from)
+            }
+            Some(loaded) => self.job.spelled(&loaded.file.path),
+            None => {
+                let path = match named {
+                    Some(name) => self.search(name).unwrap_or_else(|| name.into()),
+                    None => self.own_sdk(diagnostics)?,
+                };
+                match self.view.find(&path) {
+                    Ok(entry) if path.as_os_str().as_bytes().contains(&b'/') => entry.path,
+                    _ => path,
+                }
+            }
+        };
+        if named.is_some_and(|named| named != path) && self.job.loaded(names::SDK_LIBRARY).is_some() {
+            diagnostics.note(format!("the job has loaded {} already, so that SDK is used", shown(&path)));
+        }
         let fix = &Fix::from("install the rocprofiler-sdk of the job's ROCm release where the job runs.");
-        let opened = self.open_for_register(name);
+        let opened = open_for_register(&mut self.loader, &self.register, path.as_os_str());
         self.sdk = self.require(opened, "rocprofiler-sdk", names::SET_API_TABLE, fix, diagnostics)?;
-        Ok(versioned)
+        Ok(path)
+    }
+
+    /// Where the register library would find `name`. Nothing counts as loaded afterwards.
+    fn search(&self, name: &OsStr) -> Option<PathBuf> {
+        let mut trial = Self::of(self.job)?;
+        open_for_register(&mut trial.loader, &trial.register, name).ok().map(|opened| opened.path)
+    }
+
+    /// The SDK of the job's own install, or where that would be.
+    fn own_sdk(&self, diagnostics: &mut Diagnostics) -> Result<PathBuf, Problem> {
+        let mut places: Vec<_> = self
+            .job
+            .library_directories()
+            .iter()
+            .map(|directory| directory.join(names::SDK_LIBRARY))
+            .collect();
+        if let Some(own) = places.iter().find_map(|place| any_version(self.view, place)) {
+            return Ok(own);
+        }
+        let expected = places.swap_remove(0);
+        let Some(other) = self.search(names::SDK_LIBRARY.as_ref()) else { return Ok(expected) };
+        let install = "install the rocprofiler-sdk of the job's ROCm release where the job runs";
+        let setting = format!(" {}={}", names::REGISTER_SDK, quoted(&other));
+        diagnostics.guess(
+            Problem::new(
+                Cause::Library,
+                format!("pid {} has no rocprofiler-sdk in its own ROCm", self.job.process().pid()),
+            )
+            .detail(format!("{} does not exist.", shown(expected)))
+            .detail(format!("Its loader would find {}, which may be of another release.", shown(&other)))
+            .fix(
+                fix![
+                    install,
+                    "; if the other is of that release, choose it with ",
+                    Control::Variable,
+                    setting
+                ]
+                .or(format!("{install}.")),
+            ),
+        )?;
+        Ok(other)
     }
 
     /// Checks that the SDK could load the tool `name`. `fix` is for when it cannot.
@@ -117,7 +211,7 @@ impl<'a> Libraries<'a> {
 
     /// Refuses what is certain to fail, guesses at what is likely to, and warns of what is unknown.
     fn require(
-        &self,
+        &mut self,
         opened: Result<Opened, LoadError>,
         what: &str,
         symbol: &str,
@@ -128,8 +222,20 @@ impl<'a> Libraries<'a> {
         let problem = |verb, why: &dyn std::fmt::Display| {
             Problem::new(Cause::Library, format!("pid {pid} cannot {verb} {what}")).detail(format!("{why}."))
         };
+        let uncertain = |doubts: &[String]| {
+            Problem::new(Cause::Library, format!("it is not certain that pid {pid} can load {what}"))
+                .details(doubts.iter().take(MOST_DOUBTS).map(|why| format!("{why}.")))
+                .detail(ABORTS)
+        };
         match opened {
-            Ok(opened) if opened.exports.contains(&symbol) => return Ok(Some(opened)),
+            Ok(opened) if opened.exports.contains(&symbol) => {
+                if !opened.doubts.is_empty() {
+                    diagnostics.warn(uncertain(&opened.doubts));
+                }
+                self.release.check_added(&opened, diagnostics)?;
+                self.added.extend(opened.added.iter().cloned());
+                return Ok(Some(opened));
+            }
             Ok(opened) => {
                 return Err(problem("use", &format!("{} does not export {symbol}", shown(opened.path)))
                     .fix(fix.clone()));
@@ -138,16 +244,14 @@ impl<'a> Libraries<'a> {
             Err(error @ (LoadError::Unusable { .. } | LoadError::Version { .. })) => {
                 return Err(problem("load", &error).detail(ABORTS).fix(fix.clone()));
             }
-            Err(error @ LoadError::NotFound { .. }) => {
-                diagnostics.guess(problem("load", &error).detail(ABORTS).fix(fix.clone()))?
+            Err(ref error @ LoadError::NotFound { ref late, .. }) => {
+                let fix = match late {
+                    Some(_) => "start the job again, now that the directory exists.".into(),
+                    None => fix.clone(),
+                };
+                diagnostics.guess(problem("load", error).detail(ABORTS).fix(fix))?
             }
-            Err(LoadError::Unknown(why)) => {
-                diagnostics.warn(
-                    Problem::new(Cause::Library, format!("it is not certain that pid {pid} can load {what}"))
-                        .detail(format!("{why}."))
-                        .detail(ABORTS),
-                );
-            }
+            Err(LoadError::Unknown(why)) => diagnostics.warn(uncertain(&[why])),
         }
         Ok(None)
     }

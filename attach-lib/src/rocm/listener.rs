@@ -1,14 +1,16 @@
-//! Whether ROCm in a job listens for an attach, and if not, the true reason.
+//! Whether ROCm in a job listens for an attach.
 //!
 //! ROCm 7.2.4 answers a call with a segmentation fault unless its attach library has registered.
 
 use std::ffi::OsStr;
 
-use super::{Job, Libraries, is_true, names};
+use super::in_use::register_in_use;
+use super::obstacles::{not_opted_in, refuse_own_profiler, why_not_listening};
+use super::{FirstAttach, Job, is_true, names};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::process::{Maps, Object, Pid, Process};
 use crate::resolve::Library;
-use crate::text::{clipped, quoted, shown};
+use crate::text::shown;
 
 /// How much of the attach library is searched for the helper thread's name.
 const MOST_SEARCHED: u64 = 4 << 20;
@@ -35,6 +37,11 @@ impl Listener {
     pub fn of(job: &Job, diagnostics: &mut Diagnostics) -> Result<Self, Problem> {
         let (process, pid) = (job.process(), job.process().pid());
         let Some(library) = job.loaded(names::ATTACH_LIBRARY) else { return Err(why_not_listening(job)) };
+        check_register_in_use(job, diagnostics)?;
+        let is_known_to_listen = FirstAttach::of(job).is_some();
+        if !is_known_to_listen {
+            refuse_own_profiler(job)?;
+        }
         if let Some(tid) =
             process.thread_named(names::HELPER_THREAD).map_err(|error| process.explain(error))?
         {
@@ -52,6 +59,10 @@ impl Listener {
                         .then(Fix::pid(process.status().parent)),
                 ),
             )?;
+        }
+        // The rest judges by the environment, which the job may have changed since.
+        if is_known_to_listen {
+            return Ok(Self::Threadless);
         }
         let preloaded = |list: &OsStr| {
             memchr::memmem::find(list.as_encoded_bytes(), names::ATTACH_LIBRARY.as_bytes()).is_some()
@@ -92,76 +103,24 @@ fn names_the_helper(library: &Library) -> bool {
     })
 }
 
-fn not_opted_in(job: &Job) -> Problem {
-    let seen = job
-        .environment
-        .get(names::OPT_IN)
-        .map_or("is not set".into(), |value| format!("is '{}'", clipped(&shown(value), 40)));
-    Problem::new(Cause::NotOptedIn, format!("pid {} did not opt in to attaching", job.process().pid()))
-        .detail(format!("{} {seen} in its environment.", names::OPT_IN))
-        .detail("ROCm 7.2.4 crashes if such a job is called.")
-        .fix("start the job with ROCP_TOOL_ATTACH=1; it cannot be turned on later.")
-}
-
-/// Why a job has not loaded the attach library.
-fn why_not_listening(job: &Job) -> Problem {
-    let environment = &job.environment;
-    let not_listening =
-        |why: &str| Problem::new(Cause::NotListening, format!("pid {} {why}", job.process().pid()));
-    let without = |name| format!("start the job without {name}, and with ROCP_TOOL_ATTACH=1.");
-    if environment.filled(names::REGISTER_ENABLED).is_some_and(|value| !is_true(Some(value))) {
-        return not_listening("has ROCm's register library disabled")
-            .detail(format!("{} is false in its environment.", names::REGISTER_ENABLED))
-            .fix(without(names::REGISTER_ENABLED));
-    }
-    if !is_true(environment.get(names::OPT_IN)) {
-        return not_opted_in(job);
-    }
-    let forced = is_true(environment.get(names::REGISTER_FORCE_LOAD)).then_some(names::REGISTER_FORCE_LOAD);
-    if let Some(name) = [names::TOOL_LIBRARIES, names::REGISTER_SDK]
-        .into_iter()
-        .find(|name| environment.filled(name).is_some())
-        .or(forced)
+/// Refuses a copy of the register library that the user chose, and that the runtime does not use.
+fn check_register_in_use(job: &Job, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
+    let is_other = |object: &Object| object.file != job.register.file;
+    if !job
+        .maps
+        .objects()
+        .iter()
+        .any(|object| object.file.is_called(names::REGISTER_LIBRARY) && is_other(object))
     {
-        let inherited = environment
-            .get(names::TOOL_ATTACHED)
-            .map(|_| "It inherited that from a process that had been attached to.".into());
-        return not_listening("was started under a profiling tool, which rules out attaching")
-            .detail(format!(
-                "It has {name}={}",
-                clipped(&shown(environment.get(name).unwrap_or_default()), 200)
-            ))
-            .details(inherited)
-            .fix(without(name));
+        return Ok(());
     }
-    let is_tool = |object: &&Object| {
-        Library::of(&job.maps, object).is_ok_and(|library| library.function(names::CONFIGURE).is_ok())
-    };
-    if let Some(tool) = job.maps.objects().iter().find(is_tool) {
-        return not_listening("has a library that ROCm takes for a start-up tool")
-            .detail(format!("{} exports {}.", shown(job.spelled(&tool.file.path)), names::CONFIGURE))
-            .detail("Up to ROCm 10.0.1 that turns attaching off, in spite of ROCP_TOOL_ATTACH=1.")
-            .fix("run the job on a later ROCm, or on a build of that library without its profiler.");
-    }
-    let waiting = fix!["if it is still starting, wait for it with ", Control::Wait, " 5m"]
-        .or("if it is still starting, try again later");
-    match Libraries::of(job).map(|mut libraries| libraries.find_for_register(names::ATTACH_LIBRARY)) {
-        Some(Err((expected, Some(versioned)))) => not_listening("cannot load ROCm's attach library")
-            .detail(format!("{} does not exist; there is only {}.", shown(&expected), shown(&versioned)))
-            .detail("Before ROCm 10.2 only the unversioned name is tried, in spite of ROCP_TOOL_ATTACH=1.")
-            .fix(waiting.then(format!(
-                "; else run `ln -s {} {}` and start it again.",
-                quoted(&versioned),
-                quoted(&expected)
-            ))),
-        Some(Err((expected, None))) => not_listening("cannot load ROCm's attach library")
-            .detail(format!("{} does not exist, so ROCP_TOOL_ATTACH=1 has no effect.", shown(expected)))
-            .fix("install rocprofiler-sdk 1.1 or later beside the job's ROCm, and start the job again."),
-        _ => not_listening("has not started its GPU runtime yet")
-            .detail(
-                "ROCm begins to listen at the job's first use of the GPU, if ROCP_TOOL_ATTACH=1 is set by \
-                 then.",
-            )
-            .fix(waiting.then(".")),
-    }
+    let Some(used) = register_in_use(&job.maps).filter(|used| is_other(used)) else { return Ok(()) };
+    let message =
+        format!("pid {} does not seem to use {}", job.process().pid(), shown(&job.register.file.path));
+    diagnostics.guess(
+        Problem::new(Cause::Unresolved, message)
+            .detail(format!("Its runtime is bound to {}.", shown(&used.file.path)))
+            .detail("ROCm 7.2.4 crashes if an idle copy is called.")
+            .fix(fix!["leave out ", Control::RegisterLibrary, "."]),
+    )
 }

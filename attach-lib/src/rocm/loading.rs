@@ -2,11 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use super::libraries::{any_version, entries};
+use super::libraries::{Libraries, any_version, entries};
+use super::obstacles::check_sdk_is_idle;
 use super::options::option;
-use super::{Job, Libraries, Settings, ToolOptions, names};
+use super::{Job, Settings, ToolOptions, names};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
+use crate::process::{Maps, Object};
+use crate::resolve::{check_room, copies_of};
 use crate::text::shown;
 
 /// The tools that the user named. A bare name is left to the job's loader.
@@ -65,6 +69,7 @@ pub fn first_tool_path(
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<OsString, Problem> {
+    check_sdk_is_idle(job, diagnostics)?;
     let (tools, fix) = choose_tools(job, tool_options, named, diagnostics)?;
     if let Some(tool) = tools.iter().find(|tool| tool.as_bytes().contains(&b':')) {
         let message = format!("the path {} holds a colon, at which ROCm would split it", shown(tool));
@@ -78,15 +83,17 @@ pub fn first_tool_path(
     if let Err(unseen) = &job.view {
         diagnostics.warn(unseen.clone());
     }
+    let mut added = Vec::new();
     if let Some(mut libraries) = Libraries::of(job) {
-        let sdk = settings.get(names::REGISTER_SDK).or(job.environment.filled(names::REGISTER_SDK));
-        if let Some(versioned) = libraries.check_sdk(sdk, diagnostics)? {
-            settings.set(names::REGISTER_SDK, versioned);
-        }
+        let named = settings.get(names::REGISTER_SDK).filter(|name| !name.is_empty());
+        let sdk = libraries.check_sdk(named.or(job.environment.filled(names::REGISTER_SDK)), diagnostics)?;
+        settings.set(names::REGISTER_SDK, sdk);
         for tool in &tools {
             libraries.check_tool(tool, &fix, diagnostics)?;
         }
+        added = libraries.added;
     }
+    check_room(job.process(), &added, diagnostics)?;
 
     let mut path = tools.join(":".as_ref());
     if tools.len() > 1 {
@@ -94,4 +101,60 @@ pub fn first_tool_path(
         path.push(":");
     }
     Ok(path)
+}
+
+/// Confirms that a first attach which returned success has loaded every tool of `tool_path`.
+#[allow(dead_code)]
+pub fn confirm_tool_loaded(job: &Job, tool_path: &OsStr) -> Result<(), Problem> {
+    let process = job.process();
+    let maps = Maps::read(process).map_err(|error| process.explain(error))?;
+    let Some(tool) = entries(tool_path).into_iter().find(|tool| !is_loaded(job, &maps, tool)) else {
+        return Ok(());
+    };
+    if !process.is_alive() {
+        return Err(process.gone());
+    }
+    Err(Problem::new(Cause::Library, format!("pid {} has not loaded the tool, so nothing is collected", process.pid()))
+        .detail(format!("ROCm reported success, but {} is not among its libraries.", shown(tool)))
+        .detail("The SDK looks for tools only once, so the job has probably started it before, as torch.profiler does.")
+        .fix("use the job's own profiler, or start the job again without it."))
+}
+
+fn is_loaded(job: &Job, maps: &Maps, tool: &OsStr) -> bool {
+    let name = Path::new(tool).file_name().unwrap_or(tool);
+    match job.view.as_ref().map(|view| view.find(tool)) {
+        Ok(Ok(entry)) if name != tool => {
+            // The loader knows a file that it has under another hard link.
+            let is_it = |object: &Object| {
+                object.file.inode == entry.stat.st_ino || job.spelled(&object.file.path) == entry.path
+            };
+            maps.objects().iter().any(is_it)
+        }
+        _ => !copies_of(maps, name).is_empty(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use elf_fixtures::Install;
+
+    use super::*;
+    use crate::process::{Pid, Process};
+
+    #[test]
+    fn an_attach_that_loaded_no_tool_is_noticed() {
+        let rocm = Install::new();
+        for (builder, loads) in [(rocm.job(), true), (rocm.job().starts_sdk(), false)] {
+            let running = builder.spawn();
+            let maps = Maps::read(&Process::open(Pid::from_raw(running.pid())).unwrap()).unwrap();
+            let job = Job::inspect(maps, None).unwrap();
+            assert_eq!(running.ask(&format!("attach {}", rocm.tool().display())), "0");
+            assert_eq!(running.calls().len(), usize::from(loads));
+            for name in [rocm.tool().as_os_str(), "librocprofiler-sdk-tool.so".as_ref()] {
+                assert_eq!(confirm_tool_loaded(&job, name).is_ok(), loads);
+            }
+            let list = format!("{}:/absent.so:", rocm.tool().display());
+            assert!(confirm_tool_loaded(&job, list.as_ref()).is_err());
+        }
+    }
 }

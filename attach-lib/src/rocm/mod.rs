@@ -6,14 +6,18 @@ pub mod devices;
 mod exec_room;
 mod frozen;
 mod hardware;
+mod in_use;
 pub mod install;
 mod job;
+pub mod launch;
 mod libraries;
 mod listener;
 mod loading;
 pub mod names;
+mod obstacles;
 pub mod options;
 mod record;
+mod release;
 mod request;
 mod setting_kinds;
 mod settings;
@@ -25,7 +29,6 @@ pub use attach_status::AttachStatus;
 pub use decoder::{Decoder, DecoderSearch};
 pub use frozen::FirstAttach;
 pub use job::{Job, choose_register, explain, load};
-pub use libraries::Libraries;
 pub use listener::Listener;
 pub use record::{
     Block, Call, Description, FirstTool, Mark, Record, SWITCHES, State, Wanted, is_own_array, region,

@@ -17,6 +17,8 @@ pub const DECODER_LIBRARY: &str = "librocprof-trace-decoder.so";
 pub const ATTACH: &str = "rocprofiler_register_attach";
 /// `int (void)`.
 pub const DETACH: &str = "rocprofiler_register_detach";
+/// What a runtime calls to make itself known to the register library.
+pub const REGISTER_TABLE: &str = "rocprofiler_register_library_api_table";
 /// What the register library needs of the SDK.
 pub const SET_API_TABLE: &str = "rocprofiler_set_api_table";
 /// What makes a library a tool.
@@ -43,7 +45,7 @@ pub const REGISTER_SDK: &str = "ROCPROFILER_REGISTER_LIBRARY";
 pub const REGISTER_FORCE_LOAD: &str = "ROCPROFILER_REGISTER_FORCE_LOAD";
 /// Set by the first attach, and never removed.
 pub const TOOL_ATTACHED: &str = "ROCPROFILER_REGISTER_TOOL_ATTACHED";
-/// Set by the SDK when it starts.
+/// Set by the SDK when it takes over the HSA runtime.
 pub const V1_TOOLS: &str = "HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 /// Where the tool writes its results.
 pub const OUTPUT_PATH: &str = "ROCPROF_OUTPUT_PATH";

@@ -38,12 +38,16 @@ pub fn has_xattr(path: &Path, name: &CStr) -> bool {
     .unwrap_or(false)
 }
 
-/// Maps a regular file for reading. Keep the map short-lived.
-pub fn map_file(file: &File) -> io::Result<memmap2::Mmap> {
-    // SAFETY: bytes are only ever copied out of the map and then validated, so a concurrent write
-    // gives a wrong answer at worst. A concurrent truncation ends this process with SIGBUS, which a
-    // job survives like any other death of ours.
-    unsafe { memmap2::Mmap::map(file) }
+/// A copy of a regular file's bytes. A real mapping would raise SIGBUS if the file shrank meanwhile.
+pub fn map_file(file: &File) -> io::Result<Vec<u8>> {
+    /// ROCm's profiling libraries are far smaller.
+    const LONGEST: u64 = 512 << 20;
+    if file.metadata()?.len() > LONGEST {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut io::Read::take(file, LONGEST), &mut bytes)?;
+    Ok(bytes)
 }
 
 /// Where a feature's state starts in a standard-form XSAVE area.

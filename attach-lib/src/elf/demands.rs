@@ -1,0 +1,104 @@
+//! What an object's headers and notes ask of the process and the machine that load it.
+
+use goblin::elf64::header::{EI_ABIVERSION, EI_OSABI, EI_VERSION, ELFOSABI_GNU, ELFOSABI_NONE, Header};
+use goblin::elf64::program_header::{self as phdr, ProgramHeader};
+
+use super::headers::read_tables;
+use super::{ElfError, Source};
+
+const PAGE: u64 = 4096;
+/// Real notes have a few dozen bytes.
+const LONGEST_NOTES: u64 = 4096;
+const NT_GNU_ABI_TAG: u32 = 1;
+const NT_GNU_PROPERTY_TYPE_0: u32 = 5;
+const GNU_PROPERTY_X86_ISA_1_NEEDED: u32 = 0xc000_8002;
+
+/// What loading one object takes.
+#[derive(Clone, Debug, Default)]
+pub struct Demands {
+    /// The part of its headers that glibc rejects, if there is one.
+    pub flaw: Option<&'static str>,
+    /// The bytes of address space that it takes.
+    pub span: u64,
+    /// The mappings that it takes, at least.
+    pub mappings: u64,
+    /// Whether it asks for an executable stack, as it does by saying nothing.
+    pub executable_stack: bool,
+    /// The bytes of its thread-local variables.
+    pub thread_local: u64,
+    /// The x86-64 level that it needs, from 1 to 4, or 0 if it does not say.
+    pub level: u32,
+    /// The oldest Linux that it runs on, or zeros if it does not say.
+    pub linux: [u32; 3],
+}
+
+impl Demands {
+    /// Reads them from a source whose positions are file offsets.
+    pub fn read(file: &impl Source) -> Result<Self, ElfError> {
+        let (header, entries) = read_tables(file)?;
+        let mut demands = Self { flaw: flaw_of(&header), executable_stack: true, ..Self::default() };
+        let (mut lowest, mut highest) = (u64::MAX, 0);
+        for entry in &entries {
+            match entry.p_type {
+                phdr::PT_LOAD => {
+                    if entry.p_vaddr.wrapping_sub(entry.p_offset) % PAGE != 0 {
+                        demands.flaw = Some("a segment that is not aligned to a page");
+                    }
+                    lowest = lowest.min(entry.p_vaddr);
+                    highest = highest.max(entry.p_vaddr.saturating_add(entry.p_memsz));
+                    demands.mappings += 1;
+                }
+                phdr::PT_GNU_STACK => demands.executable_stack = entry.p_flags & phdr::PF_X != 0,
+                phdr::PT_TLS => demands.thread_local = entry.p_memsz,
+                phdr::PT_NOTE => demands.read_notes(file, entry),
+                _ => {}
+            }
+        }
+        demands.span = highest.saturating_sub(lowest);
+        Ok(demands)
+    }
+
+    /// As for the loader, notes that cannot be read ask nothing.
+    fn read_notes(&mut self, file: &impl Source, entry: &ProgramHeader) {
+        let mut bytes = vec![0; entry.p_filesz.min(LONGEST_NOTES) as usize];
+        if !file.read_at(entry.p_offset, &mut bytes) {
+            return;
+        }
+        let words: Vec<_> = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
+        let unit = if entry.p_align == 8 { 2 } else { 1 };
+        let mut rest = &words[..];
+        while let [name_size, size, kind, name, ..] = *rest {
+            let start = (3 + name_size.div_ceil(4) as usize).next_multiple_of(unit);
+            let end = start + size.div_ceil(4) as usize;
+            match (&name.to_le_bytes(), kind, rest.get(start..end)) {
+                (b"GNU\0", NT_GNU_ABI_TAG, Some(&[0, major, minor, patch])) => {
+                    self.linux = [major, minor, patch]
+                }
+                (b"GNU\0", NT_GNU_PROPERTY_TYPE_0, Some(properties)) => self.read_properties(properties),
+                _ => {}
+            }
+            rest = rest.get(end.next_multiple_of(unit)..).unwrap_or_default();
+        }
+    }
+
+    fn read_properties(&mut self, mut words: &[u32]) {
+        while let [kind, size, value, ..] = *words {
+            if kind == GNU_PROPERTY_X86_ISA_1_NEEDED {
+                self.level = u32::BITS - value.leading_zeros();
+            }
+            words = words.get(2 + 2 * size.div_ceil(8) as usize..).unwrap_or_default();
+        }
+    }
+}
+
+fn flaw_of(header: &Header) -> Option<&'static str> {
+    let identity = &header.e_ident;
+    if identity[EI_VERSION] != 1 || header.e_version != 1 {
+        return Some("an unknown ELF version");
+    }
+    match (identity[EI_OSABI], identity[EI_ABIVERSION]) {
+        (ELFOSABI_NONE, 0) | (ELFOSABI_GNU, 0..=3) => {}
+        _ => return Some("the ABI of another system"),
+    }
+    identity[EI_ABIVERSION + 1..].iter().any(|b| *b != 0).then_some("a damaged ELF header")
+}

@@ -1,0 +1,42 @@
+//! `rocattach run`: becomes a command that can be attached to.
+
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use attach_lib::text::{quoted, shown};
+use attach_lib::{Cause, Problem, launch};
+
+use crate::args::RunArgs;
+use crate::console;
+use crate::exit::Exit;
+
+/// The exit codes of a shell, and of `env`.
+const CANNOT_RUN: i32 = 126;
+const NOT_FOUND: i32 = 127;
+
+pub fn run(args: &RunArgs) -> Exit {
+    let Some((program, arguments)) = args.command.split_first() else { return Exit::Usage };
+    let launch = launch::prepare(program, arguments);
+    for warning in &launch.warnings {
+        console::warning(warning);
+    }
+    if args.print {
+        for (name, value) in &launch.variables {
+            console::print(&format!("{name}={}\n", quoted(value)));
+        }
+        return Exit::Done;
+    }
+    // This also gives SIGPIPE, which Rust ignores, its default action back.
+    let error = Command::new(program).args(arguments).envs(launch.variables).exec();
+    let mut problem = Problem::new(Cause::System, format!("cannot run {}: {error}", shown(program)));
+    if error.kind() != ErrorKind::NotFound {
+        console::error(&problem);
+        std::process::exit(CANNOT_RUN);
+    }
+    if program.as_encoded_bytes().contains(&b'=') {
+        problem = problem.fix("set variables before `rocattach run`, not after it.");
+    }
+    console::error(&problem);
+    std::process::exit(NOT_FOUND)
+}
