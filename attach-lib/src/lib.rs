@@ -38,7 +38,7 @@ pub mod text;
 #[path = "../tests/resolver/mod.rs"]
 mod resolver_tests;
 
-pub use api::{Layout, Resolution, Session, Symbol, launch, resolve};
+pub use api::{Layout, Resolution, Session, Symbol, counters, launch, resolve};
 pub use call::without_tracing;
 pub use delivery::{Capture, CapturedFile};
 pub use discover::{Identity, Ranks, Selection, SlurmJob, host_name};

@@ -2,6 +2,7 @@
 
 mod amd;
 mod collect;
+mod counters;
 mod doctor;
 mod run;
 mod select;
@@ -17,6 +18,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use amd::{RocprofAttach, RocprofSysAttach};
+pub use counters::CountersArgs;
 pub use doctor::DoctorArgs;
 pub use run::RunArgs;
 use select::{PROCESSES, SelectArgs};
@@ -131,6 +133,8 @@ pub enum Command {
     /// Name what stands between you and a trace, and how to fix it.
     #[command(long_flag = "doctor")]
     Doctor(DoctorArgs),
+    /// List the hardware counters of a job's GPU.
+    Counters(CountersArgs),
     /// Print the addresses of symbols in a process, untraced.
     Resolve(ResolveArgs),
     /// Print a shell's completion script.

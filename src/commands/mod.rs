@@ -2,6 +2,7 @@
 
 mod amd;
 mod capture;
+mod counters;
 mod doctor;
 mod list;
 mod manual;
@@ -32,6 +33,7 @@ fn run_own(cli: Cli) -> Exit {
         Some(Command::Run(args)) => run::run(&args),
         Some(Command::Stop(args)) => stop::run(&args),
         Some(Command::List(args)) => list::run(&args),
+        Some(Command::Counters(args)) => counters::run(&args),
         Some(Command::Doctor(args)) => doctor::run(&args),
         Some(Command::Completions { shell }) => manual::completions(shell),
         Some(Command::Man) => manual::man_page(),

@@ -4,6 +4,7 @@ mod amd_commands;
 mod amd_register;
 mod as_found;
 mod capture;
+mod counters;
 mod docker;
 mod doctor;
 mod in_the_call;

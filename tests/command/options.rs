@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use crate::support::{Ran, Run, capture, rocattach, start, stop};
+use crate::support::{BINARY, Ran, Run, capture, rocattach, start, stop};
 use elf_fixtures::{Install, Job, scratch_dir};
 
 const RUNTIME: &str = "HIP_RUNTIME_API HIP_GRAPH HIP_EVENT MARKER_API KERNEL KFD_PAGE_MIGRATION KFD_PAGE_MAPPING \
@@ -187,7 +187,7 @@ fn start_takes_the_options_too_and_e_wins_over_them_and_they_over_variables() {
             "MINE"
         ]
         .map(value),
-        ["option", "unset", "json,csv", "usec", "a =b"]
+        ["option", "unset", "csv", "usec", "a =b"]
     );
     stop(&job).exits(0);
 }
@@ -232,6 +232,7 @@ fn bad_values_and_what_an_attach_cannot_do_are_usage_errors() {
         ("--att --att-simd-select 0x10", "0 to 15"),
         ("--att --att-perfcounters SQ_A:Z", "NAME:MASK"),
         ("--att --att-activity 17", "1 to 16"),
+        ("--pmc A[0]", "write A, which"),
         ("--att --att-activity 8 --pmc A", "--pmc"),
         ("--att --att-activity 8 --att-perfcounter-ctrl 1", "leave out either"),
         ("--att --att-consecutive-kernels 2 --selected-regions", "exclude each other"),
@@ -321,14 +322,186 @@ fn input_files_are_read_in_each_format() {
 }
 
 #[test]
-fn a_re_attach_may_change_the_counters_and_not_the_traces() {
+fn what_other_programs_leave_empty_in_a_file_is_taken() {
     let (job, directory) = (Install::new().job().spawn(), scratch_dir());
-    capture(&job).args("--kernel-trace --pmc A").exits(0);
-    capture(&job).args("--hip-trace").exits(3).says(&["cannot change what it collects"]);
-    let groups = directory.path().join("groups.yaml");
-    fs::write(&groups, "jobs: [{pmc_groups: [[B], [C]]}]").unwrap();
-    capture(&job).arg("-i").arg(groups).exits(0);
-    assert_eq!(job.getenv("ROCPROF_COUNTERS").unwrap(), "");
+    let with = |name: &str, text: &str| {
+        fs::write(directory.path().join(name), text).unwrap();
+        dry(&job, "--kernel-trace -i").arg(directory.path().join(name))
+    };
+    for (name, text) in [
+        ("a.json", r#"{"jobs": [{"pmc": ["A"], "kernel_exclude_regex": "", "kernel_iteration_range": []}]}"#),
+        ("a.yaml", "jobs:\n- pmc: [A]\n  kernel_include_regex: ''\n  kernel_iteration_range: ['']\n"),
+        ("a.txt", "pmc: A\n\ngpu:\nrange: \nKernel: # all\n"),
+    ] {
+        assert_eq!(
+            sent(&with(name, text).exits(0)),
+            with_kernels("COUNTER_COLLECTION=1;COUNTERS=pmc: A"),
+            "{name}"
+        );
+    }
+    for (line, advice, followed) in [
+        ("kernel: gemm", "--kernel-include-regex", ("pmc: A", "--kernel-include-regex gemm")),
+        ("range: 1:4", "--kernel-iteration-range", ("pmc: A", "--kernel-iteration-range 1-4")),
+        ("gpu: 0", "NAME:device=0", ("pmc: A:device=0", "")),
+    ] {
+        with("a.txt", &format!("pmc: A\n{line}\n")).exits(2).says(&["line 2 would have no effect", advice]);
+        with("a.txt", followed.0).args(followed.1).exits(0);
+    }
+}
+
+#[test]
+fn a_file_that_would_grow_without_bound_is_refused_in_little_memory() {
+    let directory = scratch_dir();
+    let file = directory.path().join("a.yaml");
+    for (text, reason) in [
+        (format!("a: &a [{}]\njobs: [{}]", "x,".repeat(50_000), "*a,".repeat(50_000)), "aliases"),
+        (format!("a: &a {}\njobs: [{{pmc: [{}]}}]", "x".repeat(130_000), "*a,".repeat(40_000)), "aliases"),
+        ("- ".repeat(130_000), "nested"),
+        (format!("[[{}]]", "a,".repeat(2_000_000)), "marks"),
+    ] {
+        fs::write(&file, text).unwrap();
+        for option in ["-i", "-E"] {
+            let mut limited = std::process::Command::new("sh");
+            limited.args(["-c", "ulimit -d 100000; exec \"$0\" \"$@\"", BINARY]);
+            let run = Run::of(limited, format!("--pid {} --dry-run {option}", std::process::id()));
+            run.arg(&file).exits(2).says(&[reason]);
+        }
+    }
+}
+
+/// Settings that end the job: as options, as variables, what the refusal advises, and options that follow it.
+const FATAL: [(&str, &str, &str, &str); 11] = [
+    (
+        "--pmc SQ_WAVES:device=x",
+        "COUNTER_COLLECTION=1;COUNTERS=pmc: SQ_WAVES:device=x",
+        "SQ_WAVES:device=0",
+        "--pmc SQ_WAVES:device=0",
+    ),
+    ("--log-level debug", "LOG_LEVEL=debug", "info", "--log-level info"),
+    ("--log-level debug", "ROCPROFILER_LOG_LEVEL=debug", "info", "--log-level info"),
+    ("--stats=", "STATS=", "true or false", "--stats=false"),
+    (
+        "--att --att-target-cu 16",
+        "ADVANCED_THREAD_TRACE=1;ATT_PARAM_TARGET_CU=16",
+        "0 to 15",
+        "--att --att-target-cu 15",
+    ),
+    (
+        "--att --att-perfcounters SQ_WAVES",
+        "ADVANCED_THREAD_TRACE=1;ATT_PARAM_PERFCOUNTERS=SQ_WAVES",
+        "set --att-perfcounter-ctrl to 8",
+        "--att --att-perfcounters SQ_WAVES --att-perfcounter-ctrl 8",
+    ),
+    (
+        "--att --att-perfcounter-ctrl 2",
+        "ADVANCED_THREAD_TRACE=1;ATT_PARAM_PERFCOUNTER_CTRL=2",
+        "set --att-perfcounter-ctrl to 0",
+        "--att --att-perfcounter-ctrl 0",
+    ),
+    (
+        "--att --att-serialize-all --att-consecutive-kernels 2",
+        "ADVANCED_THREAD_TRACE=1;ATT_PARAM_SERIALIZE_ALL=1;ATT_CONSECUTIVE_KERNELS=2",
+        "--att-serialize-all=false",
+        "--att --att-serialize-all=false",
+    ),
+    (
+        "--att --att-serialize-all --selected-regions",
+        "ADVANCED_THREAD_TRACE=1;ATT_PARAM_SERIALIZE_ALL=1;SELECTED_REGIONS=1",
+        "--att-serialize-all=false",
+        "--att --att-serialize-all=false",
+    ),
+    (
+        "--pc-sampling-beta-enabled --pc-sampling-method host_trap --pc-sampling-unit cycles --pc-sampling-interval 9",
+        "ROCPROFILER_PC_SAMPLING_BETA_ENABLED=1;PC_SAMPLING_METHOD=host_trap;PC_SAMPLING_UNIT=cycles;PC_SAMPLING_INTERVAL=9",
+        "set --pc-sampling-unit to time",
+        "--pc-sampling-beta-enabled --pc-sampling-method host_trap --pc-sampling-unit time --pc-sampling-interval 9",
+    ),
+    (
+        "--pc-sampling-beta-enabled --pc-sampling-method stochastic --pc-sampling-unit cycles --pc-sampling-interval 1000",
+        "ROCPROFILER_PC_SAMPLING_BETA_ENABLED=1;PC_SAMPLING_METHOD=stochastic;PC_SAMPLING_UNIT=cycles;PC_SAMPLING_INTERVAL=1000",
+        "set --pc-sampling-interval to 1024",
+        "--pc-sampling-beta-enabled --pc-sampling-method stochastic --pc-sampling-unit cycles --pc-sampling-interval 1024",
+    ),
+];
+
+#[test]
+fn a_fatal_setting_is_refused_from_every_source_and_its_fix_works() {
+    let (rocm, directory) = (Install::new(), scratch_dir());
+    elf_fixtures::add_trace_decoder(rocm.lib());
+    let (plain, file) = (rocm.job().spawn(), directory.path().join("a.json"));
+    for (options, variables, advice, followed) in FATAL {
+        let entry = |option: &str| {
+            let (name, value) = option.trim().split_once([' ', '=']).unwrap_or((option.trim(), "true"));
+            // In a file, an empty value says nothing.
+            (name.replace('-', "_"), if value.is_empty() { "?" } else { value }.to_owned())
+        };
+        let entries: Variables = options.split("--").skip(1).map(entry).collect();
+        fs::write(&file, serde_json::json!({"jobs": [entries]}).to_string()).unwrap();
+        let (mut forwarded, mut explicit, mut own) = (capture(&plain), capture(&plain), rocm.job());
+        for (short, value) in variables.split(';').filter_map(|pair| pair.split_once('=')) {
+            let name = if short.starts_with("ROCP") { short.into() } else { format!("ROCPROF_{short}") };
+            forwarded = forwarded.env(&name, value);
+            explicit = explicit.arg("-e").arg(format!("{name}={value}"));
+            own = own.env(name, value);
+        }
+        for run in [capture(&plain).args(options), capture(&plain).arg("-i").arg(&file), forwarded, explicit]
+        {
+            run.exits(2).says(&[advice]);
+        }
+        let own = own.spawn();
+        capture(&own).exits(3).says(&[advice, "own environment"]);
+        assert!(own.calls().is_empty());
+        capture(&own).args(followed).exits(0);
+        own.assert_healthy();
+    }
+    assert!(plain.calls().is_empty());
+}
+
+#[test]
+fn settings_that_are_fatal_only_beside_the_jobs_own_are_refused() {
+    let rocm = Install::new();
+    elf_fixtures::add_trace_decoder(rocm.lib());
+    let job = rocm.job().env("ROCPROF_ATT_PARAM_SERIALIZE_ALL", "1").spawn();
+    capture(&job).args("--att --selected-regions").exits(3).says(&["ROCPROF_ATT_PARAM_SERIALIZE_ALL=1"]);
+    capture(&job).args("--att --selected-regions --att-serialize-all=false").exits(0);
+    job.assert_healthy();
+}
+
+#[test]
+fn all_openmp_categories_are_sent_as_no_list() {
+    const LIST: &str = "ROCPROF_OMPT_TRACE_OPERATIONS";
+    let rocm = Install::new();
+    for (own, options, expected) in [
+        (None, "--ompt-trace all", None),
+        (None, "--ompt-trace task ALL", None),
+        (None, "--ompt-trace -e ROCPROF_OMPT_TRACE_OPERATIONS=all", None),
+        (Some("all"), "--ompt-trace", Some("")),
+        (Some("task"), "--ompt-trace all", Some("")),
+    ] {
+        let job = own.map_or(rocm.job(), |own| rocm.job().env(LIST, own)).spawn();
+        capture(&job).args(options).exits(0);
+        assert_eq!(
+            (job.getenv(LIST).as_deref(), job.getenv("ROCPROF_OMPT_TRACE").as_deref()),
+            (expected, Some("1"))
+        );
+        job.assert_healthy();
+    }
+}
+
+#[test]
+fn a_switch_set_to_false_turns_off_what_the_job_has_on() {
+    let rocm = Install::new();
+    let job = rocm.job().env("ROCPROF_TRUNCATE_KERNELS", "1").env("ROCPROF_KERNEL_TRACE", "1").spawn();
+    let values = || {
+        ["STATS", "DEMANGLE_KERNELS", "TRUNCATE_KERNELS", "KERNEL_TRACE"]
+            .map(|name| job.getenv(&format!("ROCPROF_{name}")).unwrap())
+    };
+    capture(&job).args("--stats -M --kernel-trace=false").exits(0).says(&["--runtime-trace is used"]);
+    assert_eq!(values(), ["1", "0", "1", "0"]);
+    capture(&job).args("--stats=false -M false -T false --hsa-trace=false").exits(0);
+    assert_eq!(values(), ["0", "1", "0", "0"]);
+    assert_eq!(job.getenv("ROCPROF_HSA_CORE_API_TRACE"), None);
+    capture(&job).args("--hip-trace=false").exits(3).says(&["cannot change what it collects"]);
     job.assert_healthy();
 }
 

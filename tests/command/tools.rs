@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use crate::counters::topology;
 use crate::support::{Ran, capture, need_root, rocattach, start, stop};
 use elf_fixtures::{Install, RootFs, add_systems_profiler, add_trace_decoder, scratch_dir};
 
@@ -94,6 +95,55 @@ fn the_decoder_and_the_devices_are_those_of_the_jobs_root() {
         .exits(0)
         .says(&["empty thread traces", "gfx1100"]);
     assert_eq!(job.getenv(DECODER_PATH).unwrap(), RootFs::LIB);
+}
+
+#[test]
+fn pc_sampling_is_judged_by_the_jobs_gpus() {
+    let rocm = Install::new();
+    let options = |method| {
+        let unit = if method == "stochastic" { "cycles" } else { "time" };
+        format!(
+            "--pc-sampling-beta-enabled --pc-sampling-method {method} --pc-sampling-unit {unit} --pc-sampling-interval 512"
+        )
+    };
+    for (gpus, method, code, said) in [
+        (&[90402][..], "stochastic", 0, "firmware"),
+        (&[90010], "host_trap", 0, "firmware"),
+        (&[90010], "stochastic", 3, "set --pc-sampling-method to host_trap and --pc-sampling-unit to time"),
+        (&[90008], "host_trap", 3, "shows gfx908"),
+        (&[90012], "host_trap", 3, "shows gfx90c"),
+        (&[110000], "host_trap", 3, "--force"),
+        (&[90008, 90500], "stochastic", 0, "Nothing is sampled on the job's gfx908"),
+        (&[], "host_trap", 0, "GPU cannot be told"),
+    ] {
+        let nodes = topology(gpus);
+        let job = rocm.job().env("HSA_MODEL_TOPOLOGY", nodes.path()).spawn();
+        capture(&job).args(options(method)).exits(code).says(&[said]);
+        assert_eq!(job.calls().is_empty(), code == 3);
+    }
+}
+
+#[test]
+fn thread_trace_and_pc_sampling_are_judged_by_the_jobs_release() {
+    let sampling = "--pc-sampling-beta-enabled --pc-sampling-unit time --pc-sampling-method host_trap --pc-sampling-interval 1";
+    let job_with_sdk = |version: &str| {
+        let rocm = Install::new();
+        add_trace_decoder(rocm.lib());
+        let (file, link) =
+            (format!("librocprofiler-sdk.so.{version}"), rocm.lib().join("librocprofiler-sdk.so.1"));
+        fs::rename(rocm.sdk_file(), rocm.lib().join(&file)).unwrap();
+        fs::remove_file(&link).unwrap();
+        symlink(file, link).unwrap();
+        rocm.job().spawn()
+    };
+    let old = Install::builder().rocm_7_2().build().job().spawn();
+    capture(&old).args(sampling).exits(3).says(&["needs ROCm 7.13", "1.1.0", "--kernel-trace"]);
+    capture(&old).args("--kernel-trace").exits(0);
+    let job = job_with_sdk("1.3.5");
+    capture(&job).args("--att").exits(3).says(&["needs ROCm 10.0.1", "1.3.5", "--force"]);
+    assert!(!capture(&job).args(sampling).exits(0).stderr.contains("needs ROCm"));
+    assert!(!capture(&job_with_sdk("1.4.1")).args("--att").exits(0).stderr.contains("warning"));
+    capture(&job_with_sdk("1.2.0")).args("--att").exits(0).says(&["release cannot be told"]);
 }
 
 #[test]

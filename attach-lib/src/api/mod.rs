@@ -1,5 +1,6 @@
 //! The Rust front end: one session, and one look-up.
 
+pub mod counters;
 pub mod launch;
 mod resolution;
 mod session;

@@ -1,10 +1,11 @@
 //! The GPU driver and the GPUs, as one process's file system shows them.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::process::{PathError, View};
+use crate::process::{Access, Entry, PathError, View};
 
 /// The device of the native driver.
 pub const KFD: &str = "/dev/kfd";
@@ -13,6 +14,8 @@ pub const DXG: &str = "/dev/dxg";
 /// One directory for each CPU and GPU that the native driver knows.
 const TOPOLOGY: [&str; 2] =
     ["/sys/class/kfd/kfd/topology/nodes", "/sys/devices/virtual/kfd/kfd/topology/nodes"];
+/// The variables that name another topology, as the SDK tries them. ROCr reads the last.
+const OTHER_TOPOLOGY: [&str; 3] = ["ROCPROFILER_KFD_TOPOLOGY", "AMD_KFD_TOPOLOGY", "HSA_MODEL_TOPOLOGY"];
 /// A node's properties come to one page at most.
 const LONGEST_FILE: u64 = 16 << 10;
 const MOST_NODES: usize = 1024;
@@ -50,9 +53,32 @@ pub struct Gfx(pub u32);
 impl Gfx {
     /// The architecture of each GPU in the `sys` of the directory `root`. None where there is no topology.
     pub fn below(view: &View, root: &Path) -> Vec<Self> {
-        let Some(nodes) = TOPOLOGY.iter().find_map(|path| view.find(under(root, path)).ok()) else {
-            return Vec::new();
-        };
+        let nodes = TOPOLOGY.iter().find_map(|path| view.find(under(root, path)).ok());
+        nodes.map(|nodes| Self::of_nodes(view, &nodes)).unwrap_or_default()
+    }
+
+    /// The same for a process whose variables have these values, and may name another topology.
+    pub fn seen_with<'a>(view: &View, root: &Path, value: &dyn Fn(&str) -> Option<&'a OsStr>) -> Vec<Self> {
+        for named in OTHER_TOPOLOGY.into_iter().filter_map(value).filter(|path| !path.is_empty()) {
+            // ROCr wants the directory above the nodes, and the SDK their own.
+            if let Ok(nodes) = view.find(Path::new(named).join("nodes")).or_else(|_| view.find(named)) {
+                return Self::of_nodes(view, &nodes);
+            }
+        }
+        Self::below(view, root)
+    }
+
+    /// Each architecture once, in order.
+    pub fn kinds(gpus: &[Self]) -> Vec<Self> {
+        gpus.iter().copied().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The names of the architectures, for a message.
+    pub fn listed(gpus: &[Self]) -> String {
+        Self::kinds(gpus).iter().take(8).map(Self::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    fn of_nodes(view: &View, nodes: &Entry) -> Vec<Self> {
         let mut numbers: Vec<u32> =
             nodes.names().iter().filter_map(|name| name.to_str()?.parse().ok()).collect();
         numbers.sort_unstable();
@@ -63,14 +89,16 @@ impl Gfx {
     /// Reads one node. A CPU has version 0, and a GPU that the cgroup hides cannot be read.
     fn read(view: &View, properties: &Path) -> Option<Self> {
         let mut bytes = Vec::new();
-        view.find(properties).ok()?.open().ok()?.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
+        let file = view.find(properties).ok().filter(|file| view.allows(Access::Read, file) == Some(true))?;
+        file.open().ok()?.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
         let text = String::from_utf8_lossy(&bytes);
         let version =
             text.lines().find_map(|line| line.strip_prefix("gfx_target_version")?.trim().parse().ok());
         version.filter(|version| *version != 0).map(Self)
     }
 
-    fn parts(self) -> (u32, u32, u32) {
+    /// The major version, the minor version and the stepping.
+    pub fn parts(self) -> (u32, u32, u32) {
         (self.0 / 10_000, self.0 / 100 % 100, self.0 % 100)
     }
 

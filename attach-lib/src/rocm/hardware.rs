@@ -1,19 +1,116 @@
-//! What thread trace and PC sampling need in the job's own view: a decoder, a driver, a GPU.
+//! What counters, thread trace and PC sampling need in the job's own view: a decoder, a driver, a GPU.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::devices::{Driver, Gfx};
-use super::options::option;
-use super::{Decoder, DecoderSearch, Job, Settings, ToolOptions, is_true, names};
+use super::install::Release;
+use super::options::{self, option};
+use super::{Decoder, DecoderSearch, Job, Settings, ToolOptions, counters, is_true, names};
 use crate::problem::{Cause, Diagnostics, Problem, fix};
 use crate::process::{Environment, View};
 use crate::resolve::{LoadError, Loader};
 use crate::text::shown;
 
+const SAMPLING_METHOD: &str = "ROCPROF_PC_SAMPLING_METHOD";
+
 /// The value that the job will have for a variable.
 fn value<'a>(job: &'a Job, settings: &'a Settings, name: &str) -> Option<&'a OsStr> {
     settings.get(name).or(job.environment.get(name))
+}
+
+/// Fits the settings to one job, and refuses those that its own variables, GPUs or release make fatal.
+///
+/// The same settings come out the same on every attach to a job. `frozen` says that it has had one.
+pub(super) fn fit_to_job(
+    job: &Job,
+    tool_options: &ToolOptions,
+    frozen: bool,
+    settings: &mut Settings,
+    diagnostics: &mut Diagnostics,
+) -> Result<(), Problem> {
+    options::drop_needless(&job.environment, tool_options, settings);
+    options::vet_in_force(&job.environment, settings)?;
+    counters::fit(job, frozen, settings, diagnostics)?;
+    if frozen {
+        return Ok(());
+    }
+    let value = |name: &str| value(job, settings, name).filter(|value| *value != "none");
+    if is_true(value(names::THREAD_TRACE)) {
+        check_release(job, "thread trace", Release::THREAD_TRACE, diagnostics)?;
+    }
+    if let Some(method) = value(SAMPLING_METHOD).filter(|method| !method.is_empty()) {
+        check_release(job, "PC sampling", Release::PC_SAMPLING, diagnostics)?;
+        let gpus = match &job.view {
+            // `check_devices` refuses it there, whatever the GPU.
+            Ok(view) if Driver::below(view, Path::new("/")) == Driver::Dxg => return Ok(()),
+            Ok(view) => Gfx::seen_with(view, Path::new("/"), &value),
+            Err(_) => Vec::new(),
+        };
+        check_sampling(method == "stochastic", &gpus, diagnostics)?;
+    }
+    Ok(())
+}
+
+/// Refuses what the job's ROCm is too old to do on an attach.
+fn check_release(
+    job: &Job,
+    what: &str,
+    needed: Release,
+    diagnostics: &mut Diagnostics,
+) -> Result<(), Problem> {
+    let problem =
+        Problem::new(Cause::Settings, format!("{what} on an attach needs ROCm {} or later", needed.name));
+    let has_helper = !matches!(job.process().thread_named(names::HELPER_THREAD), Ok(None));
+    match job
+        .view
+        .as_ref()
+        .ok()
+        .and_then(|view| Release::sdk_version(view, &job.library_directories(), has_helper))
+    {
+        Some(sdk) if sdk >= needed.sdk => {}
+        Some([major, minor, patch]) => diagnostics.guess(
+            problem
+                .detail(format!(
+                    "The job has an earlier one: its SDK is {major}.{minor}.{patch}, by the file's name."
+                ))
+                .fix(fix![format!("leave out {what}; "), option("kernel-trace"), " works in every release."]),
+        )?,
+        None => diagnostics
+            .warn(problem.detail("The job's release cannot be told, and an earlier one may abort.")),
+    }
+    Ok(())
+}
+
+/// Refuses PC sampling that none of the GPUs has, at which the tool ends the job.
+fn check_sampling(stochastic: bool, gpus: &[Gfx], diagnostics: &mut Diagnostics) -> Result<(), Problem> {
+    const ENDS: &str = "Where no GPU has it, the tool ends the job.";
+    let can_trap = |gfx: &Gfx| gfx.parts() == (9, 0, 10) || gfx.parts() >= (9, 4, 0);
+    let (method, first) = if stochastic { ("stochastic", "gfx942") } else { ("host_trap", "gfx90a") };
+    let (able, unable): (Vec<Gfx>, Vec<Gfx>) =
+        gpus.iter().partition(|gfx| if stochastic { gfx.parts() >= (9, 4, 2) } else { can_trap(gfx) });
+    let needs = |what: String| Problem::new(Cause::Settings, format!("{method} PC sampling needs {what}"));
+    let later = needs(format!("a {first} or a later GPU"));
+    let shows = format!("The job's topology shows {}. {ENDS}", Gfx::listed(gpus));
+    let leave_out = fix!["leave out PC sampling; ", option("kernel-trace"), " works on every GPU."];
+    if gpus.is_empty() {
+        diagnostics.warn(later.detail(format!("The job's GPU cannot be told. {ENDS}")));
+    } else if able.is_empty() && gpus.iter().any(can_trap) {
+        let (method, unit) = (option("pc-sampling-method"), option("pc-sampling-unit"));
+        return Err(later.detail(shows).fix(fix!["set ", method, " to host_trap and ", unit, " to time."]));
+    } else if able.is_empty() {
+        return Err(later.detail(shows).fix(leave_out));
+    } else if able.iter().all(|gfx| matches!(gfx.parts(), (10 | 11, ..) | (12, 0, _))) {
+        let radeon = Problem::new(Cause::Settings, "AMD lists PC sampling for Instinct GPUs only");
+        diagnostics.guess(radeon.detail(shows).fix(leave_out))?;
+    } else if !unable.is_empty() {
+        diagnostics.warn(later.detail(format!("Nothing is sampled on the job's {}.", Gfx::listed(&unable))));
+    }
+    diagnostics.warn(
+        needs("recent firmware, which cannot be checked from outside".into())
+            .detail(format!("{ENDS} `rocprofv3-avail info --pc-sampling` shows what the GPUs have.")),
+    );
+    Ok(())
 }
 
 /// With thread trace on, points the job at a decoder that it can see, or refuses.
@@ -27,6 +124,7 @@ pub(super) fn choose_decoder(
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
+    fit_to_job(job, tool_options, frozen, settings, diagnostics)?;
     if !is_true(value(job, settings, names::THREAD_TRACE)) {
         if frozen {
             // Without thread trace it means nothing, and would still count as a change.
@@ -141,7 +239,7 @@ fn check_devices_below<'a>(
 ) -> Result<(), Problem> {
     let on = |name| is_true(value(name));
     let is_wsl = || Driver::below(view, root) == Driver::Dxg;
-    if on("ROCPROF_PC_SAMPLING_METHOD") && is_wsl() {
+    if on(SAMPLING_METHOD) && is_wsl() {
         return Err(Problem::new(Cause::Settings, "PC sampling does not work on WSL2")
             .detail("It needs /dev/kfd, and the job has only /dev/dxg.")
             .fix(fix!["leave out PC sampling; ", option("att"), " shows where a kernel spends its time."]));
@@ -156,15 +254,12 @@ fn check_devices_below<'a>(
         );
     }
     if on(names::THREAD_TRACE) && on("ROCPROF_ATT_NO_INTERCEPT") {
-        let mut others = Gfx::below(view, root);
+        let mut others = Gfx::seen_with(view, root, value);
         others.retain(|gfx| !gfx.traces_without_intercept());
-        others.sort();
-        others.dedup();
         if !others.is_empty() {
-            let names: Vec<_> = others.iter().take(8).map(Gfx::to_string).collect();
             diagnostics.warn(
                 Problem::new(Cause::Settings, "--att-no-intercept needs an MI3xx or gfx12 GPU")
-                    .detail(format!("The job's topology shows {}.", names.join(", "))),
+                    .detail(format!("The job's topology shows {}.", Gfx::listed(&others))),
             );
         }
     }

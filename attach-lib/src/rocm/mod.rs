@@ -1,6 +1,7 @@
 //! All that knows AMD's software: names, settings, install layouts and status codes.
 
 mod attach_status;
+pub mod counters;
 mod decoder;
 pub mod devices;
 mod exec_room;

@@ -1,5 +1,6 @@
 //! Finds ROCm installs, and tells their kinds apart.
 
+mod release;
 mod search;
 
 use std::ffi::OsStr;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+pub use release::Release;
 pub use search::{ROOT_VARIABLES, listed, on_path, search};
 
 use super::names;

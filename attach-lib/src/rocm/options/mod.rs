@@ -1,28 +1,43 @@
 //! From rocprofv3's options to the variables that its tool reads.
 
+mod counter_file;
+mod document;
 mod input;
 mod regex;
 mod rules;
 mod syntax;
 mod table;
+mod words;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+pub use counter_file::{Defined, Rule, defined_counters};
+#[cfg(feature = "fuzzing")]
+#[allow(unused_imports)]
+pub use input::parse as parse_input;
 pub use rules::vet;
-pub(super) use rules::vet_inherited;
+pub(super) use rules::{vet_in_force, vet_inherited};
 pub use syntax::boolean;
+pub(super) use syntax::{DEVICE_SUFFIX, counters_in};
 pub use table::{Definition, Takes};
+#[allow(unused_imports)]
+pub use words::in_option_words;
 
 use super::{Settings, Tool, ToolOptions, is_true, names};
 use crate::problem::{Cause, Control, Fix, Part, Problem, fix};
+use crate::process::Environment;
 use crate::text::{clipped, shown};
 use syntax::Syntax;
 use table::{ACTIVITY, Effect, TABLE};
 
-/// The last two only make rocprofv3 itself print what it sets.
-const LOG_LEVELS: [&str; 7] = ["fatal", "error", "warning", "info", "trace", "env", "config"];
+/// The variables that `--log-level` sets.
+const LOG_VARIABLES: [&str; 2] = ["ROCPROF_LOG_LEVEL", "ROCPROFILER_LOG_LEVEL"];
+/// The values of `--log-level` that only make rocprofv3 itself print what it sets.
+const OWN_LOG_LEVELS: [&str; 2] = ["env", "config"];
+/// The variables that choose PC sampling. `none` or 0 in them turns it off.
+const PC_SAMPLING: [&str; 3] = ["PC_SAMPLING_METHOD", "PC_SAMPLING_UNIT", "PC_SAMPLING_INTERVAL"];
 /// The options that also mean something to ROCm Systems Profiler.
 const FOR_ANY_TOOL: [&str; 5] = ["input", "output-directory", "rocm-root", "log-level", "attach-sync-output"];
 
@@ -67,7 +82,46 @@ fn invalid(what: &str, value: &OsStr, why: &str) -> Problem {
 pub(super) fn switched_by(name: &str) -> Vec<String> {
     let Some(definition) = definition(name) else { return Vec::new() };
     let own = if let Effect::On(own) = definition.effect { Some(variable(own)) } else { None };
-    own.into_iter().chain(definition.implies.split_whitespace().flat_map(switched_by)).collect()
+    own.into_iter().chain(definition.members().flat_map(switched_by)).collect()
+}
+
+/// Whether a value says no more than the lack of the variable does.
+fn is_unset(name: &OsStr, value: &OsStr) -> bool {
+    let short = name.to_str().map(|name| name.strip_prefix("ROCPROF_").unwrap_or(name)).unwrap_or_default();
+    if value.is_empty() {
+        return true;
+    }
+    if PC_SAMPLING.contains(&short) || short == "MINIMUM_OUTPUT_BYTES" {
+        return value == "none" || value == "0";
+    }
+    if rows().any(|row| matches!(row.effect, Effect::Off(own) if own == short)) {
+        return is_true(Some(value));
+    }
+    matches!(rules::syntax_of(name), Some(Syntax::Boolean)) && !is_true(Some(value))
+}
+
+/// Drops the variables that only turn something off, where the job does not have them.
+pub(super) fn drop_needless(own: &Environment, tool_options: &ToolOptions, settings: &mut Settings) {
+    for name in tool_options.declined.iter().cloned().chain([variable("OMPT_TRACE_OPERATIONS")]) {
+        let only_turns_off = settings.get(&name).is_some_and(|value| is_unset(name.as_ref(), value));
+        if only_turns_off && own.get(&name).is_none() {
+            settings.take(name);
+        }
+    }
+}
+
+/// Turns a switch off, with its members, so that it wins over a variable of ours or of the job's.
+fn decline(definition: &Definition, tool_options: &mut ToolOptions) {
+    let (names, value) = match definition.effect {
+        Effect::Off(own) => (vec![variable(own)], "1"),
+        // Thread trace is what it needs, and no member of it.
+        Effect::On(own) if definition.implies == "att" => (vec![variable(own)], "0"),
+        _ => (switched_by(definition.name), "0"),
+    };
+    for name in names {
+        tool_options.settings.set(&name, value);
+        tool_options.declined.push(name);
+    }
 }
 
 /// The options that a user has given, with their values.
@@ -109,21 +163,20 @@ impl Choices {
             let (option, settings) = (format!("--{}", definition.name), &mut tool_options.settings);
             let without_effect =
                 |why: &str| Problem::new(Cause::Settings, format!("{option} has no effect {why}"));
-            let needs_att = definition.name.starts_with("att-") && definition.implies.is_empty();
             if let Effect::Refused(fix) = definition.effect {
                 return Err(
                     Problem::new(Cause::Settings, format!("{option} cannot be used on an attach")).fix(fix())
                 );
             } else if let Effect::Ignored = definition.effect {
                 warnings.push(without_effect("on an attach"));
-            } else if needs_att && !is_true(settings.get(names::THREAD_TRACE)) {
+            } else if definition.needs_att() && !is_true(settings.get(names::THREAD_TRACE)) {
                 warnings.push(without_effect("without --att"));
             } else if self.apply_one(definition, &values, tool_options)? {
-                for implied in definition.implies.split_whitespace() {
+                for implied in definition.members() {
                     self.0.entry(implied).or_default();
                 }
             } else {
-                tool_options.declined.extend(switched_by(definition.name));
+                decline(definition, tool_options);
             }
         }
         if self.0.contains_key("summary") && is_true(tool_options.settings.get(variable("STATS_SUMMARY"))) {
@@ -163,13 +216,14 @@ impl Choices {
 
     /// `--ompt-trace` is a switch, unless it is given categories.
     fn split_ompt(&mut self) {
-        let is_switch = |values: &[OsString]| match values {
+        let Some(values) = self.0.get_mut("ompt-trace") else { return };
+        let is_switch = match &values[..] {
             [] => true,
             [only] => boolean(&only.to_string_lossy()).is_ok(),
             _ => false,
         };
-        if let Some(categories) = self.0.get_mut("ompt-trace").filter(|values| !is_switch(values)) {
-            let categories = std::mem::take(categories);
+        if !is_switch {
+            let categories = std::mem::take(values);
             self.0.insert("ompt-trace-operations", categories);
         }
     }
@@ -211,18 +265,17 @@ impl Choices {
         let settings = &mut tool_options.settings;
         match (definition.name, definition.effect) {
             ("attach-sync-output", _) => settings.set(names::SYNC_OUTPUT, if is_on()? { "1" } else { "0" }),
-            (_, Effect::On(name) | Effect::Off(name)) if !is_on()? => {
-                settings.take(variable(name));
-                return Ok(false);
-            }
+            (_, Effect::On(_) | Effect::Off(_)) if !is_on()? => return Ok(false),
             (_, Effect::On(name)) => settings.set(variable(name), "1"),
             (_, Effect::Off(name)) => settings.set(variable(name), "0"),
             (_, Effect::Other) if definition.takes == Takes::Switch => return is_on(),
             (option, Effect::Sets(name, syntax)) => {
-                match (option, settings.get(variable(name))) {
-                    ("extra-counters", _) => value = input::text_of(Path::new(&given))?.into(),
-                    ("output-format", Some(before)) => value = [before, &given].join(" ".as_ref()),
-                    ("minimum-output-data", _) => {
+                match option {
+                    "extra-counters" => value = input::text_of(Path::new(&given))?.into(),
+                    // Either wins over a forwarded variable of the other.
+                    "pmc" => _ = settings.take(variable("COUNTER_GROUPS")),
+                    "pmc-groups" if !self.0.contains_key("pmc") => _ = settings.take(variable("COUNTERS")),
+                    "minimum-output-data" => {
                         value = (syntax::number(&text, 0, u64::MAX >> 10).map_err(wrong)? << 10)
                             .to_string()
                             .into();
@@ -250,10 +303,12 @@ impl Choices {
             }
             ("rocm-root", _) => tool_options.rocm_root = Some(value.into()),
             ("log-level", _) => {
-                let level = syntax::word(&text, &LOG_LEVELS).map_err(wrong)?;
-                if !["env", "config"].contains(&level) {
-                    settings.set("ROCPROF_LOG_LEVEL", level);
-                    settings.set("ROCPROFILER_LOG_LEVEL", level);
+                let level = syntax::word(&text, &[&syntax::LOG_LEVELS[..], &OWN_LOG_LEVELS].concat())
+                    .map_err(wrong)?;
+                if !OWN_LOG_LEVELS.contains(&level) {
+                    for name in LOG_VARIABLES {
+                        settings.set(name, level);
+                    }
                 }
             }
             _ => {}

@@ -2,11 +2,20 @@
 
 use std::ffi::{OsStr, OsString};
 
+use super::counter_file::defined_counters;
 use super::regex;
+use crate::text::clipped;
 
 /// The tool lists every launch of a range in the job's memory.
 const MOST_LAUNCHES: u64 = 10_000_000;
-const GROUP_SEPARATOR: &str = "##@@##";
+/// No longer variable can be passed to a program.
+const LONGEST_RANGES: usize = 128 << 10;
+/// More than any GPU has.
+const MOST_COUNTERS: usize = 1024;
+/// What binds a counter to one GPU, whose index follows.
+pub const DEVICE_SUFFIX: &str = ":device=";
+pub(super) const GROUP_SEPARATOR: &str = "##@@##";
+pub(super) const LOG_LEVELS: [&str; 5] = ["fatal", "error", "warning", "info", "trace"];
 
 /// The form of a variable's value.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +30,10 @@ pub(super) enum Syntax {
     Word(&'static [&'static str]),
     /// Some of these.
     Words(&'static [&'static str]),
+    /// Some of these. The tool takes no list for `all`, and aborts at the word.
+    Categories(&'static [&'static str]),
+    /// A log level, by name or number.
+    LogLevel,
     /// A whole number from the first to the second.
     Number(u64, u64),
     /// Whole numbers.
@@ -39,8 +52,8 @@ pub(super) enum Syntax {
     CounterGroups,
     /// Counters, each with an optional mask.
     MaskedCounters,
-    /// A YAML document.
-    Yaml,
+    /// Counter definitions in YAML.
+    CounterFile,
 }
 
 /// Reads true or false in any of the spellings that AMD's tools take.
@@ -73,6 +86,18 @@ pub(super) fn word(text: &str, words: &[&'static str]) -> Result<&'static str, S
     found.copied().ok_or_else(|| format!("the choices are {}", words.join(", ")))
 }
 
+/// The items of a list, each as `read` spells it and only once, with commas between.
+fn list(text: &str, read: impl Fn(&str) -> Result<String, String>) -> Result<String, String> {
+    let mut all = Vec::new();
+    for item in items(text) {
+        let item = read(item)?;
+        if !all.contains(&item) {
+            all.push(item);
+        }
+    }
+    Ok(all.join(","))
+}
+
 fn size(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_lowercase();
     let scaled = || {
@@ -89,6 +114,9 @@ fn size(text: &str) -> Result<u64, String> {
 }
 
 fn ranges(text: &str) -> Result<String, String> {
+    if text.len() > LONGEST_RANGES {
+        return Err(format!("it is longer than {LONGEST_RANGES} bytes"));
+    }
     let pieces: Vec<_> = text.split('-').map(str::trim).collect();
     let text = pieces.join("-").replace(|c: char| c.is_whitespace(), " ");
     let mut launches = 0;
@@ -98,7 +126,7 @@ fn ranges(text: &str) -> Result<String, String> {
         let bound = |text: &str| text.parse::<u32>().ok().filter(|n| *n < u32::MAX && !text.starts_with('+'));
         match bound(first).zip(bound(last)) {
             Some((first, last)) if first <= last => launches += u64::from(last - first) + 1,
-            Some(_) => return Err(format!("{item} runs backwards")),
+            Some(_) => return Err(format!("{} runs backwards", clipped(item, 60))),
             None => return Err("write numbers and ranges, as in 1,5-8".into()),
         }
     }
@@ -111,17 +139,52 @@ fn ranges(text: &str) -> Result<String, String> {
 }
 
 fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_:[]=".contains(c))
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-fn counters(text: &str) -> Result<String, String> {
-    let text = text.split('#').next().unwrap_or_default().trim();
-    let names: Vec<_> = items(text.strip_prefix("pmc:").unwrap_or(text)).collect();
-    match names.iter().find(|name| !is_name(name) || name.starts_with("pmc:")) {
-        Some(odd) => Err(format!("{odd} is not a counter's name")),
-        None if names.is_empty() => Err("no counter is named".into()),
-        None => Ok(format!("pmc: {}", names.join(" "))),
+/// One counter: a name, for every GPU or for one.
+fn counter(item: &str) -> Result<String, String> {
+    let (name, suffix) = item.split_at(item.find([':', '[']).unwrap_or(item.len()));
+    let (item, short) = (clipped(item, 60), clipped(name, 60));
+    if !is_name(name) || (name == "pmc" && !suffix.is_empty()) {
+        return Err(format!("{item} is not a counter's name"));
     }
+    if suffix.is_empty() {
+        return Ok(name.into());
+    }
+    if suffix.starts_with('[') {
+        return Err(format!("{item} would collect nothing: write {short}, which counts in every instance"));
+    }
+    let suffix = suffix.to_ascii_lowercase();
+    match suffix.strip_prefix(DEVICE_SUFFIX).and_then(|index| index.parse::<u16>().ok()) {
+        Some(index) => Ok(format!("{name}{DEVICE_SUFFIX}{index}")),
+        None => {
+            Err(format!("{item} has a bad suffix: write {short}, or {short}{DEVICE_SUFFIX}0 for one GPU"))
+        }
+    }
+}
+
+/// The counters on one line of `ROCPROF_COUNTERS` or `ROCPROF_COUNTER_GROUPS`.
+pub fn counters_in(line: &str) -> impl Iterator<Item = &str> {
+    let line = line.split('#').next().unwrap_or_default().trim();
+    items(line.strip_prefix("pmc:").unwrap_or(line))
+}
+
+/// The counters of each line, as the tool needs them.
+fn counter_lines<'a>(lines: impl Iterator<Item = &'a str>) -> Result<String, String> {
+    let (mut read, mut count) = (Vec::new(), 0);
+    for line in lines {
+        let names: Vec<_> =
+            counters_in(line).take(MOST_COUNTERS + 1).map(counter).collect::<Result<_, _>>()?;
+        count += names.len();
+        if names.is_empty() {
+            return Err("no counter is named".into());
+        } else if count > MOST_COUNTERS {
+            return Err(format!("it names more than {MOST_COUNTERS} counters"));
+        }
+        read.push(format!("pmc: {}", names.join(" ")));
+    }
+    Ok(read.join("\n"))
 }
 
 fn masked_counters(text: &str) -> Result<String, String> {
@@ -132,7 +195,7 @@ fn masked_counters(text: &str) -> Result<String, String> {
         let (name, mask) = item.split_once(':').unwrap_or((item, "F"));
         is_name(name) && is_mask(mask) && !mask.starts_with('+')
     };
-    let odd = items(&text).find(|item| !is_valid(item)).map(str::to_owned);
+    let odd = items(&text).find(|item| !is_valid(item)).map(|odd| clipped(odd, 60));
     odd.map_or(Ok(text), |odd| Err(format!("{odd} is neither NAME nor NAME:MASK with a mask up to 0xF")))
 }
 
@@ -158,38 +221,29 @@ impl Syntax {
             (Self::Text, _) | (Self::Stream, None) => return Ok(value.into()),
             (_, text) => text.ok_or("it is not UTF-8")?,
         };
-        let each = |parts: Vec<&str>, read: &dyn Fn(&str) -> Result<String, String>, separator: &str| {
-            let mut all: Vec<String> = parts.into_iter().map(read).collect::<Result<_, _>>()?;
-            all.dedup();
-            Ok::<_, String>(all.join(separator))
-        };
         let read: String = match self {
             Self::Text => text.into(),
             Self::Boolean if text.parse::<u16>().is_ok() && !text.starts_with('+') => text.into(),
             Self::Boolean => boolean(text).map(|_| text.trim())?.into(),
             Self::Stream => word(text, &["stdout", "stderr"]).unwrap_or(text).into(),
             Self::Word(words) => word(text, words)?.into(),
-            Self::Words(words) => each(
-                items(&text.replace(':', " ")).collect(),
-                &|item| word(item, words).map(Into::into),
-                ",",
-            )?,
+            Self::Words(words) => list(&text.replace(':', " "), |item| word(item, words).map(Into::into))?,
+            Self::Categories(words) => {
+                let listed = list(&text.replace(':', " "), |item| word(item, words).map(Into::into))?;
+                if items(&listed).any(|item| item == "all") { String::new() } else { listed }
+            }
+            Self::LogLevel if text.parse::<i16>().is_ok() && !text.starts_with('+') => text.into(),
+            Self::LogLevel => word(text, &LOG_LEVELS)?.into(),
             Self::Number(least, most) => number(text, least, most)?.to_string(),
-            Self::Numbers => each(items(text).collect(), &|item| Ok(number(item, 0, 999)?.to_string()), ",")?,
+            Self::Numbers => list(text, |item| Ok(number(item, 0, 999)?.to_string()))?,
             Self::Size => size(text)?.to_string(),
             Self::Ranges => ranges(text)?,
             Self::Regex => regex::check(text).map(|()| text)?.into(),
             Self::Regexes => text.split(GROUP_SEPARATOR).try_for_each(regex::check).map(|()| text)?.into(),
-            Self::Counters => counters(text)?,
-            Self::CounterGroups => {
-                text.trim_matches('\n').split('\n').map(counters).collect::<Result<Vec<_>, _>>()?.join("\n")
-            }
+            Self::Counters => counter_lines(std::iter::once(text))?,
+            Self::CounterGroups => counter_lines(text.trim_matches('\n').split('\n'))?,
             Self::MaskedCounters => masked_counters(text)?,
-            Self::Yaml => match serde_norway::from_str(text) {
-                Ok(serde_norway::Value::Mapping(_)) => text.into(),
-                Ok(_) => return Err("it defines no counters: it is not a YAML mapping".into()),
-                Err(error) => return Err(format!("it is not YAML: {error}")),
-            },
+            Self::CounterFile => defined_counters(text).map(|_| text)?.into(),
         };
         Ok(read.into())
     }

@@ -78,6 +78,16 @@ impl Definition {
     const fn implies(self, implies: &'static str) -> Self {
         Self { implies, ..self }
     }
+
+    /// The switches that it turns on.
+    pub(super) fn members(&self) -> impl Iterator<Item = &'static str> {
+        self.implies.split_whitespace()
+    }
+
+    /// Whether it is a parameter of thread trace, which does nothing by itself.
+    pub(super) fn needs_att(&self) -> bool {
+        self.name.starts_with("att-") && self.implies.is_empty()
+    }
 }
 
 use Effect::*;
@@ -136,7 +146,7 @@ pub(super) static TABLE: [(&str, &[Definition]); 8] = [
         switch("rocshmem-trace", "ROCSHMEM_API_TRACE", "rocSHMEM calls"),
         switch("hipfile-trace", "HIPFILE_API_TRACE", "hipFile calls"),
         row("ompt-trace", Any("CATEGORY"), On("OMPT_TRACE"), "OpenMP: all, or thread, parallel, task, sync, mutex, target, device, error"),
-        row("ompt-trace-operations", NoOption, Sets("OMPT_TRACE_OPERATIONS", Words(OMPT)), ""),
+        row("ompt-trace-operations", NoOption, Sets("OMPT_TRACE_OPERATIONS", Categories(OMPT)), ""),
         switch("hip-runtime-trace", "HIP_RUNTIME_API_TRACE", "HIP runtime calls, graphs and events").implies("hip-graph-trace hip-event-trace"),
         switch("hip-graph-trace", "HIP_GRAPH_TRACE", "HIP graph launches"),
         switch("hip-event-trace", "HIP_EVENT_TRACE", "HIP events"),
@@ -151,9 +161,9 @@ pub(super) static TABLE: [(&str, &[Definition]); 8] = [
         switch("kfd-dropped-events-trace", "KFD_DROPPED_EVENTS_TRACE", "Events that the driver dropped"),
     ]),
     ("Counters", &[
-        row("pmc", Many("COUNTER"), Sets("COUNTERS", Counters), "Hardware counters, all in one pass").implies("counter-collection"),
+        row("pmc", Many("COUNTER"), Sets("COUNTERS", Counters), "Hardware counters; too many take turns").implies("counter-collection"),
         row("input", One("FILE"), Other, "Options or counter groups from a .json, .yaml or .txt file").short('i'),
-        row("extra-counters", One("FILE"), Sets("EXTRA_COUNTERS_CONTENTS", Yaml), "A YAML file that defines further counters").short('E'),
+        row("extra-counters", One("FILE"), Sets("EXTRA_COUNTERS_CONTENTS", CounterFile), "A YAML file that defines further counters").short('E'),
         row("pmc-groups", NoOption, Sets("COUNTER_GROUPS", CounterGroups), "").implies("counter-collection"),
         row("pmc-group-interval", NoOption, Sets("COUNTER_GROUPS_INTERVAL", Number(1, INT)), ""),
         row("counter-collection", NoOption, On("COUNTER_COLLECTION"), ""),
@@ -162,7 +172,7 @@ pub(super) static TABLE: [(&str, &[Definition]); 8] = [
         switch("att-no-intercept", "ATT_NO_INTERCEPT", "Thread trace without intercepting dispatches (MI3xx, gfx12)").implies("att"),
         switch("att", "ADVANCED_THREAD_TRACE", "Thread trace; the job needs the trace decoder").alias("advanced-thread-trace"),
         row("att-library-path", Many("DIR"), Other, "Where the job has the trace decoder [default: its own install]"),
-        row("att-target-cu", One("N"), Sets("ATT_PARAM_TARGET_CU", Number(0, 255)), "The compute unit that is traced in detail"),
+        row("att-target-cu", One("N"), Sets("ATT_PARAM_TARGET_CU", Number(0, 15)), "The compute unit that is traced in detail"),
         row("att-shader-engine-mask", One("MASK"), Sets("ATT_PARAM_SHADER_ENGINE_MASK", Number(1, u64::MAX)), "The shader engines, as in 0x1"),
         row("att-simd-select", One("MASK"), Sets("ATT_PARAM_SIMD_SELECT", Number(0, 0xf)), "The SIMDs: a mask on gfx9, later a number"),
         row("att-buffer-size", One("BYTES"), Sets("ATT_PARAM_BUFFER_SIZE", Size), "The trace buffer, as in 0x6000000 or 96M"),
@@ -224,7 +234,7 @@ pub(super) static TABLE: [(&str, &[Definition]); 8] = [
         row("benchmark-mode", One("MODE"), Sets("BENCHMARK_MODE", Word(BENCHMARKS)), ""),
         row("spm-sample-interval-unit", NoOption, Sets("SPM_SAMPLE_INTERVAL_UNIT", Word(&["sclk_cycles", "refclk_cycles"])), ""),
         row("collection-period", Any("PERIOD"), Refused(use_cycles), "").short('P'),
-        row("list-avail", Switch, Refused(|| "run `rocprofv3 --list-avail` where the job runs.".into()), "").short('L'),
+        row("list-avail", Switch, Refused(|| "`rocattach counters` lists the counters of a job's GPU.".into()), "").short('L'),
         row("profile-mpi-ranks", One("LIST"), Refused(|| fix!["choose the ranks with ", Control::Ranks, "."].or("attach only to the ranks that you want.")), ""),
         row("collection-period-unit", One("UNIT"), Ignored, ""),
         row("preload", Any("LIBRARY"), Ignored, ""),
