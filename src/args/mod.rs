@@ -6,6 +6,7 @@ mod counters;
 mod doctor;
 mod run;
 mod select;
+mod size;
 mod values;
 
 use std::ffi::OsString;
@@ -200,6 +201,9 @@ pub struct StartArgs {
     #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
     #[arg(help_heading = RESULTS, hide_short_help = true)]
     pub variables: Vec<(OsString, OsString)>,
+    /// End a capture early once one process has written this much, as in 500MB or 2GiB.
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, help_heading = RESULTS, hide_short_help = true)]
+    max_size: Option<u64>,
     /// Check, print what would be sent, and stop.
     #[arg(long, help_heading = None)]
     pub dry_run: bool,
@@ -211,6 +215,9 @@ impl StartArgs {
     /// What these arguments and our own environment ask of each job. `duration` is that of rocprofv3's option.
     pub fn options(&self, duration: Option<Duration>) -> Options {
         let mut options = self.collect.add_to(self.common.options().forward_environment());
+        if let Some(bytes) = self.max_size {
+            options = options.max_size(bytes);
+        }
         if let Some(tool) = self.tool {
             options = options.tool(tool);
         }

@@ -5,6 +5,7 @@ mod amd_register;
 mod as_found;
 mod capture;
 mod counters;
+mod delivery;
 mod docker;
 mod doctor;
 mod in_the_call;

@@ -1,50 +1,103 @@
-//! The file that ties a capture's directory to one attach.
+//! The file that ties a capture's directory to one attach to one process.
 
-use std::os::fd::OwnedFd;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::AtFlags;
-use nix::sys::stat::fstatat;
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::errno::Errno;
 
 use super::owner::Owner;
-use super::tree::create_file;
+use super::tree::{create_file, remove_if_empty, remove_tree};
+use crate::process::{Entry, path_of};
 
-const PREFIX: &str = ".rocattach-incomplete-";
+/// What every name of ours in a capture starts with.
+const OURS: &str = ".rocattach-";
 
 /// A capture's directory, and the file in it that says that the capture is not complete.
 pub struct Claim {
-    pub directory: OwnedFd,
-    pub path: PathBuf,
-    pub name: String,
+    pub directory: Entry,
+    pub token: u64,
     pub owner: Owner,
 }
 
 /// The name of the claim of the attach that has this token.
 pub fn claim_name(token: u64) -> String {
-    format!("{PREFIX}{token:016x}")
+    format!("{OURS}incomplete-{token:016x}")
 }
 
-/// Whether a path in a capture is a claim, or leads through something named like one.
-pub fn is_claim(path: &Path) -> bool {
-    path.iter().any(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+/// Whether a path in a capture is named like one of our own files, or leads through such a name.
+pub fn is_reserved(path: &Path) -> bool {
+    path.iter().any(|name| name.as_encoded_bytes().starts_with(OURS.as_bytes()))
 }
 
 impl Claim {
-    pub fn stake(directory: OwnedFd, path: PathBuf, token: u64, owner: Owner) -> nix::Result<Self> {
-        let name = claim_name(token);
-        create_file(&directory, name.as_ref(), owner)?;
-        Ok(Self { directory, path, name, owner })
+    /// Claims a new directory for the process that has this fingerprint.
+    pub fn stake(directory: Entry, token: u64, owner: Owner, fingerprint: &str) -> std::io::Result<Self> {
+        let claim = Self { directory, token, owner };
+        let file = create_file(&claim.directory, claim_name(token), owner).map_err(Into::into);
+        match file.and_then(|mut file| file.write_all(fingerprint.as_bytes())) {
+            Ok(()) => Ok(claim),
+            Err(error) => {
+                claim.release();
+                Err(error)
+            }
+        }
+    }
+
+    /// The directory's path.
+    pub fn path(&self) -> &Path {
+        &self.directory.path
+    }
+
+    /// The name of the directory in it that holds an unfinished copy of the files.
+    pub fn part_name(&self) -> String {
+        claim_name(self.token) + ".part"
+    }
+
+    /// What that directory is called once it has them all.
+    pub fn whole_name(&self) -> String {
+        claim_name(self.token) + ".whole"
     }
 
     /// Whether nobody has released it.
     pub fn stands(&self) -> bool {
-        fstatat(&self.directory, self.name.as_str(), AtFlags::AT_SYMLINK_NOFOLLOW).is_ok()
+        self.directory.id_of(claim_name(self.token)) != Err(Errno::ENOENT)
+    }
+
+    /// Whether any of the capture's files have their final names, or are about to get them.
+    pub fn is_being_filled(&self) -> bool {
+        self.directory.names().iter().any(|name| *name == *self.whole_name() || !is_reserved(name.as_ref()))
+    }
+
+    /// Takes the directory's new path, if it or one above it has been renamed. Gives the old one.
+    pub fn follow_rename(&mut self) -> Option<PathBuf> {
+        let there = nix::sys::stat::stat(self.path()).map(|stat| (stat.st_dev, stat.st_ino));
+        if there == Ok(self.directory.id()) || !self.stands() {
+            return None;
+        }
+        let now = std::fs::read_link(path_of(&self.directory.descriptor)).ok()?;
+        Some(std::mem::replace(&mut self.directory.path, now))
+    }
+
+    /// Removes an unfinished copy.
+    pub fn discard_part(&self) {
+        let owner = self.directory.stat.st_uid;
+        remove_tree(&self.directory, self.part_name(), |entry| entry.stat.st_uid == owner);
+    }
+
+    /// Says that the capture is complete.
+    pub fn complete(&self) {
+        // In this order, a delivery that is killed between the two is not made again.
+        for name in [claim_name(self.token), self.whole_name()] {
+            if let Ok(entry) = self.directory.child(name) {
+                let _ = self.directory.remove(&entry);
+            }
+        }
     }
 
     /// Removes the claim, and the directory too if nothing else is in it.
     pub fn release(&self) {
-        let _ = unlinkat(&self.directory, self.name.as_str(), UnlinkatFlags::NoRemoveDir);
-        let _ = std::fs::remove_dir(&self.path);
+        self.discard_part();
+        self.complete();
+        remove_if_empty(&self.directory);
     }
 }

@@ -1,26 +1,66 @@
 //! The way by which one job's files reach the user.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use nix::sys::statvfs::FsFlags;
 use nix::unistd::geteuid;
 
-use super::output::{Output, OutputDirectory, Route, stays_inside};
-use super::pending::Pending;
-use super::staging::Staging;
+use super::in_place;
+use super::output::{Output, OutputDirectory, Route, resolved, stays_inside};
+use super::pending::{Pending, Way};
+use super::places::{self, AMPLE, make_private};
+use super::room::room;
+use super::temporary::{self, Temporary, nearest};
+use super::tree::remove_if_empty;
+use super::working::{self, Working};
+use super::writer::Writer;
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::{Access, Entry, PathError, View};
 use crate::rocm::options::option;
 use crate::rocm::{Job, Mark, Request, Settings, Tool, names};
 use crate::text::shown;
 
+/// What stands for a token in a preview.
+const ANY_TOKEN: &str = "XXXXXXXXXXXXXXXX";
+
 /// Where one job's captures go, and how they get there.
 pub struct Destination {
-    /// Nothing, if they stay where the job writes them.
-    directory: Option<OutputDirectory>,
-    pattern: PathBuf,
+    writer: Writer,
     tool: Tool,
-    /// A directory of the job's in which to stage them, unless it can write the user's itself.
-    staging: Option<Entry>,
+    max_size: Option<u64>,
+    buffers: Buffers,
+    results: Results,
+    /// The temporary directory as the latest capture had it, to be removed if the job exits after that.
+    latest: Option<Arc<Temporary>>,
+}
+
+/// Where the tool keeps its buffers, as the job spells it.
+enum Buffers {
+    /// It has none, or we cannot know.
+    Unknown,
+    /// In a directory that the first attach will make in this one.
+    Below(PathBuf),
+    /// In this directory. It is final once the job has had an attach.
+    In { path: PathBuf, is_final: bool },
+}
+
+enum Results {
+    /// They stay in this directory of the job's.
+    InPlace(OsString),
+    Delivered(Delivery),
+}
+
+struct Delivery {
+    output: OutputDirectory,
+    pattern: PathBuf,
+    /// The start of the files' names, where the user's spelling of it is an absolute path.
+    file_name: Option<PathBuf>,
+    /// Whether the job can write the output directory itself.
+    is_direct: bool,
+    /// The directory of the job's that the user named for staging.
+    named: Option<PathBuf>,
 }
 
 impl Destination {
@@ -29,137 +69,276 @@ impl Destination {
         job: &Job,
         request: &Request,
         route: &Route,
+        max_size: Option<u64>,
         place: &str,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Problem> {
+        let writer = Writer::of(job.process());
         let output = match route {
-            Route::To(output) => output,
-            Route::Default => &Output::new(".")?,
-            Route::InPlace => {
-                check_in_place(job, request, diagnostics)?;
-                return Ok(Self {
-                    directory: None,
-                    pattern: PathBuf::new(),
-                    tool: request.tool,
-                    staging: None,
-                });
-            }
+            Route::To(output) => Some(output.clone()),
+            Route::Default => Some(Output::new(".")?),
+            Route::InPlace => None,
         };
-        if let Some(name) = request.effective(job, names::OUTPUT_FILE_NAME)
-            && !stays_inside(Path::new(name))
+        let results = match &output {
+            Some(output) => Results::Delivered(Delivery::check(job, request, output, &writer, place)?),
+            None => Results::InPlace(in_place::path(job, request)),
+        };
+        if let Results::InPlace(path) = &results {
+            in_place::check(job, path.as_ref(), request.tool.output_variable(), &writer, diagnostics)?;
+        }
+        let buffers = Buffers::check(job, request, output.as_ref(), &writer, diagnostics)?;
+        if let Results::Delivered(Delivery { is_direct: false, named: None, .. }) = results
+            && let Buffers::Unknown = buffers
         {
-            let message = format!("the output file name {} leads out of the output directory", shown(name));
-            let fix = fix![
-                "give the directory to ",
-                Control::OutputDirectory,
-                ", and only a name to ",
-                option("output-file"),
-                "."
-            ];
-            return Err(Problem::new(Cause::Settings, message).fix(fix));
+            places::choose(job, view_of(job)?, &writer, None)?;
         }
-        let temporary = request.settings.get(names::TMPDIR).map(Path::new);
-        if let Some(path) = temporary {
-            check_writable(job, path, "temporary", names::TMPDIR, diagnostics)?;
-        }
-        let directory = OutputDirectory::new(job, output, place);
-        let direct = is_direct(job, &directory, directory.writable_base()?);
-        let staging = if direct { None } else { Some(Staging::base(job, temporary)?) };
-        Ok(Self { directory: Some(directory), pattern: output.pattern.clone(), tool: request.tool, staging })
+        Ok(Self { writer, tool: request.tool, max_size, buffers, results, latest: None })
     }
 
     /// Sets the output variables as an attach would, with placeholders for what is chosen only then.
     pub fn preview(&self, settings: &mut Settings) {
-        let Some(directory) = &self.directory else { return };
-        let staged = self.staging.as_ref().map(|base| base.path.join("rocattach-XXXXXXXXXXXXXXXX"));
-        self.point(&staged.unwrap_or_else(|| directory.example()), settings);
+        let temporary = self.buffers.path(ANY_TOKEN);
+        let mut working = PathBuf::new();
+        if let Results::Delivered(delivery) = &self.results {
+            let staging =
+                delivery.named.as_ref().or(temporary.as_ref()).map_or("/tmp".as_ref(), PathBuf::as_path);
+            let base = if delivery.is_direct { &delivery.output.path } else { staging };
+            working = base.join(working::name(ANY_TOKEN));
+        }
+        self.point(temporary.as_deref(), &working, settings);
     }
 
-    fn point(&self, directory: &Path, settings: &mut Settings) {
-        settings.set(
-            self.tool.output_variable(),
-            directory.join(&self.pattern).components().collect::<PathBuf>(),
-        );
-        if self.tool == Tool::Rocprofv3 && settings.get(names::TMPDIR).is_none() {
-            settings.set(names::TMPDIR, directory);
+    fn point(&self, temporary: Option<&Path>, working: &Path, settings: &mut Settings) {
+        match temporary {
+            Some(path) => settings.set(names::TMPDIR, path),
+            None => drop(settings.take(names::TMPDIR)),
+        }
+        match &self.results {
+            Results::InPlace(path) => settings.set(self.tool.output_variable(), path),
+            Results::Delivered(delivery) => {
+                let path: PathBuf = working.join(&delivery.pattern).components().collect();
+                settings.set(self.tool.output_variable(), path);
+                if let Some(name) = &delivery.file_name {
+                    settings.set(names::OUTPUT_FILE_NAME, name);
+                }
+            }
         }
     }
 
-    /// Makes the directories of one capture, and points the settings at them.
+    /// Checks and makes the directories of one capture, and points the settings at them.
     pub fn begin(
         &mut self,
         job: &Job,
-        earlier: Option<&Mark>,
+        _earlier: Option<&Mark>,
         settings: &mut Settings,
     ) -> Result<Pending, Problem> {
         let token = crate::sys::random().map_err(|errno| job.process().explain(errno.into()))?;
-        let Some(directory) = &mut self.directory else { return Ok(Pending::in_place(token)) };
-        let claim = directory.claim(token)?;
-        // The tool keeps the paths of its first temporary files, so the name stays the same.
-        let before = earlier.and_then(|mark| mark.paths.as_ref()?.1.as_ref()?.file_name());
-        let staging = self.staging.as_ref().map(|base| Staging::make(job, base, before, token));
-        let staging = staging.transpose().inspect_err(|_| claim.release())?;
-        self.point(staging.as_ref().map_or(&claim.path, |staging| &staging.path), settings);
-        Ok(Pending::new(token, claim, staging))
+        let temporary_path = self.buffers.path(&format!("{token:016x}"));
+        let mut temporary = None;
+        if let (Some(path), Ok(view)) = (&temporary_path, &job.view) {
+            let is_final = matches!(self.buffers, Buffers::In { is_final: true, .. });
+            temporary = Some(Arc::new(Temporary::prepare(view, path, &self.writer, is_final)?));
+        }
+        let way = match &mut self.results {
+            Results::InPlace(path) => {
+                Ok(Way::InPlace(job.view.as_ref().ok().and_then(|view| nearest(view, path.as_ref()).ok())))
+            }
+            Results::Delivered(delivery) => delivery.begin(job, token, &self.writer, temporary.as_deref()),
+        };
+        if let (Err(_), Buffers::Below(_), Some(unused)) = (&way, &self.buffers, &temporary) {
+            remove_if_empty(&unused.directory);
+        }
+        let way = way?;
+        self.point(temporary_path.as_deref(), way.working_path().unwrap_or("".as_ref()), settings);
+        if let Some(path) = temporary_path {
+            self.buffers = Buffers::In { path, is_final: true };
+        }
+        self.latest.clone_from(&temporary);
+        let mut pending = Pending::new(token, self.writer.clone(), way, temporary);
+        pending.begin_watch(job, self.max_size);
+        Ok(pending)
     }
+}
+
+/// The job's view. Without it, no path that we could send is known to be one that the job has.
+fn view_of(job: &Job) -> Result<&View, Problem> {
+    job.view.as_ref().map_err(|problem| {
+        let message = format!("no place for the results of pid {} can be found", job.process().pid());
+        Problem::new(Cause::Output, message)
+            .details(problem.details.iter().cloned())
+            .fix("run rocattach as the job's user, or inside its container.")
+    })
+}
+
+impl Buffers {
+    fn check(
+        job: &Job,
+        request: &Request,
+        output: Option<&Output>,
+        writer: &Writer,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Self, Problem> {
+        let named = request.settings.get(names::TMPDIR).filter(|path| !path.is_empty()).map(Path::new);
+        let own = job.environment.filled(names::TMPDIR).map(Path::new);
+        let path = if request.first {
+            // One of ours is that of the job's parent, or of an attach that failed before the tool started.
+            named.or(own.filter(|path| !temporary::is_ours(path)))
+        } else {
+            own
+        };
+        if request.tool != Tool::Rocprofv3 {
+            return Ok(Self::Unknown);
+        }
+        if named.is_some() && named != path {
+            let place = path.map_or("its working directory".into(), shown);
+            diagnostics.note(format!("the tool's buffers stay in {place}, as the first attach chose"));
+        }
+        let is_final = !request.first;
+        let Ok(view) = &job.view else {
+            return Ok(path.map_or(Self::Unknown, |path| Self::In { path: path.into(), is_final }));
+        };
+        if let Some(path) = path {
+            Temporary::check(view, &view.absolute(path), writer, is_final)?;
+            return Ok(Self::In { path: view.absolute(path), is_final });
+        }
+        if is_final {
+            // The first attach named none, so it is the directory in which the job worked then.
+            if let Err(problem) = Temporary::check(view, &view.absolute("."), writer, true) {
+                diagnostics.guess(problem)?;
+                return Ok(Self::Unknown);
+            }
+            return Ok(Self::In { path: view.absolute("."), is_final });
+        }
+        let mut avoid = output.map(|output| resolved(&output.directory));
+        avoid.take_if(|path| !Entry::directory_at(path).is_ok_and(|ours| view.leads_to(path, &ours)));
+        Ok(Self::Below(places::choose(job, view, writer, avoid.as_deref())?.path))
+    }
+
+    fn path(&self, token: &str) -> Option<PathBuf> {
+        match self {
+            Self::Unknown => None,
+            Self::Below(base) => Some(base.join(temporary::name(token))),
+            Self::In { path, .. } => Some(path.clone()),
+        }
+    }
+}
+
+impl Delivery {
+    fn check(
+        job: &Job,
+        request: &Request,
+        output: &Output,
+        writer: &Writer,
+        place: &str,
+    ) -> Result<Self, Problem> {
+        let file_name = check_file_name(request.effective(job, names::OUTPUT_FILE_NAME), output)?;
+        let view = view_of(job)?;
+        let named = request
+            .settings
+            .get(names::TMPDIR)
+            .filter(|path| !path.is_empty())
+            .map(|path| view.absolute(path));
+        // At a first attach it is the temporary directory too, and is checked as that.
+        if let Some(path) = &named
+            && (!request.first || request.tool != Tool::Rocprofv3)
+        {
+            Temporary::check(view, path, writer, false)?;
+        }
+        let directory = OutputDirectory::new(writer, output, place);
+        let mut is_direct = false;
+        if let Ok(base) = Entry::directory_at(directory.writable_base()?) {
+            directory.check_room(&base)?;
+            is_direct = can_write(view, &directory, &base);
+        }
+        Ok(Self { output: directory, pattern: output.pattern.clone(), file_name, is_direct, named })
+    }
+
+    fn begin(
+        &mut self,
+        job: &Job,
+        token: u64,
+        writer: &Writer,
+        temporary: Option<&Temporary>,
+    ) -> Result<Way, Problem> {
+        let parent = self.output.open()?;
+        self.output.check_room(&parent)?;
+        let claim = self.output.claim(&parent, token, writer)?;
+        let name = working::name(&format!("{token:016x}"));
+        let working = self.make_working(job, &parent, name.as_ref(), writer, temporary);
+        let held = working.inspect_err(|_| claim.release())?;
+        Ok(Way::Working(claim, Working { path: held.path.clone(), held: Some(held) }))
+    }
+
+    fn make_working(
+        &self,
+        job: &Job,
+        output: &Entry,
+        name: &OsStr,
+        writer: &Writer,
+        temporary: Option<&Temporary>,
+    ) -> Result<Entry, Problem> {
+        let view = view_of(job)?;
+        // The output directory may have been replaced or closed since it was checked.
+        if self.is_direct
+            && view.leads_to(&output.path, output)
+            && let Ok(working) = make_private(output, name, &writer.user)
+        {
+            return Ok(working);
+        }
+        let make = |base: &Entry| {
+            make_private(base, name, &writer.user)
+                .map_err(|errno| places::unmade(writer.pid, &base.path, errno))
+        };
+        if let Some(path) = &self.named {
+            return make(&Temporary::check(view, path, writer, false)?);
+        }
+        let Some(Temporary { directory: usual, .. }) = temporary.filter(|it| it.is_ours()) else {
+            return make(&places::choose(job, view, writer, None)?);
+        };
+        let left = room(usual, Some(writer));
+        if left < AMPLE
+            && let Ok(other) = places::choose(job, view, writer, None)
+            && other.stat.st_dev != usual.stat.st_dev
+            && room(&other, Some(writer)) > left
+        {
+            return make(&other);
+        }
+        make(usual)
+    }
+}
+
+/// Refuses a name for the files that leads out of a capture. Gives an absolute one's relative spelling.
+fn check_file_name(name: Option<&OsStr>, output: &Output) -> Result<Option<PathBuf>, Problem> {
+    let Some(name) = name.map(Path::new).filter(|name| !stays_inside(name)) else { return Ok(None) };
+    if name.is_absolute()
+        && let Some(rest) = output.relative(name)
+        && rest.file_name().is_some()
+        && stays_inside(rest)
+    {
+        return Ok(Some(rest.into()));
+    }
+    let message = format!("the output file name {} leads out of the output directory", shown(name));
+    let fix = fix![
+        "give the directory to ",
+        Control::OutputDirectory,
+        ", and only a name to ",
+        option("output-file"),
+        "."
+    ];
+    Err(Problem::new(Cause::Settings, message).fix(fix))
 }
 
 /// Whether the job sees the user's directory under the same path, and could write a capture in it.
-fn is_direct(job: &Job, output: &OutputDirectory, base: &Path) -> bool {
-    let Ok(view) = &job.view else { return true };
-    let (Ok(theirs), Ok(ours)) = (view.find(base), nix::sys::stat::stat(base)) else { return false };
-    let unmade = output.path.strip_prefix(base).ok().and_then(|rest| rest.iter().next());
-    theirs.id() == (ours.st_dev, ours.st_ino)
-        && unmade.is_none_or(|name| matches!(view.find(base.join(name)), Err(PathError::Missing)))
+/// `base` is the deepest directory of that path that exists.
+fn can_write(view: &View, output: &OutputDirectory, base: &Entry) -> bool {
+    let Ok(theirs) = view.find(&base.path) else { return false };
+    let unmade = output.path.strip_prefix(&base.path).ok().and_then(|rest| rest.iter().next());
+    theirs.id() == base.id()
+        && unmade.is_none_or(|name| matches!(view.find(base.path.join(name)), Err(PathError::Missing)))
         && !names::has_placeholder(&output.path)
-        && !theirs.is_mounted(nix::sys::statvfs::FsFlags::ST_RDONLY)
+        && !theirs.is_mounted(FsFlags::ST_RDONLY)
         && view.allows(Access::Search, &theirs) == Some(true)
         && view.user.allow(Access::Create, output.owner.uid, output.owner.gid, 0o700)
         // Only root can hand another user's files over afterwards.
-        && (view.user.uid == output.owner.uid || geteuid().is_root())
-}
-
-/// Why a process could not make and write the directory `path`, or nothing if it could.
-fn why_unwritable(view: &View, path: &Path) -> Result<Option<String>, PathError> {
-    match view.find_nearest(path) {
-        Ok(entry) => Ok(view.why_unwritable(&entry)),
-        Err(error @ PathError::Unknown(_)) => Err(error),
-        Err(error) => Ok(Some(format!("{} {error}", shown(path)))),
-    }
-}
-
-/// Refuses a directory that the job is told to write and cannot: the tool would abort it.
-fn check_writable(
-    job: &Job,
-    path: &Path,
-    what: &str,
-    variable: &str,
-    diagnostics: &mut Diagnostics,
-) -> Result<(), Problem> {
-    let (Ok(view), pid) = (&job.view, job.process().pid()) else { return Ok(()) };
-    let certain: PathBuf = path.components().take_while(|part| !names::has_placeholder(part)).collect();
-    match why_unwritable(view, &certain) {
-        Ok(None) => {}
-        Ok(Some(why)) => {
-            return Err(Problem::new(Cause::Output, format!("pid {pid} cannot write its {what} directory"))
-                .detail(format!("In its view, {why}."))
-                .fix(format!("set {variable} to a directory that the job can write.")));
-        }
-        Err(error) => diagnostics
-            .warn(Problem::new(Cause::Output, format!("the {what} directory of pid {pid} {error}"))),
-    }
-    Ok(())
-}
-
-/// Checks the directories of a request whose results stay where the job writes them.
-fn check_in_place(job: &Job, request: &Request, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
-    let mut check = |what, variable| {
-        let path = request.effective(job, variable).unwrap_or(".".as_ref());
-        check_writable(job, Path::new(path), what, variable, diagnostics)
-    };
-    check("output", request.tool.output_variable())?;
-    if request.tool == Tool::Rocprofv3 {
-        check("temporary", names::TMPDIR)?;
-    }
-    Ok(())
+        && (view.user.uid == output.owner.uid || (view.user.uid == 0 && geteuid().is_root()))
 }

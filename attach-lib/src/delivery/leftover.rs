@@ -1,91 +1,145 @@
 //! A capture that another attacher began, found again from the mark in the job.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::claim::Claim;
+use super::landing::Ending;
 use super::output::{Output, OutputDirectory, Route};
-use super::pending::Pending;
-use super::staging::Staging;
-use super::transfer::{files_below, is_result};
+use super::pending::{Pending, Way};
+use super::receipt::Receipt;
+use super::temporary::{Temporary, nearest};
+use super::transfer::gathered;
 use super::trust;
+use super::working::{Survey, Working, is_needed_later};
+use super::writer::Writer;
 use crate::call::Deadline;
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::rocm::{Job, Mark};
+use crate::process::Entry;
+use crate::rocm::{Job, Mark, names};
 use crate::text::shown;
 
 /// As much of such a capture as is there. Finding it changes nothing.
 pub struct Leftover {
-    token: u64,
-    /// The capture's directory and the staging directory, by the job's word.
-    paths: (PathBuf, Option<PathBuf>),
-    claim: Option<Claim>,
-    staging: Option<Staging>,
+    pub(super) token: u64,
+    pub(super) writer: Writer,
+    /// The capture's directory, by the job's word or by our receipt.
+    pub(super) directory: PathBuf,
+    pub(super) claim: Option<Claim>,
+    /// The working directory as the job spells it, and what is there. Nothing, if the job writes
+    /// straight into the capture's.
+    pub(super) working: Option<(PathBuf, io::Result<Option<Entry>>)>,
+    pub(super) temporary: Option<Arc<Temporary>>,
+    pub(super) receipt: Option<Receipt>,
+}
+
+/// Whether a delivery has got all files out of the working directory.
+pub(super) fn is_gathered(claim: Option<&Claim>, writer: &Writer) -> bool {
+    claim.is_some_and(|claim| matches!(gathered(claim, &writer.user), Ok(Some(_))))
 }
 
 impl Leftover {
     /// The capture that a mark speaks of, unless its results stay where the job puts them.
     pub fn find(job: &Job, mark: &Mark) -> Option<Self> {
-        let paths = mark.paths.clone()?;
-        let staging = paths.1.as_ref().and_then(|path| trust::staging(job, path));
-        Some(Self { token: mark.token, claim: trust::claim(&paths.0, mark.token), paths, staging })
+        let ((mut directory, working), token) = (mark.paths.clone()?, mark.token);
+        let (writer, view) = (Writer::of(job.process()), job.view.as_ref().ok());
+        let working = working.filter(|working| *working != directory);
+        // An earlier `stop` may have chosen another directory.
+        let receipt = Receipt::find(token).filter(|receipt| receipt.fingerprint == writer.fingerprint);
+        if let (Some(receipt), Some(_)) = (&receipt, &working) {
+            directory = PathBuf::from(&receipt.directory);
+        }
+        let claim = trust::claim(&directory, token, &writer, view);
+        let find = |path: &Path| match view {
+            Some(view) => Working::find(view, path, is_gathered(claim.as_ref(), &writer)),
+            None => Err(io::Error::other("its root cannot be opened")),
+        };
+        let working = working.map(|path| (path.clone(), find(&path)));
+        let temporary = view.zip(job.environment.filled(names::TMPDIR)).and_then(|(view, path)| {
+            let temporary = Temporary::new(path.as_ref(), nearest(view, path.as_ref()).ok()?, &writer);
+            temporary.look_at_disk();
+            Some(Arc::new(temporary))
+        });
+        Some(Self { token, writer, directory, claim, working, temporary, receipt })
     }
 
     /// Whether it has not been delivered.
     pub fn is_owed(&self) -> bool {
-        let holds_results = |staging: &Staging| {
-            files_below(&staging.directory).is_ok_and(|files| files.iter().any(|(path, _)| is_result(path)))
-        };
-        self.claim.is_some() || self.staging.as_ref().is_some_and(holds_results)
+        if self.claim.is_some() {
+            return true;
+        }
+        let Some((_, Ok(Some(directory)))) = &self.working else { return false };
+        match Survey::of(directory, &self.writer.user) {
+            Ok(survey) => survey.files.iter().any(|(path, _)| !is_needed_later(path)),
+            Err(_) => true,
+        }
     }
 
     /// Makes it ours to deliver: to where it was meant to go, unless `route` names a directory.
     pub fn take_over(
         self,
-        job: &Job,
         route: &Route,
         place: &str,
         diagnostics: &mut Diagnostics,
     ) -> Result<Pending, Problem> {
-        let Self { token, paths: (directory, staged), claim, staging } = self;
-        let (pid, directory) = (job.process().pid(), shown(directory));
+        let Self { token, writer, directory, claim, working, temporary, receipt } = self;
+        let (pid, directory) = (writer.pid, shown(directory));
         let about = |what: &str| Problem::new(Cause::Output, format!("the results of pid {pid} {what}"));
-        let Some(staged) = staged else {
+        let pending = |way| Ok(Pending::new(token, writer.clone(), way, temporary));
+        let is_redirected = matches!(route, Route::To(_));
+        let Some((path, found)) = working else {
             let Some(claim) = claim else {
-                diagnostics.warn(
-                    about("cannot be listed from here")
-                        .detail(format!("The job writes them to {directory} itself.")),
-                );
-                return Ok(Pending::in_place(token));
+                let why = format!("The job writes them to {directory} itself.");
+                diagnostics.warn(about("cannot be listed from here").detail(why));
+                return pending(Way::InPlace(None));
             };
-            if let Route::To(_) = route {
+            if is_redirected {
                 diagnostics.note(format!(
                     "the output directory has no effect: the job writes straight into {directory}"
                 ));
             }
-            return Ok(Pending::new(token, claim, None));
+            return pending(Way::Straight(claim));
         };
-        let Some(staging) = staging else {
-            if let Some(claim) = claim {
-                claim.release();
+        let held = found.map_err(|error| {
+            about("cannot be reached").detail(format!("{} in its root: {error}.", shown(&path)))
+        })?;
+        let working = Working { path, held };
+
+        let mut old = None;
+        if let Some(claim) = claim {
+            // Once files have begun to arrive, the originals may no longer be a whole set.
+            let must_stay = claim.is_being_filled();
+            if must_stay && is_redirected {
+                diagnostics
+                    .note(format!("the output directory has no effect: a delivery to {directory} had begun"));
             }
-            return Err(about("are gone").detail(format!("{} is no longer in its root.", shown(staged))));
-        };
-        let (output, old) = match (route, claim) {
-            (Route::To(output), old) => (Ok(output.clone()), old),
-            (_, Some(claim)) => return Ok(Pending::new(token, claim, Some(staging))),
-            (_, None) => {
+            if must_stay || !is_redirected {
+                return pending(Way::Working(claim, working));
+            }
+            old = Some(claim);
+        }
+        let output = match route {
+            Route::To(output) => Ok(output.clone()),
+            _ => {
                 let why = format!("{directory}, which was made for them, is not here.");
                 diagnostics.warn(about("go to the current directory").detail(why));
-                (Output::new("."), None)
+                Output::new(".")
             }
         };
         let claim = output
-            .and_then(|output| OutputDirectory::new(job, &output, place).claim(token))
-            .map_err(|problem| problem.detail(format!("The job has them in {}.", shown(&staging.path))))?;
+            .and_then(|output| {
+                let mut output = OutputDirectory::new(&writer, &output, place);
+                output.claim(&output.open()?, token, &writer)
+            })
+            .map_err(|problem| problem.detail(format!("The job has them in {}.", shown(&working.path))))?;
         if let Some(old) = old {
             old.release();
         }
-        Ok(Pending::new(token, claim, Some(staging)))
+        if let Some(receipt) = receipt {
+            let _ = Receipt { directory: claim.path().into(), ..receipt }.store();
+        }
+        pending(Way::Working(claim, working))
     }
 }
 
@@ -98,17 +152,29 @@ pub fn deliver_leftover(
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     let Some(leftover) = Leftover::find(job, mark).filter(Leftover::is_owed) else { return Ok(()) };
-    match leftover.take_over(job, &Route::Default, place, diagnostics) {
-        Ok(mut pending) => {
-            let capture = pending.deliver(job, deadline, &mut Diagnostics::default())?;
-            if !capture.files.is_empty() {
-                let directory = shown(&capture.directory);
-                diagnostics.note(format!(
-                    "an earlier session's results had not been delivered, and are now in {directory}"
-                ));
+    let is_lost = matches!(leftover.working, Some((_, Ok(None))))
+        && !is_gathered(leftover.claim.as_ref(), &leftover.writer);
+    let mut pending = leftover.take_over(&Route::Default, place, diagnostics)?;
+    let delivered =
+        match (
+            pending.deliver(job.view.as_ref().ok(), Ending::Badly, deadline, &mut Diagnostics::default()),
+            is_lost,
+        ) {
+            (Ok(delivered), _) => delivered,
+            (Err(problem), false) => return Err(problem),
+            (Err(problem), true) => {
+                diagnostics.warn(problem.retitled(format!(
+                    "an earlier session's results of pid {} are gone",
+                    job.process().pid()
+                )));
+                return Ok(());
             }
-        }
-        Err(lost) => diagnostics.warn(lost),
+        };
+    if !delivered.capture.files.is_empty() {
+        let directory = shown(&delivered.capture.directory);
+        diagnostics
+            .note(format!("an earlier session's results had not been delivered, and are now in {directory}"));
     }
+    diagnostics.warnings.extend(delivered.flaw);
     Ok(())
 }

@@ -1,19 +1,19 @@
 //! The user's output directory, and the captures' directories in it.
 
+use std::ffi::OsStr;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
-use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::geteuid;
 
 use super::claim::Claim;
 use super::owner::Owner;
-use super::tree::{make_directory, open_directory};
+use super::room::{LEAST, room, size};
+use super::tree::{create_directory, open_directory};
+use super::writer::Writer;
 use crate::problem::{Cause, Control, Problem, fix};
-use crate::rocm::{Job, names};
+use crate::process::Entry;
+use crate::rocm::names;
 use crate::text::shown;
 
 /// Where results go.
@@ -65,6 +65,26 @@ impl Output {
             std::path::absolute(Path::new(".").join(given.components().take(literal).collect::<PathBuf>()))?;
         Ok(Self { directory: directory.components().collect(), pattern })
     }
+
+    /// What is left of an absolute path below the directory, however either spells the way there.
+    pub(super) fn relative<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let is_it = |above: &&Path| *above == self.directory || resolved(above) == resolved(&self.directory);
+        let rest = path.strip_prefix(path.ancestors().skip(1).find(is_it)?).ok()?;
+        Some(rest.strip_prefix(&self.pattern).unwrap_or(rest))
+    }
+}
+
+/// An absolute path without links, as far as it exists.
+pub fn resolved(path: &Path) -> PathBuf {
+    let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
+}
+
+/// The pid in the name of a capture's directory.
+pub fn captured_pid(name: &OsStr) -> Option<i32> {
+    let (rest, number) = name.to_str()?.rsplit_once("-capture")?;
+    number.parse::<u32>().ok()?;
+    rest.rsplit_once("-pid")?.1.parse().ok()
 }
 
 /// Whether a relative path stays below where it starts.
@@ -78,8 +98,6 @@ const MOST_CAPTURES: u32 = 10_000_000;
 /// Numbered capture directories for one process, in the user's output directory.
 pub struct OutputDirectory {
     pub path: PathBuf,
-    /// The directory, once it has been made.
-    directory: Option<OwnedFd>,
     /// The captures' names, up to their number.
     stem: String,
     next: u32,
@@ -87,14 +105,14 @@ pub struct OutputDirectory {
 }
 
 impl OutputDirectory {
-    pub fn new(job: &Job, output: &Output, place: &str) -> Self {
+    pub fn new(writer: &Writer, output: &Output, place: &str) -> Self {
         let place: String = place
             .chars()
             .take(64)
             .map(|c| if c.is_ascii_alphanumeric() || "_.-".contains(c) { c } else { '_' })
             .collect();
-        let stem = format!("{}-pid{}-capture", place.trim_start_matches(['.', '-']), job.process().pid());
-        Self { path: output.directory.clone(), directory: None, stem, next: 1, owner: Owner::caller() }
+        let stem = format!("{}-pid{}-capture", place.trim_start_matches(['.', '-']), writer.pid);
+        Self { path: output.directory.clone(), stem, next: 1, owner: Owner::caller() }
     }
 
     /// The deepest directory of the path that exists, if we can create files in it.
@@ -114,44 +132,54 @@ impl OutputDirectory {
             .caused_by(error)
     }
 
-    /// The path of a capture's directory, with `N` for its number.
-    pub fn example(&self) -> PathBuf {
-        self.path.join(format!("{}N", self.stem))
+    /// Refuses a directory that has too little room for a capture. `base` is on its file system.
+    pub fn check_room(&self, base: &Entry) -> Result<(), Problem> {
+        let left = room(base, None);
+        if left >= LEAST {
+            return Ok(());
+        }
+        Err(Problem::new(Cause::Output, format!("{} has no room for results", shown(&self.path)))
+            .detail(format!("Its file system has {} free.", size(left)))
+            .fix(
+                fix!["free some space there, or name another directory with ", Control::OutputDirectory, "."]
+                    .or("free some space there."),
+            ))
     }
 
-    fn make(&self) -> Result<OwnedFd, Problem> {
+    /// Opens the directory, first making it if it is not there.
+    pub fn open(&self) -> Result<Entry, Problem> {
+        if let Ok(directory) = Entry::directory_at(&self.path) {
+            return Ok(directory);
+        }
         let base = self.writable_base()?;
         let made = || {
-            let mut directory =
-                open(base, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?;
+            let mut directory = Entry::directory_at(base)?;
             for name in self.path.iter().skip(base.iter().count()) {
-                directory = make_directory(&directory, name, self.owner)?;
+                // Another process's capture may be making it too.
+                directory = match create_directory(&directory, name, self.owner) {
+                    Err(Errno::EEXIST) => open_directory(&directory, name)?,
+                    made => made?,
+                };
             }
             Ok(directory)
         };
         made().map_err(|errno: Errno| self.unwritable(&self.path, errno.into()))
     }
 
-    /// Makes the first capture directory whose name is free, and claims it.
-    pub fn claim(&mut self, token: u64) -> Result<Claim, Problem> {
-        let parent = self.directory.take().map_or_else(|| self.make(), Ok)?;
+    /// Makes the first capture directory whose name is free in `parent`, which is this one, and claims it.
+    pub fn claim(&mut self, parent: &Entry, token: u64, writer: &Writer) -> Result<Claim, Problem> {
         let mut claimed = || {
             while self.next < MOST_CAPTURES {
                 let name = format!("{}{}", self.stem, self.next);
                 self.next += 1;
-                match mkdirat(&parent, name.as_str(), Mode::from_bits_truncate(0o777)) {
-                    Err(Errno::EEXIST) => continue,
-                    made => made?,
+                match create_directory(parent, name, self.owner) {
+                    Err(Errno::EEXIST) => {}
+                    made => return Claim::stake(made?, token, self.owner, &writer.fingerprint),
                 }
-                let directory = open_directory(&parent, name.as_ref())?;
-                self.owner.take(&directory, geteuid().as_raw());
-                return Claim::stake(directory, self.path.join(name), token, self.owner);
             }
-            Err(Errno::EMLINK)
+            Err(Errno::EMLINK.into())
         };
-        let claim = claimed().map_err(|errno| self.unwritable(&self.path, errno.into()))?;
-        self.directory = Some(parent);
-        Ok(claim)
+        claimed().map_err(|error| self.unwritable(&self.path, error))
     }
 }
 

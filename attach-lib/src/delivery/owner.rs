@@ -1,6 +1,9 @@
 //! Who results belong to.
 
-use nix::unistd::{getegid, geteuid};
+use nix::fcntl::AtFlags;
+use nix::unistd::{fchownat, getegid, geteuid};
+
+use crate::process::Entry;
 
 /// A user and a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,16 +23,13 @@ impl Owner {
         Self { uid: id("SUDO_UID").unwrap_or(own.uid), gid: id("SUDO_GID").unwrap_or(own.gid) }
     }
 
-    /// Gives a file that is `uid`'s now to this owner. Some file systems have no owners, so it may not work.
-    pub fn take(self, descriptor: impl std::os::fd::AsFd, uid: u32) -> bool {
-        uid == self.uid
-            || nix::unistd::fchownat(
-                descriptor,
-                "",
-                Some(self.uid.into()),
-                Some(self.gid.into()),
-                nix::fcntl::AtFlags::AT_EMPTY_PATH,
-            )
-            .is_ok()
+    /// Gives an entry to this owner. Some file systems have no owners, so it may not work.
+    pub fn take(self, entry: &Entry) -> bool {
+        entry.stat.st_uid == self.uid || self.take_open(&entry.descriptor)
+    }
+
+    /// The same for a file that is open, whoever's it is.
+    pub fn take_open(self, file: impl std::os::fd::AsFd) -> bool {
+        fchownat(file, "", Some(self.uid.into()), Some(self.gid.into()), AtFlags::AT_EMPTY_PATH).is_ok()
     }
 }

@@ -1,43 +1,73 @@
-//! A capture that the job is still writing, and its delivery.
+//! A capture that the job is still writing.
 
-use std::io;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use super::capture::{Capture, CapturedFile};
+use super::capture::Capture;
 use super::claim::Claim;
-use super::staging::Staging;
-use super::transfer::{adopt, clear, files_below, is_result, move_out};
-use super::trust;
+use super::landing::{Delivered, Ending, Landing};
+use super::outside::our_path;
+use super::receipt::{self, Place, Receipt};
+use super::room::room;
+use super::temporary::Temporary;
+use super::tree::remove_if_empty;
+use super::watch::{Disk, Usage};
+use super::working::{Survey, Working};
+use super::writer::Writer;
 use crate::call::Deadline;
-use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
-use crate::process::path_of;
+use crate::discover::Identity;
+use crate::problem::{Cause, Diagnostics, Problem};
+use crate::process::{Entry, View};
 use crate::rocm::Job;
 use crate::text::shown;
-
-/// How long files that the job keeps open may go without growing before we stop waiting for them.
-const QUIET: Duration = Duration::from_secs(3);
 
 /// A capture between its attach and its delivery. Dropping it leaves everything for a later `stop`.
 pub struct Pending {
     token: u64,
-    /// Nothing, if the results stay where the job writes them.
-    directories: Option<Directories>,
+    writer: Writer,
+    way: Way,
+    temporary: Option<Arc<Temporary>>,
+    max_size: Option<u64>,
+    /// The size of the buffers that earlier captures have left.
+    earlier: u64,
+    /// What it had written at the last look.
+    written: u64,
 }
 
-struct Directories {
-    claim: Claim,
-    staging: Option<Staging>,
+/// How a capture's files get from the job to the user.
+pub(super) enum Way {
+    /// They stay where the job writes them, which is in or below this directory.
+    InPlace(Option<Entry>),
+    /// The job writes them into the capture's directory, as format 1 has it.
+    Straight(Claim),
+    /// The job writes them into a working directory.
+    Working(Claim, Working),
+}
+
+impl Way {
+    fn claim(&self) -> Option<&Claim> {
+        match self {
+            Self::InPlace(_) => None,
+            Self::Straight(claim) | Self::Working(claim, _) => Some(claim),
+        }
+    }
+
+    pub fn working_path(&self) -> Option<&Path> {
+        match self {
+            Self::Working(_, working) => Some(&working.path),
+            _ => None,
+        }
+    }
 }
 
 impl Pending {
-    pub(super) fn new(token: u64, claim: Claim, staging: Option<Staging>) -> Self {
-        Self { token, directories: Some(Directories { claim, staging }) }
+    pub(super) fn new(token: u64, writer: Writer, way: Way, temporary: Option<Arc<Temporary>>) -> Self {
+        Self { token, writer, way, temporary, max_size: None, earlier: 0, written: 0 }
     }
 
-    pub(super) fn in_place(token: u64) -> Self {
-        Self { token, directories: None }
+    /// Notes, before the attach, what [`Self::usage`] measures against.
+    pub(super) fn begin_watch(&mut self, job: &Job, max_size: Option<u64>) {
+        (self.max_size, self.earlier) = (max_size, total(&self.buffers(job.view.as_ref().ok())));
     }
 
     /// The random number that stands for it.
@@ -47,158 +77,148 @@ impl Pending {
 
     /// The capture's directory.
     pub fn directory(&self) -> Option<&Path> {
-        Some(&self.directories.as_ref()?.claim.path)
+        Some(self.way.claim()?.path())
     }
 
-    /// The capture's directory, and the staging directory if there is one.
+    /// The capture's directory, and the one that the job writes.
     pub fn paths(&self) -> Option<(PathBuf, Option<PathBuf>)> {
-        let Directories { claim, staging } = self.directories.as_ref()?;
-        Some((claim.path.clone(), staging.as_ref().map(|staging| staging.path.clone())))
+        Some((self.directory()?.into(), self.way.working_path().map(Into::into)))
     }
 
     /// Whether it has files that nobody has delivered.
     pub fn is_owed(&self) -> bool {
-        self.directories.as_ref().is_some_and(|directories| directories.claim.stands())
+        self.way.claim().is_some_and(Claim::stands)
     }
 
-    /// Hands the files to the user. After an error the originals and the claim are still there.
+    /// Leaves a receipt, by which `stop` finds the files if the job exits first.
+    pub fn leave_receipt(&self, process: &Identity, via: Option<i32>, diagnostics: &mut Diagnostics) {
+        let (Way::Working(claim, working), Some(job)) = (&self.way, &self.writer.process) else { return };
+        let place = |path: &Path, directory: Option<&Entry>| {
+            let ours = directory.and_then(|directory| our_path(job, directory));
+            Place { theirs: path.into(), our_parent: ours.and_then(|ours| Some(ours.parent()?.into())) }
+        };
+        let temporary = self.temporary.as_ref().filter(|temporary| temporary.is_ours());
+        let receipt = Receipt {
+            version: receipt::VERSION,
+            token: self.token,
+            process: process.clone(),
+            via,
+            fingerprint: self.writer.fingerprint.clone(),
+            uid: self.writer.user.uid,
+            gid: self.writer.user.gid,
+            file_limit: self.writer.file_limit,
+            directory: claim.path().into(),
+            working: place(&working.path, working.held.as_ref()),
+            temporary: temporary.map(|temporary| place(&temporary.path, Some(&temporary.directory))),
+        };
+        if let Err(error) = receipt.store() {
+            diagnostics.note(format!(
+                "no receipt could be stored ({error}), so `stop` cannot fetch results once the job has exited"
+            ));
+        }
+    }
+
+    fn buffers(&self, view: Option<&View>) -> Vec<u64> {
+        let buffers = self.temporary.as_ref().map(|temporary| temporary.buffers(view)).unwrap_or_default();
+        buffers.into_iter().map(|(bytes, _)| bytes).collect()
+    }
+
+    /// Looks at what the job has written so far, and at the room for the rest.
+    pub fn usage(&mut self, job: &Job) -> Usage {
+        let (mut sizes, writer) = (self.buffers(job.view.as_ref().ok()), &self.writer);
+        let buffered = total(&sizes);
+        let disk = |directory: &Entry, writer: Option<&Writer>, buffered, copied| Disk {
+            device: directory.stat.st_dev,
+            place: shown(&directory.path),
+            room: room(directory, writer),
+            buffered,
+            copied,
+        };
+        let mut disks = Vec::new();
+        disks.extend(self.temporary.as_ref().map(|temporary| disk(&temporary.directory, Some(writer), 0, 0)));
+        match &self.way {
+            Way::InPlace(Some(directory)) => disks.push(disk(directory, Some(writer), buffered, 0)),
+            Way::Working(claim, Working { held: Some(held), .. }) => {
+                let survey = Survey::of(held, &writer.user).unwrap_or_default();
+                sizes.extend(survey.files.iter().map(|(_, bytes)| *bytes));
+                disks.push(disk(held, Some(writer), buffered, 0));
+                if held.path.parent() != claim.path().parent() {
+                    disks.push(disk(&claim.directory, None, buffered, survey.bytes()));
+                }
+            }
+            _ => {}
+        }
+        let written = total(&sizes).saturating_sub(self.earlier);
+        let growth = written.saturating_sub(std::mem::replace(&mut self.written, written));
+        Usage {
+            pid: writer.pid,
+            written,
+            growth,
+            max_size: self.max_size,
+            file_limit: job.process().file_size_limit(),
+            largest: sizes.into_iter().max().unwrap_or(0),
+            disks,
+        }
+    }
+
+    /// Looks at what a detach will hide.
+    pub fn before_detach(&self) {
+        if let Some(temporary) = &self.temporary {
+            temporary.look_at_disk();
+        }
+    }
+
+    /// Hands the files to the user. After an error nothing is lost, and it can be tried again.
     pub fn deliver(
         &mut self,
-        job: &Job,
+        view: Option<&View>,
+        ending: Ending,
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
-    ) -> Result<Capture, Problem> {
-        match &mut self.directories {
-            Some(directories) => directories.deliver(job, deadline, diagnostics),
-            None => Ok(Capture::default()),
+    ) -> Result<Delivered, Problem> {
+        let pid = self.writer.pid;
+        let (claim, working) = match &mut self.way {
+            Way::InPlace(_) => {
+                let message =
+                    format!("the disk of the buffers of pid {pid} was full, so records may be missing");
+                let was_full = self.temporary.as_deref().is_some_and(Temporary::was_full);
+                let flaw = was_full.then(|| Problem::new(Cause::Output, message));
+                return Ok(Delivered { capture: Capture::default(), flaw });
+            }
+            Way::Straight(claim) => (claim, None),
+            Way::Working(claim, working) => (claim, Some(&*working)),
+        };
+        if let Some(old) = claim.follow_rename() {
+            diagnostics.note(format!("{} has been renamed, and the results follow it", shown(old)));
         }
+        let _lock = match self.writer.alive() {
+            Some(process) => {
+                self.writer.file_limit = process.file_size_limit();
+                None
+            }
+            None => Receipt::lock(self.token),
+        };
+        let landing = Landing {
+            claim,
+            working,
+            writer: &self.writer,
+            view,
+            temporary: self.temporary.as_deref(),
+            ending,
+        };
+        landing.run(deadline, diagnostics)
     }
 
     /// Ends a capture whose attach has failed.
     pub fn discard(&mut self, job: &Job, deadline: Deadline<'_>) {
-        let _ = self.deliver(job, deadline, &mut Diagnostics::default());
+        let _ = self.deliver(job.view.as_ref().ok(), Ending::Badly, deadline, &mut Diagnostics::default());
+        // The next attach makes it again.
+        if let Some(temporary) = self.temporary.as_ref().filter(|temporary| temporary.is_ours()) {
+            remove_if_empty(&temporary.directory);
+        }
     }
 }
 
-impl Directories {
-    /// The directory that the job writes, as it spells it.
-    fn written_path(&self) -> &Path {
-        self.staging.as_ref().map_or(&self.claim.path, |staging| &staging.path)
-    }
-
-    fn written(&self) -> &OwnedFd {
-        self.staging.as_ref().map_or(&self.claim.directory, |staging| &staging.directory)
-    }
-
-    fn deliver(
-        &mut self,
-        job: &Job,
-        deadline: Deadline<'_>,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Capture, Problem> {
-        let pid = job.process().pid();
-        self.follow_removal(job)?;
-        let (mut files, mut odd) = (Vec::new(), Vec::new());
-        let delivered = self.wait_for_writers(job, deadline).and_then(|()| match &self.staging {
-            Some(staging) => move_out(&self.claim, job, staging, &mut files, &mut odd)
-                .map(|()| clear(job, staging, diagnostics)),
-            None => adopt(&self.claim, job, &mut files, &mut odd),
-        });
-        delivered.map_err(|error| {
-            let problem = Problem::new(
-                Cause::Output,
-                format!("the results of pid {pid} could not be delivered to {}", shown(&self.claim.path)),
-            )
-            .detail(format!("Reason: {error}."))
-            .caused_by(error);
-            let originals = format!("The originals stay in {} in the job's root", shown(self.written_path()));
-            if !job.process().is_alive() {
-                return problem.detail(format!("{originals}, if that has outlived it."));
-            }
-            problem.detail(format!("{originals}: /proc/{pid}/root{}", shown(self.written_path()))).fix(fix![
-                "`",
-                Control::Stop,
-                format!(" {pid}` tries again, with "),
-                Control::OutputDirectory,
-                " into another directory."
-            ])
-        })?;
-        self.claim.release();
-        if !odd.is_empty() {
-            let count = if odd.len() == 1 { "an entry".into() } else { format!("{} entries", odd.len()) };
-            let problem = Problem::new(
-                Cause::Output,
-                format!("pid {pid} left {count} that cannot be delivered safely"),
-            );
-            diagnostics.warn(
-                problem
-                    .details(odd.iter().take(5).map(shown))
-                    .detail("Only regular files that belong to the job are results."),
-            );
-        }
-        if files.is_empty() {
-            diagnostics.warn(
-                Problem::new(Cause::Output, format!("a capture of pid {pid} wrote nothing"))
-                    .detail("The job did none of what is collected while the profiler was attached."),
-            );
-        }
-        let files = files
-            .into_iter()
-            .map(|(path, bytes)| CapturedFile { path: self.claim.path.join::<PathBuf>(path), bytes })
-            .collect();
-        Ok(Capture { directory: self.claim.path.clone(), files, ..Capture::default() })
-    }
-
-    /// Notices that the directory which the job writes was removed meanwhile, as by a cleaner of
-    /// `/tmp`. The tool then makes a new one at the same path, and the one that we hold stays empty.
-    fn follow_removal(&mut self, job: &Job) -> Result<(), Problem> {
-        if !nix::sys::stat::fstat(self.written()).is_ok_and(|stat| stat.st_nlink == 0) {
-            return Ok(());
-        }
-        if let Some(again) = self.staging.as_ref().and_then(|staging| trust::staging(job, &staging.path)) {
-            self.staging = Some(again);
-            return Ok(());
-        }
-        self.claim.release();
-        let message = format!(
-            "the directory for the results of pid {} was removed during the capture",
-            job.process().pid()
-        );
-        Err(Problem::new(Cause::Output, message).detail(format!(
-            "Whatever the job wrote after that is in {}, as it sees it.",
-            shown(self.written_path())
-        )))
-    }
-
-    /// Waits while the job still writes, as a tool does that knows no synchronous output.
-    fn wait_for_writers(&self, job: &Job, deadline: Deadline<'_>) -> io::Result<()> {
-        let start = Instant::now();
-        let (mut before, mut changed) = (Vec::new(), start);
-        loop {
-            let files = files_below(self.written())?;
-            if files.is_empty() {
-                return Ok(());
-            }
-            // The job's descriptors are spelled without links, as is this.
-            let top = std::fs::read_link(path_of(self.written()))?;
-            let open = job.process().files_being_written().unwrap_or_default();
-            let writing =
-                open.iter().filter_map(|path| path.strip_prefix(&top).ok()).find(|path| is_result(path));
-            let buffered = files.iter().any(|(path, _)| !is_result(path)) && job.process().is_alive();
-            if files != before {
-                (before, changed) = (files, Instant::now());
-            }
-            let is_quiet = changed.elapsed() > QUIET;
-            if writing.is_none() && (!buffered || is_quiet) {
-                return Ok(());
-            }
-            if is_quiet || deadline.is_over(start.elapsed()) {
-                return Err(io::Error::other(match writing {
-                    Some(path) => format!("the job still has {} open for writing", shown(path)),
-                    None => "the job is still writing them".into(),
-                }));
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-    }
+fn total(sizes: &[u64]) -> u64 {
+    sizes.iter().copied().fold(0, u64::saturating_add)
 }

@@ -1,126 +1,169 @@
-//! Turns a job's untrusted files into the user's, in place or by moving them.
+//! Turns a job's untrusted files into the user's, in steps that can be taken up again after a kill.
+//!
+//! 1. [`gather`] puts them all into a hidden directory beside the claim. One rename makes that whole;
+//!    until then the originals are untouched, and afterwards they no longer count.
+//! 2. [`publish`] gives them their final names.
+//! 3. [`clear`] renames the working directory, so that part of a set is never taken for one, and empties it.
+//! 4. The claim goes.
 
+use std::ffi::OsStr;
+use std::fs::Permissions;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::claim::{Claim, is_claim};
-use super::staging::Staging;
-use super::tree::{Item, Walk};
-use super::trust::is_its_own;
-use crate::problem::{Cause, Diagnostics, Problem};
-use crate::process::{Entry, path_of};
-use crate::rocm::{Job, names};
+use nix::errno::Errno;
+
+use super::claim::{Claim, is_reserved};
+use super::copy::copy_tree;
+use super::tree::{DEEPEST, MOST_ENTRIES, create_directory, find_directory, open_directory, walk};
+use super::trust::{is_its_own, may_fill};
+use super::working::{Survey, is_needed_later, is_result, retired_name};
+use super::writer::Writer;
+use crate::process::{Credentials, Entry, path_of};
 use crate::text::shown;
 
-fn is_temporary(path: &Path) -> bool {
-    path.starts_with(names::TEMPORARY_FILES)
+/// Whether a directory in a capture's may be entered: it is the capture's owner's, and the job, if it
+/// could have put it there, could also fill it.
+pub fn is_part_of(claim: &Claim, user: &Credentials, directory: &Entry) -> bool {
+    let is_owners = [claim.directory.stat.st_uid, user.uid].contains(&directory.stat.st_uid);
+    is_owners && (!may_fill(user, &claim.directory) || may_fill(user, directory))
 }
 
-/// Whether a path in a capture is neither ours nor one of the tool's temporary files.
-pub fn is_result(path: &Path) -> bool {
-    !is_claim(path) && !is_temporary(path)
+/// The directory that an earlier [`gather`] has left, if there is one.
+pub fn gathered(claim: &Claim, user: &Credentials) -> io::Result<Option<Entry>> {
+    Ok(find_directory(&claim.directory, claim.whole_name())?.filter(|whole| is_part_of(claim, user, whole)))
 }
 
-/// The regular files below a directory, other than claims, with their sizes.
-pub fn files_below(top: &OwnedFd) -> io::Result<Vec<(PathBuf, u64)>> {
-    let mut files = Vec::new();
-    let mut visit = |item: &Item<'_>| {
-        if item.entry.is_file() && !is_claim(&item.entry.path) {
-            files.push((item.entry.path.clone(), item.entry.stat.st_size as u64));
-        }
-        Ok(())
-    };
-    Walk { enter: &|_| true, visit: &mut visit }.below(top).map(|()| files)
-}
-
-/// Makes files that the job wrote in place harmless and the user's. Only the job's own are changed.
-pub fn adopt(
+/// Gets all results from `sources` into one hidden directory of the capture's, or none.
+pub fn gather(
     claim: &Claim,
-    job: &Job,
-    files: &mut Vec<(PathBuf, u64)>,
+    sources: &[(Entry, Survey)],
+    user: &Credentials,
     odd: &mut Vec<PathBuf>,
-) -> io::Result<()> {
-    let [.., uid] = job.process().status().uids;
-    let mut visit = |item: &Item<'_>| {
-        let Entry { descriptor, stat, path } = item.entry;
-        if stat.st_uid != uid && item.entry.is_file() && stat.st_mode & 0o6000 != 0 {
-            odd.push(path.clone());
-        } else if item.entry.is_file() && is_result(path) {
-            files.push((path.clone(), stat.st_size as u64));
+) -> io::Result<Entry> {
+    if let [(source, Survey { is_untidy: false, .. })] = sources
+        && let Some(whole) = move_in(claim, source, user)?
+    {
+        adopt(claim, &whole, user, odd)?;
+        return Ok(whole);
+    }
+    claim.discard_part();
+    let mut copy = || {
+        let part = create_directory(&claim.directory, claim.part_name(), claim.owner)?;
+        for (source, _) in sources {
+            copy_tree(source, &part, user, claim.owner, odd)?;
         }
-        if stat.st_uid != uid || path.as_os_str() == claim.name.as_str() {
+        claim.directory.rename(claim.part_name(), &claim.directory, claim.whole_name())?;
+        io::Result::Ok(part)
+    };
+    copy().inspect_err(|_| claim.discard_part())
+}
+
+/// Renames a working directory that lies beside the capture's into it. Another user's files are
+/// always copied: the job could keep a way to write them.
+fn move_in(claim: &Claim, source: &Entry, user: &Credentials) -> io::Result<Option<Entry>> {
+    if user.uid != claim.owner.uid && user.uid != 0 {
+        return Ok(None);
+    }
+    let Ok(parent) = claim.directory.parent() else { return Ok(None) };
+    if parent.id_of(source.name()) != Ok(source.id())
+        || parent.rename(source.name(), &claim.directory, claim.whole_name()).is_err()
+    {
+        return Ok(None);
+    }
+    let whole = open_directory(&claim.directory, claim.whole_name())?;
+    if whole.id() == source.id() {
+        Ok(Some(whole))
+    } else {
+        Err(io::Error::other("its directory was swapped"))
+    }
+}
+
+/// Makes files that the job wrote below `top` harmless and the user's. Only the job's own are changed.
+pub fn adopt(claim: &Claim, top: &Entry, user: &Credentials, odd: &mut Vec<PathBuf>) -> io::Result<()> {
+    let its_own = |entry: &Entry| entry.stat.st_uid == user.uid;
+    walk(top, its_own, |item| {
+        let (entry, stat) = (item.entry, &item.entry.stat);
+        if !its_own(entry) || is_reserved(item.path) {
             return Ok(());
         }
-        if item.entry.is_directory() || (item.entry.is_file() && stat.st_nlink == 1 && is_result(path)) {
-            claim.owner.take(descriptor, stat.st_uid);
-        }
-        if item.entry.is_file() && stat.st_mode & 0o6000 != 0 {
-            std::fs::set_permissions(path_of(descriptor), PermissionsExt::from_mode(stat.st_mode & 0o777))?;
-        } else if !item.entry.is_file() {
-            if !item.entry.is_directory() {
-                odd.push(path.clone());
+        if entry.is_directory() {
+            if !item.remove() {
+                claim.owner.take(entry);
             }
+        } else if !entry.is_file() {
+            odd.push(item.path.into());
             item.remove();
+        } else {
+            if stat.st_mode & 0o6000 != 0 {
+                std::fs::set_permissions(
+                    path_of(&entry.descriptor),
+                    Permissions::from_mode(stat.st_mode & 0o777),
+                )?;
+            }
+            if stat.st_nlink == 1 && is_result(item.path) {
+                claim.owner.take(entry);
+            }
         }
         Ok(())
-    };
-    Walk { enter: &|_| true, visit: &mut visit }.below(&claim.directory)
+    })
 }
 
-/// Copies every staged file, or none.
-pub fn move_out(
-    claim: &Claim,
-    job: &Job,
-    staging: &Staging,
-    files: &mut Vec<(PathBuf, u64)>,
-    odd: &mut Vec<PathBuf>,
-) -> io::Result<()> {
-    let its_own = |entry: &Entry| is_its_own(job, entry);
-    let mut copy = |item: &Item<'_>| {
-        let Entry { stat, path, .. } = item.entry;
-        if !its_own(item.entry) || !(item.entry.is_file() || item.entry.is_directory()) || is_claim(path) {
-            odd.push(path.clone());
-        } else if item.entry.is_file() && is_result(path) {
-            item.copy_into(&claim.directory, claim.owner)
-                .map_err(|error| io::Error::other(format!("{}: {error}", shown(path))))?;
-            files.push((path.clone(), stat.st_size as u64));
+/// Moves all that is in `from` into `to`, over what a killed delivery of format 1 has copied there.
+pub fn publish(claim: &Claim, from: &Entry, to: &Entry, user: &Credentials) -> io::Result<()> {
+    for name in from.list(MOST_ENTRIES)? {
+        if is_reserved(name.as_ref()) {
+            continue;
         }
-        Ok(())
-    };
-    if let Err(error) = (Walk { enter: &its_own, visit: &mut copy }).below(&staging.directory) {
-        let copies: std::collections::HashSet<_> = files.iter().map(|(path, _)| path).collect();
-        let mut undo = |item: &Item<'_>| {
-            if copies.contains(&item.entry.path) || item.entry.is_directory() {
-                item.remove();
+        match from.rename(&name, to, &name) {
+            Err(Errno::ENOTEMPTY | Errno::EEXIST) => {}
+            moved => {
+                moved?;
+                continue;
             }
-            Ok(())
-        };
-        let _ = Walk { enter: &|_| true, visit: &mut undo }.below(&claim.directory);
-        return Err(error);
+        }
+        let (new, old) = (open_directory(from, &name)?, open_directory(to, &name)?);
+        let depth = old.path.iter().count().saturating_sub(claim.path().iter().count());
+        if !is_part_of(claim, user, &new) || !is_part_of(claim, user, &old) || depth > DEEPEST {
+            return Err(io::Error::other(format!("{} is in the way", shown(&old.path))));
+        }
+        publish(claim, &new, &old, user)?;
+        from.remove(&new)?;
     }
     Ok(())
 }
 
-/// Removes the originals.
-pub fn clear(job: &Job, staging: &Staging, diagnostics: &mut Diagnostics) {
-    // A tool that outlives the detach may still need its temporary files.
-    let (alive, mut stuck) = (job.process().is_alive(), false);
-    let mut clear = |item: &Item<'_>| {
-        if !(alive && item.entry.is_file() && is_temporary(&item.entry.path)) {
-            stuck |= !item.remove() && !item.entry.is_directory();
+/// Removes the originals from a working directory that the job calls `name`. Gives the path, as the
+/// job spells it, of any that stay against our will.
+pub fn clear(source: &Entry, name: &OsStr, writer: &Writer) -> Option<PathBuf> {
+    let retired = retired_name(name);
+    let parent = source.parent().ok();
+    let is_retired =
+        parent.as_ref().is_some_and(|parent| parent.rename(source.name(), parent, &retired).is_ok());
+
+    let (is_alive, mut is_stuck, mut is_needed) = (writer.alive().is_some(), false, false);
+    let _ = walk(
+        source,
+        |entry| is_its_own(&writer.user, source, entry),
+        |item| {
+            if is_alive && item.entry.is_file() && is_needed_later(item.path) {
+                is_needed = true;
+            } else if !item.remove() && !item.entry.is_directory() {
+                is_stuck = true;
+            }
+            Ok(())
+        },
+    );
+    if let (Some(parent), true) = (parent, is_retired) {
+        if is_stuck {
+            return Some(source.path.with_file_name(retired));
         }
-        Ok(())
-    };
-    let _ = Walk { enter: &|entry| is_its_own(job, entry), visit: &mut clear }.below(&staging.directory);
-    if stuck {
-        let message =
-            format!("the originals of the results of pid {} could not be removed", job.process().pid());
-        diagnostics.warn(
-            Problem::new(Cause::Output, message)
-                .detail(format!("They are in {} in its root.", shown(staging.retire()))),
-        );
+        let _ = if is_needed {
+            parent.rename(&retired, &parent, name)
+        } else {
+            parent.child(&retired).and_then(|empty| parent.remove(&empty))
+        };
     }
-    staging.remove();
+    is_stuck.then(|| source.path.clone())
 }

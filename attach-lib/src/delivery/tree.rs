@@ -1,142 +1,139 @@
-//! Walks and copies a directory tree that a job controls, by descriptors and through no link.
+//! Walks and makes directory trees that a job may meddle with, by descriptors and through no link.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::{Mode, fstat, mkdirat};
-use nix::sys::statvfs::fstatvfs;
-use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
+use nix::sys::stat::Mode;
+use nix::unistd::geteuid;
 
 use super::owner::Owner;
 use crate::process::Entry;
 
 /// Thread trace writes some thousands of files.
-const MOST_ENTRIES: usize = 200_000;
-const DEEPEST: usize = 32;
+pub const MOST_ENTRIES: usize = 200_000;
+pub const DEEPEST: usize = 32;
 
-/// Opens a directory in `parent`, not through a link.
-pub(super) fn open_directory(parent: &OwnedFd, name: &OsStr) -> nix::Result<OwnedFd> {
-    openat(
-        parent,
-        name,
-        OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC,
-        Mode::empty(),
-    )
+/// The directory with this name in `parent`, not through a link.
+pub fn open_directory(parent: &Entry, name: impl AsRef<OsStr>) -> nix::Result<Entry> {
+    let entry = parent.child(name)?;
+    if entry.is_directory() { Ok(entry) } else { Err(Errno::ENOTDIR) }
 }
 
-/// Opens a directory in `parent`, first making it for `owner` if it is not there.
-pub(super) fn make_directory(parent: &OwnedFd, name: &OsStr, owner: Owner) -> nix::Result<OwnedFd> {
-    match mkdirat(parent, name, Mode::from_bits_truncate(0o777)) {
-        Err(Errno::EEXIST) => open_directory(parent, name),
-        made => made
-            .and_then(|()| open_directory(parent, name))
-            .inspect(|directory| _ = owner.take(directory, geteuid().as_raw())),
+/// The same, or nothing if certainly no directory has the name.
+pub fn find_directory(parent: &Entry, name: impl AsRef<OsStr>) -> nix::Result<Option<Entry>> {
+    match open_directory(parent, name) {
+        Err(Errno::ENOENT | Errno::ENOTDIR) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// Opens a directory that we have just made. Whoever can write `parent` may have put another in its
+/// place, and only with an empty one is nothing gained by that.
+pub fn open_new_directory(parent: &Entry, name: impl AsRef<OsStr>) -> nix::Result<Entry> {
+    let directory = open_directory(parent, name)?;
+    if directory.list(1)?.is_empty() { Ok(directory) } else { Err(Errno::EEXIST) }
+}
+
+/// Makes a directory in `parent` for `owner`. It is an error if the name is taken.
+pub fn create_directory(parent: &Entry, name: impl AsRef<OsStr>, owner: Owner) -> nix::Result<Entry> {
+    parent.make_directory(&name, 0o777)?;
+    let directory = open_new_directory(parent, name)?;
+    if directory.stat.st_uid != owner.uid && owner.take(&directory) {
+        directory.again()
+    } else {
+        Ok(directory)
     }
 }
 
 /// Creates a file in `parent` for `owner`. It is an error if the name is taken.
-pub(super) fn create_file(parent: &OwnedFd, name: &OsStr, owner: Owner) -> nix::Result<File> {
-    let file = openat(
-        parent,
-        name,
-        OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC,
-        Mode::from_bits_truncate(0o666),
-    )?;
-    owner.take(&file, geteuid().as_raw());
+pub fn create_file(parent: &Entry, name: impl AsRef<OsStr>, owner: Owner) -> nix::Result<File> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let file = openat(&parent.descriptor, name.as_ref(), flags, Mode::from_bits_truncate(0o666))?;
+    if owner.uid != geteuid().as_raw() {
+        owner.take_open(&file);
+    }
     Ok(file.into())
 }
 
-/// Something in a tree. Its entry's path starts at the top of the tree.
-pub(super) struct Item<'a> {
-    parent: &'a OwnedFd,
-    name: &'a OsStr,
+/// Something in a tree.
+pub struct Item<'a> {
+    pub parent: &'a Entry,
     pub entry: &'a Entry,
+    /// Its path from the top of the tree.
+    pub path: &'a Path,
 }
 
 impl Item<'_> {
     /// Removes it, if it is not a directory with something in it, and says whether that worked.
     pub fn remove(&self) -> bool {
-        let kind =
-            if self.entry.is_directory() { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
-        unlinkat(self.parent, self.name, kind).is_ok()
-    }
-
-    /// Copies a regular file to the same place below `top`, and makes sure that it has arrived.
-    pub fn copy_into(&self, top: &OwnedFd, owner: Owner) -> io::Result<()> {
-        let mut directory = top.try_clone()?;
-        for name in self.entry.path.parent().into_iter().flatten() {
-            directory = make_directory(&directory, name, owner)?;
-        }
-        // A sparse file of any size costs the job nothing.
-        let (size, disk) = (self.entry.stat.st_size as u64, fstatvfs(&directory)?);
-        if disk.blocks() > 0 && size > disk.blocks_free().saturating_mul(disk.fragment_size()) {
-            return Err(Errno::ENOSPC.into());
-        }
-        let (from, mut to) = (self.entry.open()?, create_file(&directory, self.name, owner)?);
-        // A network file system reports a full disk only when the data is flushed.
-        let copied =
-            io::copy(&mut from.take(size), &mut to).and_then(|length| to.sync_data().map(|()| length));
-        let whole = copied.and_then(|length| {
-            if length == size { Ok(()) } else { Err(io::Error::other("it changed while it was copied")) }
-        });
-        whole.inspect_err(|_| _ = unlinkat(&directory, self.name, UnlinkatFlags::NoRemoveDir))
+        self.parent.remove(self.entry).is_ok()
     }
 }
 
-/// A walk of a tree.
-pub(super) struct Walk<'a> {
-    /// Whether a directory is looked into.
-    pub enter: &'a dyn Fn(&Entry) -> bool,
-    /// What is done with each item. A directory comes after what is in it.
-    pub visit: &'a mut dyn FnMut(&Item<'_>) -> io::Result<()>,
+/// Visits all that is below `top`, a directory after what is in it. It looks into those that `enter`
+/// allows, and never into another mount.
+pub fn walk(
+    top: &Entry,
+    enter: impl Fn(&Entry) -> bool,
+    mut visit: impl FnMut(&Item<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    Walk { enter: &enter, visit: &mut visit, left: MOST_ENTRIES }.descend(top, PathBuf::new())
+}
+
+struct Walk<'a> {
+    enter: &'a dyn Fn(&Entry) -> bool,
+    visit: &'a mut dyn FnMut(&Item<'_>) -> io::Result<()>,
+    /// How many more entries there may be.
+    left: usize,
 }
 
 impl Walk<'_> {
-    /// Visits all that is below `top`.
-    pub fn below(mut self, top: &OwnedFd) -> io::Result<()> {
-        self.descend(top, Path::new(""), &mut 0)
-    }
-
-    fn descend(&mut self, directory: &OwnedFd, path: &Path, seen: &mut usize) -> io::Result<()> {
+    fn descend(&mut self, directory: &Entry, path: PathBuf) -> io::Result<()> {
         if path.iter().count() > DEEPEST {
             return Err(io::Error::other(format!("it is over {DEEPEST} directories deep")));
         }
-        let mut names = Vec::<OsString>::new();
-        for entry in Dir::openat(directory, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?.iter() {
-            let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
-            *seen += 1;
-            if *seen > MOST_ENTRIES {
-                return Err(io::Error::other(format!("it holds over {MOST_ENTRIES} files")));
-            }
-            if name != "." && name != ".." {
-                names.push(name);
-            }
-        }
+        let mut names = match directory.list(self.left + 1) {
+            Err(Errno::ENOENT) => return Ok(()),
+            names => names?,
+        };
+        let too_many = || io::Error::other(format!("it holds over {MOST_ENTRIES} files"));
+        self.left = self.left.checked_sub(names.len()).ok_or_else(too_many)?;
         names.sort();
         for name in names {
-            let descriptor = match openat(
-                directory,
-                name.as_os_str(),
-                OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC,
-                Mode::empty(),
-            ) {
+            let entry = match directory.child(&name) {
                 Err(Errno::ENOENT) => continue,
-                opened => opened?,
+                entry => entry?,
             };
-            let entry =
-                Entry { stat: fstat(&descriptor)?, descriptor, path: PathBuf::from(path).join(&name) };
-            if entry.is_directory() && (self.enter)(&entry) {
-                self.descend(&entry.descriptor, &entry.path, seen)?;
+            let path = path.join(name);
+            if entry.is_directory() && entry.stat.st_dev == directory.stat.st_dev && (self.enter)(&entry) {
+                self.descend(&entry, path.clone())?;
             }
-            (self.visit)(&Item { parent: directory, name: &name, entry: &entry })?;
+            (self.visit)(&Item { parent: directory, entry: &entry, path: &path })?;
         }
         Ok(())
+    }
+}
+
+/// Removes the directory `name` from `parent`, with all that is in it and in the directories that
+/// `enter` allows. What cannot be removed stays.
+pub fn remove_tree(parent: &Entry, name: impl AsRef<OsStr>, enter: impl Fn(&Entry) -> bool) {
+    let Ok(top) = open_directory(parent, name) else { return };
+    if enter(&top) {
+        let _ = walk(&top, enter, |item| {
+            item.remove();
+            Ok(())
+        });
+    }
+    let _ = parent.remove(&top);
+}
+
+/// Removes a directory if it is empty, and still has its name.
+pub fn remove_if_empty(directory: &Entry) {
+    if let Ok(parent) = directory.parent() {
+        let _ = parent.remove(directory);
     }
 }

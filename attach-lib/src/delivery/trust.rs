@@ -1,45 +1,54 @@
 //! What of a job's word is believed. A job can write anything into its mark and its directories.
 
+use std::io::Read;
 use std::path::Path;
 
-use nix::fcntl::{AtFlags, OFlag, open};
-use nix::sys::stat::{Mode, fstat, fstatat};
-use nix::unistd::geteuid;
-
 use super::claim::{Claim, claim_name};
+use super::output::captured_pid;
 use super::owner::Owner;
-use super::staging::{Staging, is_staging_name};
 use super::tree::open_directory;
-use crate::process::Entry;
-use crate::rocm::Job;
+use super::writer::Writer;
+use crate::process::{Access, Credentials, Entry, View};
 
-/// The capture's directory that a job names, if the claim of this token is in it.
+/// The capture's directory that a job names, if its owner has claimed it for this job.
 ///
-/// Whoever could forge the claim could write that directory anyway, and the files go to its owner.
-pub fn claim(path: &Path, token: u64) -> Option<Claim> {
-    let directory = open(path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
-    let name = claim_name(token);
-    let stat = fstatat(&directory, name.as_str(), AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
-    let genuine = stat.st_mode & libc::S_IFMT == libc::S_IFREG && stat.st_nlink == 1 && stat.st_size == 0;
-    let owner = Owner { uid: stat.st_uid, gid: stat.st_gid };
-    genuine.then_some(Claim { directory, path: path.into(), name, owner })
+/// A claim that the job forges is its user's, and so counts only in a directory of that user's. One
+/// that it moves counts only in a capture's directory, and only for the process that it names.
+pub fn claim(path: &Path, token: u64, writer: &Writer, view: Option<&View>) -> Option<Claim> {
+    let directory = open_directory(&Entry::directory_at(path.parent()?).ok()?, path.file_name()?).ok()?;
+    let file = directory.child(claim_name(token)).ok()?;
+    let owner = Owner { uid: file.stat.st_uid, gid: file.stat.st_gid };
+    // In a sticky directory, we could replace files that the job cannot.
+    let is_plain = directory.stat.st_mode & libc::S_ISVTX == 0 && file.is_file() && file.stat.st_nlink == 1;
+    if !is_plain || owner.uid != directory.stat.st_uid {
+        return None;
+    }
+    let pid = captured_pid(directory.name());
+    let is_for_the_job = if file.stat.st_size == 0 {
+        // Format 1 names no process.
+        let is_its_own =
+            owner.uid == writer.user.uid && view.is_some_and(|view| view.leads_to(path, &directory));
+        pid == Some(writer.pid) || is_its_own
+    } else {
+        let mut named = String::new();
+        file.open().ok()?.take(256).read_to_string(&mut named).ok()?;
+        pid.is_some() && named == writer.fingerprint
+    };
+    is_for_the_job.then_some(Claim { directory, token, owner })
 }
 
-/// The staging directory that a job names, if it is named like one of ours and is the job's own.
-pub fn staging(job: &Job, path: &Path) -> Option<Staging> {
-    let (view, name) = (job.view.as_ref().ok()?, path.file_name().filter(|name| is_staging_name(name))?);
-    let parent = view.find(path.parent()?).ok()?;
-    let directory = open_directory(&parent.descriptor, name).ok()?;
-    let stat = fstat(&directory).ok()?;
-    let lent = stat.st_uid == geteuid().as_raw() && stat.st_mode & 0o777 == 0o733;
-    (stat.st_uid == view.user.uid || lent).then(|| Staging {
-        path: parent.path.join(name),
-        parent: parent.descriptor,
-        directory,
-    })
+/// Whether the job's user could fill and empty a directory, or give itself the right to.
+pub fn may_fill(user: &Credentials, directory: &Entry) -> bool {
+    let stat = &directory.stat;
+    stat.st_uid == user.uid || user.allow(Access::Create, stat.st_uid, stat.st_gid, stat.st_mode)
 }
 
-/// Whether a staged entry may be read for the job. Root must not read what the job could only link to.
-pub fn is_its_own(job: &Job, entry: &Entry) -> bool {
-    entry.stat.st_uid == job.process().status().uids[3] || !geteuid().is_root()
+/// Whether something below the directory `top` is the job's, and so may be read and removed for it.
+///
+/// A file system that has no owners, or squashes root's, gives the job's files to the owner of `top`.
+pub fn is_its_own(user: &Credentials, top: &Entry, entry: &Entry) -> bool {
+    let stat = &entry.stat;
+    let allows = |access| user.allow(access, stat.st_uid, stat.st_gid, stat.st_mode);
+    let could_change_it = allows(Access::ReadWrite) && (!entry.is_directory() || allows(Access::Search));
+    stat.st_uid == user.uid || (stat.st_uid == top.stat.st_uid && could_change_it)
 }

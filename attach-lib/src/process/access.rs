@@ -1,8 +1,7 @@
 //! What a process's user may do with a file, judged as the kernel judges it.
 
-use std::ops::Range;
-
 use super::Process;
+use super::namespace::IdMap;
 
 const CAP_DAC_OVERRIDE: u32 = 1;
 const CAP_DAC_READ_SEARCH: u32 = 2;
@@ -31,7 +30,7 @@ pub struct Credentials {
     overrides: bool,
     reads_all: bool,
     /// The owners and groups that its capabilities reach, if it is in another user namespace.
-    reach: Option<[Vec<Range<u64>>; 2]>,
+    reach: Option<[IdMap; 2]>,
 }
 
 impl Credentials {
@@ -41,7 +40,7 @@ impl Credentials {
         let (overrides, reads_all) = (status.can(CAP_DAC_OVERRIDE), status.can(CAP_DAC_READ_SEARCH));
         let elsewhere = || process.link("ns/user").ok() != std::fs::read_link("/proc/self/ns/user").ok();
         let reach = ((overrides || reads_all) && elsewhere())
-            .then(|| ["uid_map", "gid_map"].map(|map| mapped_ids(process, map)));
+            .then(|| ["uid_map", "gid_map"].map(|map| IdMap::of(process, map)));
         Self {
             uid: status.uids[3],
             gid: status.gids[3],
@@ -50,6 +49,16 @@ impl Credentials {
             reads_all,
             reach,
         }
+    }
+
+    /// A user with one group and no capabilities.
+    pub fn plain(uid: u32, gid: u32) -> Self {
+        Self { uid, gid, groups: Vec::new(), overrides: false, reads_all: false, reach: None }
+    }
+
+    /// Runs `call` as this user, without any capability over files. It takes root.
+    pub fn act<T>(&self, call: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+        crate::sys::files::as_user(self.uid, self.gid, &self.groups, call)
     }
 
     /// Whether the mode bits, or a capability, allow `access` to a file of this owner and group.
@@ -62,20 +71,9 @@ impl Credentials {
         } else {
             0
         };
-        let mapped = |ids: &[Range<u64>], id: u32| ids.iter().any(|range| range.contains(&id.into()));
         let reached =
-            self.reach.as_ref().is_none_or(|[uids, gids]| mapped(uids, owner) && mapped(gids, group));
+            self.reach.as_ref().is_none_or(|[uids, gids]| uids.inner(owner).and(gids.inner(group)).is_some());
         let capable = self.overrides || (self.reads_all && matches!(access, Access::Read | Access::Search));
         mode >> shift & access as u32 == access as u32 || (capable && reached)
     }
-}
-
-fn mapped_ids(process: &Process, map: &str) -> Vec<Range<u64>> {
-    let text = process.read(map).unwrap_or_default();
-    let range = |line: &str| match line.split_whitespace().flat_map(str::parse::<u32>).collect::<Vec<_>>()[..]
-    {
-        [_, outer, count] => Some(u64::from(outer)..u64::from(outer) + u64::from(count)),
-        _ => None,
-    };
-    String::from_utf8_lossy(&text).lines().filter_map(range).collect()
 }

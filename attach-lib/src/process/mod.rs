@@ -4,11 +4,15 @@ mod access;
 mod cgroup;
 pub mod child;
 mod condition;
+mod entry;
 mod environment;
+mod holders;
+mod limits;
 mod lock;
 mod mapping;
 mod maps;
 mod memory;
+mod namespace;
 mod permission;
 mod status;
 mod threads;
@@ -31,6 +35,7 @@ use procfs::FromRead;
 use procfs::process::Stat;
 
 pub use access::{Access, Credentials};
+pub use entry::{Entry, path_of};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use environment::Memory;
 pub use environment::{Entries, Environment, LiveEnvironment};
@@ -40,7 +45,7 @@ pub use maps::{Maps, Object};
 pub use permission::CAP_SYS_PTRACE;
 pub use status::Status;
 pub use threads::is_untimed_futex_wait;
-pub use view::{Entry, PathError, View, path_of};
+pub use view::{PathError, View};
 
 /// The longest `/proc` file that is read whole. A mount table with 50,000 entries fits.
 const LONGEST_FILE: u64 = 16 << 20;

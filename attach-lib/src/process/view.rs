@@ -4,25 +4,23 @@
 //! out of it, on any kernel, and each directory on the way is checked against the process's user.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat, readlinkat};
-use nix::sys::stat::{FileStat, Mode, fstat};
+use nix::fcntl::{OFlag, readlinkat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
-use nix::sys::statvfs::{FsFlags, fstatvfs};
+use nix::sys::statvfs::FsFlags;
 
-use super::{Access, Credentials, Process, ProcessError};
+use super::namespace::Namespace;
+use super::{Access, Credentials, Entry, Process, ProcessError, path_of};
 use crate::text::shown;
 
 /// The kernel's own limit on the links in one lookup.
 const MOST_LINKS: usize = 40;
 /// Each directory on the way holds a descriptor.
 const DEEPEST: usize = 128;
-const MOST_NAMES: usize = 1 << 16;
 
 /// Why a path does not lead the process to a file.
 #[derive(Debug, thiserror::Error)]
@@ -47,67 +45,6 @@ impl From<Errno> for PathError {
     }
 }
 
-/// A file or directory that was found, held so that it cannot be swapped for another.
-#[derive(Debug)]
-pub struct Entry {
-    /// An `O_PATH` descriptor of it.
-    pub descriptor: OwnedFd,
-    /// Its metadata.
-    pub stat: FileStat,
-    /// Its path in the process's root, with no links in it.
-    pub path: PathBuf,
-}
-
-/// A path that leads to exactly what `descriptor` refers to.
-pub fn path_of(descriptor: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", descriptor.as_fd().as_raw_fd()).into()
-}
-
-impl Entry {
-    fn new(descriptor: OwnedFd, path: PathBuf) -> nix::Result<Self> {
-        Ok(Self { stat: fstat(&descriptor)?, descriptor, path })
-    }
-
-    fn is(&self, kind: libc::mode_t) -> bool {
-        self.stat.st_mode & libc::S_IFMT == kind
-    }
-
-    /// Whether it is a regular file.
-    pub fn is_file(&self) -> bool {
-        self.is(libc::S_IFREG)
-    }
-
-    /// Whether it is a directory.
-    pub fn is_directory(&self) -> bool {
-        self.is(libc::S_IFDIR)
-    }
-
-    /// Its device and inode.
-    pub fn id(&self) -> (u64, u64) {
-        (self.stat.st_dev, self.stat.st_ino)
-    }
-
-    /// Whether the mount through which it was reached has `flag`, such as read-only or noexec.
-    pub fn is_mounted(&self, flag: FsFlags) -> bool {
-        fstatvfs(&self.descriptor).is_ok_and(|mount| mount.flags().contains(flag))
-    }
-
-    /// Opens it for reading if it is a regular file. A device or a FIFO is never opened.
-    pub fn open(&self) -> io::Result<File> {
-        if self.is_file() {
-            File::open(path_of(&self.descriptor))
-        } else {
-            Err(io::Error::other("not a regular file"))
-        }
-    }
-
-    /// The names in it, if it is a directory that can be read.
-    pub fn names(&self) -> Vec<OsString> {
-        let entries = std::fs::read_dir(path_of(&self.descriptor)).into_iter().flatten();
-        entries.map_while(Result::ok).take(MOST_NAMES).map(|entry| entry.file_name()).collect()
-    }
-}
-
 /// One process's view of the file system.
 #[derive(Debug)]
 pub struct View {
@@ -122,7 +59,14 @@ pub struct View {
 impl View {
     /// The view of a process.
     pub fn of(process: &Process) -> Result<Self, ProcessError> {
-        let root = Entry::new(process.open_live("root", OFlag::O_PATH | OFlag::O_DIRECTORY)?, "/".into())?;
+        let open = || process.open_live("root", OFlag::O_PATH | OFlag::O_DIRECTORY);
+        let root = match Entry::new(open()?, "/".into(), None) {
+            Err(Errno::EACCES) => {
+                let namespace = Arc::new(Namespace::of(process)?);
+                Entry::new(open()?, "/".into(), Some(namespace)).map_err(|_| ProcessError::Denied)?
+            }
+            root => root?,
+        };
         let mut view = Self {
             root,
             prefix: process.link("root")?,
@@ -168,11 +112,7 @@ impl View {
                 trail.pop();
                 continue;
             }
-            let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-            let next = Entry::new(
-                openat(&here.descriptor, name.as_os_str(), flags, Mode::empty())?,
-                here.path.join(&name),
-            )?;
+            let next = here.child(&name)?;
             if next.is(libc::S_IFLNK) {
                 links += 1;
                 let target = link_target(&next, links)?;
@@ -190,10 +130,14 @@ impl View {
         }
         match trail.pop() {
             Some(entry) => Ok(entry),
-            None => {
-                Ok(Entry::new(self.root.descriptor.try_clone().map_err(PathError::Unknown)?, "/".into())?)
-            }
+            None => Ok(self.root.again()?),
         }
+    }
+
+    /// Whether `path` still leads to `entry`. Where it does, that usually takes one system call.
+    pub fn leads_to(&self, path: &Path, entry: &Entry) -> bool {
+        let quick = path.strip_prefix("/").is_ok_and(|rest| self.root.id_of(rest) == Ok(entry.id()));
+        quick || self.find(path).is_ok_and(|found| found.id() == entry.id())
     }
 
     /// Finds `path`, or else the nearest directory above it that exists.
@@ -226,6 +170,7 @@ fn link_target(link: &Entry, count: usize) -> Result<PathBuf, PathError> {
     if fstatfs(&link.descriptor)?.filesystem_type() == PROC_SUPER_MAGIC {
         return Err(PathError::Unknown(io::Error::other("it leads through /proc")));
     }
+    // The kernel checks no rights here, so this needs no namespace.
     Ok(readlinkat(&link.descriptor, "")?.into())
 }
 

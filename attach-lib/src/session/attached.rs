@@ -9,8 +9,8 @@ use super::options::Plan;
 use super::ready::Ready;
 use super::target::Target;
 use crate::call::Deadline;
-use crate::delivery::{Capture, Leftover, Pending, Route};
-use crate::discover::Worker;
+use crate::delivery::{Capture, Delivered, Ending, Leftover, Overrun, Pending, Route, Stranded, Usage};
+use crate::discover::{Identity, Worker};
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::rocm::{Call, Job, State};
 
@@ -20,6 +20,8 @@ pub struct Attached {
     pending: Pending,
     /// When the attach returned.
     pub since: SystemTime,
+    /// Why the capture must end before its time, if that is a failure.
+    forced: Option<Problem>,
 }
 
 /// A process in which another attacher may have left a session or results.
@@ -43,11 +45,28 @@ impl Attached {
     /// Attaches. After an error nothing is left open, unless its kind is [`ErrorKind::Unknown`].
     pub fn begin(
         mut ready: Ready,
+        (process, via): (&Identity, Option<i32>),
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Error> {
         let pending = ready.attach(deadline, diagnostics)?;
-        Ok(Self { ready, pending, since: SystemTime::now() })
+        let since = SystemTime::now();
+        pending.leave_receipt(process, via, diagnostics);
+        Ok(Self { ready, pending, since, forced: None })
+    }
+
+    /// Looks at what the job has written so far, and at the room for the rest.
+    pub fn usage(&mut self) -> Usage {
+        self.pending.usage(&self.ready.target.job)
+    }
+
+    /// Notes why the capture is about to be ended. Gives a warning, unless its detach will fail for that.
+    pub fn overrun(&mut self, overrun: Overrun) -> Option<Problem> {
+        match overrun {
+            Overrun::MaxSize(warning) => return Some(warning),
+            Overrun::Room(problem) => self.forced = Some(problem),
+        }
+        None
     }
 
     /// The job.
@@ -62,6 +81,7 @@ impl Attached {
 
     /// Detaches and delivers the results. Those of a job that has exited are delivered too.
     pub fn detach(mut self, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Detached {
+        self.pending.before_detach();
         let (target, job) = (&self.ready.target, &self.ready.target.job);
         let lock = target.lock();
         let called = match &lock {
@@ -76,6 +96,15 @@ impl Attached {
         };
         drop(lock);
         let capture = capture.map(|capture| Capture { attached: Some(self.since), ..capture });
+        let result = match (result, self.forced.take()) {
+            (Ok(()), Some(forced)) => {
+                Err(Error::failed(forced, "The profiler is detached, and the files are whole."))
+            }
+            (result, forced) => {
+                diagnostics.warnings.extend(forced);
+                result
+            }
+        };
         match (capture, result) {
             (None, Err(error)) if job.process().is_alive() => Detached::Stuck(self, error),
             (capture, Err(error)) => Detached::Failed(capture, error),
@@ -128,7 +157,7 @@ impl Inherited {
             );
             return (Some(Capture { detached: Some(SystemTime::now()), ..Capture::default() }), called);
         };
-        match leftover.take_over(job, &self.route, &self.place, diagnostics) {
+        match leftover.take_over(&self.route, &self.place, diagnostics) {
             Ok(mut pending) => deliver(&mut pending, job, called, deadline, diagnostics),
             Err(problem) => (None, Err(undelivered(problem, called, diagnostics))),
         }
@@ -160,10 +189,40 @@ fn deliver(
     deadline: Deadline<'_>,
     diagnostics: &mut Diagnostics,
 ) -> (Option<Capture>, Result<(), Error>) {
-    let detached = Some(SystemTime::now());
-    match pending.deliver(job, deadline, diagnostics) {
-        Ok(capture) => (Some(Capture { detached, ..capture }), called),
-        Err(problem) => (None, Err(undelivered(problem, called, diagnostics))),
+    let (detached, ending) = (SystemTime::now(), if called.is_ok() { Ending::Well } else { Ending::Badly });
+    let delivered = pending.deliver(job.view.as_ref().ok(), ending, deadline, diagnostics);
+    outcome(delivered, detached, called, diagnostics)
+}
+
+/// Delivers the capture of a job that exited with its session open.
+pub fn salvage(
+    stranded: Stranded,
+    route: &Route,
+    deadline: Deadline<'_>,
+    diagnostics: &mut Diagnostics,
+) -> (Option<Capture>, Result<(), Error>) {
+    let gone = Problem::new(Cause::Gone, format!("pid {} has exited", stranded.process().pid));
+    let error = Error::failed(gone, "Its capture had not been ended, so it may be incomplete.");
+    match stranded.deliver(route, deadline, diagnostics) {
+        Err(problem) => (None, Err(Error::failed(problem, "The job has exited."))),
+        delivered => outcome(delivered, SystemTime::now(), Err(error), diagnostics),
+    }
+}
+
+/// What a detach and its delivery add up to. Files that are not whole are listed, and are a failure.
+fn outcome(
+    delivered: Result<Delivered, Problem>,
+    detached: SystemTime,
+    called: Result<(), Error>,
+    diagnostics: &mut Diagnostics,
+) -> (Option<Capture>, Result<(), Error>) {
+    let (capture, problem) = match delivered {
+        Ok(Delivered { capture, flaw }) => (Some(Capture { detached: Some(detached), ..capture }), flaw),
+        Err(problem) => (None, Some(problem)),
+    };
+    match problem {
+        Some(problem) => (capture, Err(undelivered(problem, called, diagnostics))),
+        None => (capture, called),
     }
 }
 

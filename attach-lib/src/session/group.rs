@@ -4,18 +4,18 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::attached::{Attached, Detached, Inherited};
+use super::attached::{Attached, Detached, Inherited, salvage};
 use super::error::Error;
 use super::interrupt::Interrupt;
 use super::list::has_unfinished_session;
 use super::options::{DEFAULT_TIMEOUT, Plan};
 use super::ready::{Preview, Ready};
-use super::sleep::sleep;
+use super::sleep::{Pace, sleep};
 use crate::call::Deadline;
-use crate::delivery::Capture;
+use crate::delivery::{Capture, Route, Stranded, overruns};
 use crate::discover::{Found, Identity, Selected, Selection, Worker};
 use crate::parallel::in_parallel;
-use crate::problem::{Diagnostics, Problem};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Process;
 
 /// Something that a step has to say, about one process or about the selection.
@@ -50,10 +50,18 @@ enum Stage {
     /// Its detach has failed, and can be tried again.
     Stuck(Attached),
     Inherited(Inherited),
+    /// It has exited, and left results that go this way.
+    Exited(Stranded, Route),
+}
+
+struct Who {
+    identity: Identity,
+    /// The pid of the launcher through which it was selected.
+    via: Option<i32>,
 }
 
 struct Member {
-    identity: Identity,
+    who: Who,
     stage: Stage,
 }
 
@@ -96,7 +104,7 @@ impl Group {
         selection: &Selection,
         plan: &Plan,
         interrupt: &Interrupt,
-        report: impl FnMut(Option<&Identity>, Event),
+        mut report: impl FnMut(Option<&Identity>, Event),
     ) -> Self {
         let selection = Selection { orphans: true, force: plan.force, ..selection.clone() };
         let mut selected = selection.find(&|| interrupt.must_finish());
@@ -105,12 +113,23 @@ impl Group {
             Ok(worker) => has_unfinished_session(&worker.job),
             Err(problem) => !problem.cause.is_not_listening(),
         };
-        if selected.found.iter().any(is_open) {
+        let stranded = stranded_of(&selection, &selected);
+        if !stranded.is_empty() {
+            selected.missing = still_missing(&selection, &stranded);
+            selected.found.retain(|found| !found.worker.as_ref().is_err_and(is_no_job));
+        }
+        if !stranded.is_empty() || selected.found.iter().any(is_open) {
             selected.found.retain(is_open);
         }
         let check =
             |worker, diagnostics: &mut _| Inherited::check(worker, plan, diagnostics).map(Stage::Inherited);
-        Self::of(selected, plan, interrupt, check, report)
+        let mut group = Self::of(selected, plan, interrupt, check, &mut report);
+        for stranded in stranded {
+            let who = Who { identity: stranded.process().clone(), via: stranded.via() };
+            report(Some(&who.identity), Event::Checked);
+            group.members.push(Member { who, stage: Stage::Exited(stranded, plan.route.clone()) });
+        }
+        group
     }
 
     fn of(
@@ -128,11 +147,12 @@ impl Group {
         }
         let checked = in_parallel(selected.found, |found| {
             let mut diagnostics = Diagnostics::new(plan.force);
+            let via = found.worker.as_ref().ok().and_then(|worker| Some(worker.via?.0.as_raw()));
             let stepped = match found.worker.and_then(|worker| check(worker, &mut diagnostics)) {
                 Ok(stage) => (Some(stage), events_of(diagnostics).chain([Event::Checked]).collect()),
                 Err(problem) => (None, vec![Event::Failed(problem.into())]),
             };
-            (found.identity, stepped)
+            (Who { identity: found.identity, via }, stepped)
         });
         let members = survivors(checked, &mut report);
         Self { members, interrupt: interrupt.clone(), timeout: plan.timeout }
@@ -143,13 +163,13 @@ impl Group {
         self.members
             .iter()
             .filter(|member| !matches!(member.stage, Stage::Stuck(_)))
-            .map(|member| &member.identity)
+            .map(|member| &member.who.identity)
     }
 
     /// What the next attach would do in each process.
     pub fn previews(&self) -> impl Iterator<Item = (&Identity, Preview)> {
         self.members.iter().filter_map(|member| match &member.stage {
-            Stage::Ready(ready) => Some((&member.identity, ready.preview())),
+            Stage::Ready(ready) => Some((&member.who.identity, ready.preview())),
             _ => None,
         })
     }
@@ -168,35 +188,71 @@ impl Group {
 
     /// Sleeps until the time has come, no process is left, or one of `wake` is readable, whose index it
     /// gives. The results of a process that exits meanwhile are delivered at once.
+    ///
+    /// If a capture reaches its size limit, or would no longer fit on a disk, all are ended and delivered,
+    /// and the sleep ends too.
     pub fn hold(
         &mut self,
         until: Option<Instant>,
         wake: &[BorrowedFd<'_>],
         mut report: impl FnMut(Option<&Identity>, Event),
     ) -> Option<usize> {
+        let mut pace = Pace::new();
         while self.processes().next().is_some() && until.is_none_or(|until| until > Instant::now()) {
             let attached: Vec<_> = self.members.iter().filter_map(Member::attached_process).collect();
-            if let Some(index) = sleep(&attached, until, wake) {
+            let look = if attached.is_empty() { None } else { Some(pace.next) };
+            if let Some(index) = sleep(&attached, [until, look].into_iter().flatten().min(), wake) {
                 return Some(index);
             }
             let has_exited = |member: &mut Member| member.attached_process().is_some_and(|it| !it.is_alive());
             let exited = self.members.extract_if(.., has_exited).collect();
             self.with(exited).step(detach, &mut report);
+            let is_over = until.is_some_and(|until| until <= Instant::now());
+            if !is_over && pace.next <= Instant::now() && self.end_overruns(&mut pace, &mut report) {
+                break;
+            }
         }
         None
     }
 
+    /// Looks at every open capture. If one must end, ends all, so that their windows agree, and says so.
+    fn end_overruns(&mut self, pace: &mut Pace, report: &mut dyn FnMut(Option<&Identity>, Event)) -> bool {
+        let start = Instant::now();
+        let mut open = Vec::new();
+        for Member { who, stage } in &mut self.members {
+            if let Stage::Attached(attached) = stage {
+                open.push((&who.identity, attached));
+            }
+        }
+        let usages: Vec<_> = open.iter_mut().map(|(_, attached)| attached.usage()).collect();
+        pace.looked(start, usages.iter().any(|usage| usage.growth > 0));
+        let overruns = overruns(&usages);
+        let Some(first) = overruns.iter().position(Option::is_some) else { return false };
+        let note = format!("the capture was ended early, together with that of pid {}", open[first].0.pid);
+        for ((identity, attached), overrun) in open.into_iter().zip(overruns) {
+            let event = match overrun {
+                Some(overrun) => attached.overrun(overrun).map(Event::Warning),
+                None => Some(Event::Note(note.clone())),
+            };
+            if let Some(event) = event {
+                report(Some(identity), event);
+            }
+        }
+        self.step(detach, report);
+        true
+    }
+
     /// Moves the processes that `is_meant` picks into a group of their own.
     pub fn extract(&mut self, is_meant: impl Fn(&Identity) -> bool) -> Self {
-        let meant = self.members.extract_if(.., |member| is_meant(&member.identity)).collect();
+        let meant = self.members.extract_if(.., |member| is_meant(&member.who.identity)).collect();
         self.with(meant)
     }
 
     /// Takes in the processes of another group, in place of any that have the same pids.
     pub fn merge(&mut self, other: Self) {
         let pids: std::collections::HashSet<_> =
-            other.members.iter().map(|member| member.identity.pid).collect();
-        self.members.retain(|member| !pids.contains(&member.identity.pid));
+            other.members.iter().map(|member| member.who.identity.pid).collect();
+        self.members.retain(|member| !pids.contains(&member.who.identity.pid));
         self.members.extend(other.members);
     }
 
@@ -206,14 +262,14 @@ impl Group {
 
     fn step(
         &mut self,
-        step: fn(Stage, Deadline<'_>, &mut Diagnostics) -> Stepped,
+        step: fn(&Who, Stage, Deadline<'_>, &mut Diagnostics) -> Stepped,
         report: &mut dyn FnMut(Option<&Identity>, Event),
     ) {
         let deadline = self.interrupt.deadline(self.timeout);
         let stepped = in_parallel(self.members.drain(..), |member| {
             let mut diagnostics = Diagnostics::default();
-            let (stage, events) = step(member.stage, deadline, &mut diagnostics);
-            (member.identity, (stage, events_of(diagnostics).chain(events).collect()))
+            let (stage, events) = step(&member.who, member.stage, deadline, &mut diagnostics);
+            (member.who, (stage, events_of(diagnostics).chain(events).collect()))
         });
         self.members = survivors(stepped, report);
     }
@@ -228,9 +284,9 @@ impl Member {
     }
 }
 
-fn attach(stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Stepped {
+fn attach(who: &Who, stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Stepped {
     let Stage::Ready(ready) = stage else { return (Some(stage), Vec::new()) };
-    match Attached::begin(ready, deadline, diagnostics) {
+    match Attached::begin(ready, (&who.identity, who.via), deadline, diagnostics) {
         Ok(attached) => {
             let event =
                 Event::Attached { at: attached.since, directory: attached.directory().map(Into::into) };
@@ -240,10 +296,11 @@ fn attach(stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -
     }
 }
 
-fn detach(stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Stepped {
+fn detach(_: &Who, stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Stepped {
     let (stage, (capture, result)) = match stage {
         Stage::Ready(_) => return (Some(stage), Vec::new()),
         Stage::Inherited(inherited) => (None, inherited.end(deadline, diagnostics)),
+        Stage::Exited(stranded, route) => (None, salvage(stranded, &route, deadline, diagnostics)),
         Stage::Attached(attached) | Stage::Stuck(attached) => match attached.detach(deadline, diagnostics) {
             Detached::Done(ready, capture) => (Some(Stage::Ready(ready)), (Some(capture), Ok(()))),
             Detached::Stuck(attached, error) => (Some(Stage::Stuck(attached)), (None, Err(error))),
@@ -255,21 +312,59 @@ fn detach(stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -
     (stage, events)
 }
 
+/// Whether a selection names `pid`, and a capture is of that process or of one that it had launched.
+fn is_of(stranded: &Stranded, pid: i32, selection: &Selection) -> bool {
+    let process = stranded.process();
+    let own = if selection.container.is_some() { process.inner_pid } else { process.pid };
+    own == pid || (selection.children && selection.container.is_none() && stranded.via() == Some(pid))
+}
+
+/// The captures that processes which a selection means have left behind as they exited.
+fn stranded_of(selection: &Selection, selected: &Selected) -> Vec<Stranded> {
+    let is_in = |process: &Identity, container: &str| {
+        let Some(id) = &process.container_id else { return false };
+        let container = container.trim().rsplit("://").next().unwrap_or(container).trim_matches('/');
+        process.container.as_deref() == Some(container)
+            || (container.len() >= 12 && id.starts_with(&container.to_ascii_lowercase()))
+            || selected.found.iter().any(|found| found.identity.container_id.as_ref() == Some(id))
+    };
+    let is_meant = |stranded: &Stranded| {
+        let (process, container) = (stranded.process(), selection.container.as_deref());
+        let is_named = selection.pids.iter().any(|pid| is_of(stranded, *pid, selection));
+        (is_named || (selection.pids.is_empty() && container.is_some()))
+            && container.is_none_or(|container| is_in(process, container))
+            && selection
+                .ranks
+                .as_ref()
+                .is_none_or(|ranks| process.rank.is_some_and(|rank| ranks.contains(rank)))
+    };
+    Stranded::all().into_iter().filter(is_meant).collect()
+}
+
+/// What a selection points at in vain, if processes that have left results count as found.
+fn still_missing(selection: &Selection, stranded: &[Stranded]) -> Vec<Problem> {
+    let mut rest = Selection { ranks: None, ..selection.clone() };
+    rest.pids.retain(|pid| !stranded.iter().any(|stranded| is_of(stranded, *pid, selection)));
+    if rest.pids.is_empty() { Vec::new() } else { rest.find(&|| true).missing }
+}
+
+/// Whether a problem is that of a dead job's pid, or of a launcher that has outlived its workers.
+fn is_no_job(problem: &Problem) -> bool {
+    matches!(problem.cause, Cause::Gone | Cause::NotRocm)
+}
+
 fn events_of(diagnostics: Diagnostics) -> impl Iterator<Item = Event> {
     diagnostics.notes.into_iter().map(Event::Note).chain(diagnostics.warnings.into_iter().map(Event::Warning))
 }
 
 /// Reports each process's events, and keeps the processes that have a next stage.
-fn survivors(
-    stepped: Vec<(Identity, Stepped)>,
-    report: &mut dyn FnMut(Option<&Identity>, Event),
-) -> Vec<Member> {
+fn survivors(stepped: Vec<(Who, Stepped)>, report: &mut dyn FnMut(Option<&Identity>, Event)) -> Vec<Member> {
     let mut members = Vec::new();
-    for (identity, (stage, events)) in stepped {
+    for (who, (stage, events)) in stepped {
         for event in events {
-            report(Some(&identity), event);
+            report(Some(&who.identity), event);
         }
-        members.extend(stage.map(|stage| Member { identity, stage }));
+        members.extend(stage.map(|stage| Member { who, stage }));
     }
     members
 }

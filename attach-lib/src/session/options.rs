@@ -27,6 +27,7 @@ pub struct Options {
     fallback_tool_library: Option<OsString>,
     output_directory: Option<PathBuf>,
     in_place: bool,
+    max_size: Option<u64>,
     timeout: Option<Duration>,
     force: bool,
 }
@@ -36,6 +37,7 @@ pub struct Options {
 pub struct Plan {
     pub(crate) tool_options: ToolOptions,
     pub(crate) route: Route,
+    pub(crate) max_size: Option<u64>,
     pub(crate) timeout: Duration,
     pub(crate) force: bool,
     /// What a [`Group`](crate::Group) will warn of for every process, unless the caller takes it first.
@@ -96,6 +98,11 @@ impl Options {
         Self { in_place: true, ..self }
     }
 
+    /// Makes [`Group::hold`](crate::Group::hold) end a capture once one process has written this many bytes.
+    pub fn max_size(self, bytes: u64) -> Self {
+        Self { max_size: Some(bytes), ..self }
+    }
+
     /// Sets how long the attach, and the detach, may take before we let go. The default is 30 minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
@@ -135,7 +142,7 @@ impl Options {
 
         let route = self.route(&mut tool_options)?;
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        Ok(Plan { tool_options, route, timeout, force: self.force, warnings })
+        Ok(Plan { tool_options, route, max_size: self.max_size, timeout, force: self.force, warnings })
     }
 
     fn route(&self, tool_options: &mut ToolOptions) -> Result<Route, Problem> {

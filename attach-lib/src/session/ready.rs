@@ -49,7 +49,8 @@ impl Ready {
         let target = Target::new(job, listener, plan.force)?;
         target.check(Call::Attach, diagnostics)?;
         let request = Request::new(&target.job, &plan.tool_options, diagnostics)?;
-        let destination = Destination::check(&target.job, &request, &plan.route, &place, diagnostics)?;
+        let destination =
+            Destination::check(&target.job, &request, &plan.route, plan.max_size, &place, diagnostics)?;
         Ok(Self { target, request, destination, place, via, latest: None })
     }
 

@@ -11,6 +11,32 @@ use crate::process::Process;
 /// How often we look for ourselves, where the kernel cannot wake us for an exit or at a time.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
+/// The time between two looks at captures that grow, and at those that do not.
+const BRISK: Duration = Duration::from_millis(100);
+const SLOW: Duration = Duration::from_secs(1);
+/// How many times as long as a look has taken the pause after it is, at least.
+const IDLE_FACTOR: u32 = 200;
+
+/// When open captures are looked at.
+pub struct Pace {
+    /// The time of the next look.
+    pub next: Instant,
+    pause: Duration,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self { next: Instant::now() + BRISK, pause: BRISK }
+    }
+
+    /// Sets the time of the next look, after one that began at `start`.
+    pub fn looked(&mut self, start: Instant, has_grown: bool) {
+        self.pause = if has_grown { BRISK } else { SLOW.min(self.pause * 2) };
+        // A look that we were suspended in says nothing about its cost.
+        self.next = Instant::now() + self.pause.max((start.elapsed() * IDLE_FACTOR).min(5 * SLOW));
+    }
+}
+
 /// Sleeps until the time has come, a process may have exited, or one of `wake` is readable, whose index it gives.
 pub fn sleep(processes: &[&Process], until: Option<Instant>, wake: &[BorrowedFd<'_>]) -> Option<usize> {
     let left = until.map(|until| until.saturating_duration_since(Instant::now()));

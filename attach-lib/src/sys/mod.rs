@@ -1,6 +1,7 @@
 //! The system calls that nix lacks or gets wrong. This is the library's only unsafe code.
 #![allow(unsafe_code)]
 
+pub mod files;
 pub mod maps_query;
 pub mod probes;
 pub mod ptrace;

@@ -161,7 +161,7 @@ fn output(cx: &Context<'_>) -> CheckResult {
     let (job, directory, mut diagnostics) = (job(cx)?, cx.options.output_directory(), Diagnostics::default());
     let (mut request, _) = request(job, &cx.options.plan.tool_options)?;
     let mut refusal = |request: &Request| {
-        Destination::check(job, request, &cx.options.plan.route, "", &mut diagnostics).err()
+        Destination::check(job, request, &cx.options.plan.route, None, "", &mut diagnostics).err()
     };
     if let Some(problem) = refusal(&request) {
         // If the output directory is at fault, both checks give filesystem.output's problem, so it shows once.

@@ -1,0 +1,62 @@
+//! Results that stay where the job writes them, as with AMD's own tools.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::claim::is_reserved;
+use super::room::{LEAST, room, size};
+use super::temporary::nearest;
+use super::writer::Writer;
+use crate::problem::{Cause, Diagnostics, Problem};
+use crate::process::{Environment, PathError};
+use crate::rocm::{Job, Request};
+use crate::text::shown;
+
+/// The directory for results that stay in place: the one named, or the job's own, or where it works.
+/// It is never one that an earlier attach has left in the job, or in its parent.
+pub fn path(job: &Job, request: &Request) -> OsString {
+    let variable = request.tool.output_variable();
+    if let Some(named) = request.settings.get(variable).filter(|path| !path.is_empty()) {
+        return named.into();
+    }
+    let at_start = Environment::at_start(job.process()).ok();
+    let is_marked =
+        |it: &Environment| it.iter().any(|(name, _)| name.as_encoded_bytes().starts_with(b"ROCATTACH_"));
+    let live = if request.first { Some(&job.environment) } else { None };
+    for environment in [live, at_start.as_ref()].into_iter().flatten() {
+        if let Some(own) = environment.filled(variable)
+            && !is_marked(environment)
+            && !is_reserved(own.as_ref())
+        {
+            return own.into();
+        }
+    }
+    job.view.as_ref().map_or(".".into(), |view| view.absolute(".").into())
+}
+
+/// Refuses a directory that the job is told to write and cannot: the tool would abort it.
+pub fn check(
+    job: &Job,
+    path: &Path,
+    variable: &str,
+    writer: &Writer,
+    diagnostics: &mut Diagnostics,
+) -> Result<(), Problem> {
+    let (Ok(view), pid) = (&job.view, writer.pid) else { return Ok(()) };
+    let why = match nearest(view, path) {
+        Ok(entry) => match (view.why_unwritable(&entry), room(&entry, Some(writer))) {
+            (Some(why), _) => why,
+            (None, LEAST..) => return Ok(()),
+            (None, left) => format!("{} has {} free", shown(&entry.path), size(left)),
+        },
+        Err(error @ PathError::Unknown(_)) => {
+            diagnostics
+                .warn(Problem::new(Cause::Output, format!("the output directory of pid {pid} {error}")));
+            return Ok(());
+        }
+        Err(error) => format!("{} {error}", shown(path)),
+    };
+    Err(Problem::new(Cause::Output, format!("pid {pid} cannot write its output directory"))
+        .detail(format!("In its view, {why}."))
+        .fix(format!("set {variable} to a directory that the job can write.")))
+}
