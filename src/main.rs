@@ -8,6 +8,7 @@ mod fleet;
 mod interrupts;
 mod keyboard;
 mod render;
+mod report;
 mod results;
 mod runner;
 mod spelling;

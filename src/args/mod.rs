@@ -4,6 +4,7 @@ mod amd;
 mod collect;
 mod counters;
 mod doctor;
+mod report;
 mod run;
 mod select;
 mod size;
@@ -21,6 +22,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use amd::{RocprofAttach, RocprofSysAttach};
 pub use counters::CountersArgs;
 pub use doctor::DoctorArgs;
+pub use report::ReportArgs;
 pub use run::RunArgs;
 use select::{PROCESSES, SelectArgs};
 pub use values::distinct;
@@ -129,6 +131,8 @@ pub enum Command {
     /// End an open session and deliver its results.
     #[command(args_override_self = true)]
     Stop(StopArgs),
+    /// Say what is slow, from the files of a capture.
+    Report(ReportArgs),
     /// Show each ROCm process and whether it can be attached to.
     List(ListArgs),
     /// Name what stands between you and a trace, and how to fix it.

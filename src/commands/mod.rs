@@ -7,6 +7,7 @@ mod doctor;
 mod list;
 mod manual;
 mod node;
+mod report;
 mod resolve;
 mod rocprof_attach;
 mod rocprof_sys_attach;
@@ -32,6 +33,7 @@ fn run_own(cli: Cli) -> Exit {
         Some(Command::Start(args)) => start::run(&args),
         Some(Command::Run(args)) => run::run(&args),
         Some(Command::Stop(args)) => stop::run(&args),
+        Some(Command::Report(args)) => report::run(&args),
         Some(Command::List(args)) => list::run(&args),
         Some(Command::Counters(args)) => counters::run(&args),
         Some(Command::Doctor(args)) => doctor::run(&args),

@@ -7,6 +7,7 @@ mod measure;
 mod profile;
 #[path = "../support/release.rs"]
 mod release;
+mod report;
 mod scale;
 mod speed;
 
@@ -18,8 +19,12 @@ fn main() {
         return measure::report_peak_memory();
     }
     let bench = Bench::new(release::binary());
-    for (name, measure) in
-        speed::ALL.into_iter().chain(profile::ALL).chain(scale::ALL).filter(|(name, _)| name.contains(&word))
+    for (name, measure) in speed::ALL
+        .into_iter()
+        .chain(profile::ALL)
+        .chain(scale::ALL)
+        .chain(report::ALL)
+        .filter(|(name, _)| name.contains(&word))
     {
         println!("{name}");
         measure(&bench);

@@ -17,6 +17,7 @@ mod options;
 mod privileged;
 mod refusals;
 mod released;
+mod report;
 mod resolve;
 mod results;
 mod rocr;

@@ -1,0 +1,63 @@
+//! The arguments of `rocattach report`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::report::{Task, Windows};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  every trace was read
+  1  a trace is unreadable, cut short or unfinished, or there is none
+  2  wrong usage";
+
+#[derive(Debug, Args)]
+#[command(args_override_self = true, after_long_help = EXIT_CODES)]
+pub struct ReportArgs {
+    /// Files in rocpd or CSV, captures, or whole output directories.
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+    /// Which capture of each process to report on: a number, `newest` or `all`.
+    #[arg(long, value_name = "N", value_parser = windows, default_value = "newest")]
+    pub window: Windows,
+    /// How many rows each table has: a number or `all` [default: what fits one screen]
+    #[arg(long, value_name = "N", value_parser = rows)]
+    pub top: Option<usize>,
+    /// Print all figures as JSON.
+    #[arg(long)]
+    pub json: bool,
+    /// Also write one Perfetto trace of all ranks, as in job.pftrace.
+    #[arg(long, value_name = "FILE")]
+    pub timeline: Option<PathBuf>,
+    /// Remove the job's environment, but for its rank, from every database, and report nothing.
+    #[arg(long, conflicts_with_all = ["window", "top", "timeline"])]
+    pub scrub: bool,
+    /// Say of these capture directories what is said after a capture.
+    #[arg(long, hide = true, conflicts_with_all = ["scrub", "json", "timeline"])]
+    pub glance: bool,
+    /// Be the process that parses the file on standard input.
+    #[arg(long, hide = true, exclusive = true)]
+    pub child: Option<Task>,
+}
+
+fn windows(text: &str) -> Result<Windows, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "all" => Ok(Windows::All),
+        "newest" | "latest" | "last" => Ok(Windows::Newest),
+        other => match other.trim_start_matches("capture").parse() {
+            Ok(number) => Ok(Windows::Number(number)),
+            Err(_) => Err("a window is the number that ends a capture's name, `newest` or `all`"),
+        },
+    }
+}
+
+fn rows(text: &str) -> Result<usize, &'static str> {
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(usize::MAX);
+    }
+    match text.trim().parse() {
+        Ok(0) | Err(_) => Err("it takes a number above 0, or `all`"),
+        Ok(count) => Ok(count),
+    }
+}

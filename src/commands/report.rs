@@ -1,0 +1,137 @@
+//! `rocattach report`: says what is slow, from the files of a capture.
+
+use std::io;
+use std::path::PathBuf;
+
+use attach_lib::Problem;
+use attach_lib::text::{shown, unicode};
+use serde::Serialize;
+
+use crate::args::ReportArgs;
+use crate::console;
+use crate::exit::Exit;
+use crate::render::size;
+use crate::report::{self, Layout, Messages, Report, Scrubbed, Window};
+use crate::results::Envelope;
+
+/// What `--json` prints. Its fields are a promise.
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    window: &'a Window,
+    /// The windows before that one, with `--window all`.
+    earlier: &'a [Window],
+    /// The numbers of all windows that were found.
+    windows: &'a [u32],
+    timeline: Option<String>,
+    #[serde(flatten)]
+    messages: &'a Messages,
+}
+
+#[derive(Serialize)]
+struct ScrubJson<'a> {
+    scrubbed: &'a [Scrubbed],
+    #[serde(flatten)]
+    messages: &'a Messages,
+}
+
+pub fn run(args: &ReportArgs) -> Exit {
+    if let Some(task) = args.child {
+        report::serve(task);
+        return Exit::Done;
+    }
+    if args.glance {
+        return glance(&args.paths);
+    }
+    if args.scrub {
+        return scrub(args);
+    }
+    if let Some(path) = &args.timeline
+        && let Err(problem) = report::check_timeline_path(path)
+    {
+        return finish(args, &Report::of_error(problem), None, Exit::Usage);
+    }
+    let reading = |time| format!("Reading the traces ({})", crate::render::seconds(time));
+    let mut report = console::with_progress(reading, || Report::read(&args.paths, args.window));
+    if !args.json {
+        let layout = Layout { width: console::width(io::stdout()).unwrap_or(80), top: args.top };
+        let texts: Vec<_> = report.windows.iter().map(|window| report::text(window, layout)).collect();
+        console::print(&texts.join("\n"));
+    }
+    let mut timeline = None;
+    if let Some(path) = &args.timeline
+        && !report.windows.is_empty()
+    {
+        let writing = |time| format!("Writing the timeline ({})", crate::render::seconds(time));
+        match console::with_progress(writing, || report.write_timeline(path)) {
+            Ok(written) => {
+                console::status(&format!(
+                    "Wrote {} slices to {} ({}). Open it at https://ui.perfetto.dev.",
+                    report::grouped(written.slices),
+                    shown(path),
+                    size(written.bytes)
+                ));
+                timeline = Some(unicode(path));
+            }
+            Err(problem) => report.messages.errors.push(problem),
+        }
+    }
+    finish(args, &report, timeline, exit_of(&report.messages.errors))
+}
+
+fn exit_of(errors: &[Problem]) -> Exit {
+    if errors.is_empty() { Exit::Done } else { Exit::Failed }
+}
+
+fn tell(messages: &Messages) {
+    for note in &messages.notes {
+        console::note(note);
+    }
+    for warning in &messages.warnings {
+        console::warning(warning);
+    }
+    for error in &messages.errors {
+        console::error(error);
+    }
+}
+
+fn finish(args: &ReportArgs, report: &Report, timeline: Option<String>, exit: Exit) -> Exit {
+    tell(&report.messages);
+    if args.json {
+        let empty = Window::default();
+        let (window, earlier) = report.windows.split_last().unwrap_or((&empty, &[]));
+        let json = Json { window, earlier, windows: &report.numbers, timeline, messages: &report.messages };
+        console::print_json(&Envelope::new("report", exit, json));
+    }
+    exit
+}
+
+fn scrub(args: &ReportArgs) -> Exit {
+    let (scrubbed, messages) = report::scrub(&args.paths);
+    let exit = exit_of(&messages.errors);
+    if args.json {
+        console::print_json(&Envelope::new(
+            "report",
+            exit,
+            ScrubJson { scrubbed: &scrubbed, messages: &messages },
+        ));
+    } else {
+        for file in &scrubbed {
+            console::print(&format!("Removed the environment from {}\n", shown(&file.path)));
+        }
+    }
+    tell(&messages);
+    exit
+}
+
+fn glance(captures: &[PathBuf]) -> Exit {
+    for (capture, contents) in captures.iter().zip(report::contents(captures)) {
+        let Some(contents) = contents else { continue };
+        console::status(&format!("{}: {contents}", shown(capture)));
+        if let Some(warning) = report::secrets_warning(&contents.secrets, capture) {
+            console::warning(&warning);
+        }
+    }
+    console::print(&report::first_lines(captures, 80).unwrap_or_default());
+    Exit::Done
+}

@@ -1,0 +1,291 @@
+//! Finds the files that may be traces, and the captures to which they belong.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use attach_lib::text::shown;
+use attach_lib::{Cause, Problem};
+use nix::fcntl::OFlag;
+
+use super::messages::Messages;
+use super::record::{RECORD, Record};
+
+const INCOMPLETE: &str = ".rocattach-incomplete-";
+const DEEPEST: usize = 16;
+const MOST_ENTRIES: usize = 1_000_000;
+/// How far above a path its capture's directory may be.
+const CAPTURE_ABOVE: usize = 4;
+
+/// How rocprofv3's names for the files that are read end. The start is the same for one process.
+const ENDINGS: [&str; 12] = [
+    "results.db",
+    "kernel_trace.csv",
+    "counter_collection.csv",
+    "memory_copy_trace.csv",
+    "agent_info.csv",
+    "hip_api_trace.csv",
+    "hsa_api_trace.csv",
+    "marker_api_trace.csv",
+    "rccl_api_trace.csv",
+    "rocdecode_api_trace.csv",
+    "rocjpeg_api_trace.csv",
+    "regions_trace.csv",
+];
+
+/// The directory of one capture of one process.
+#[derive(Debug)]
+pub struct Capture {
+    pub path: PathBuf,
+    pub record: Record,
+    pub is_unfinished: bool,
+}
+
+/// A file that may be a trace.
+#[derive(Debug)]
+pub struct Source {
+    /// Its path as the user would write it.
+    pub path: PathBuf,
+    /// Its path without links.
+    pub real: PathBuf,
+    pub bytes: u64,
+    /// Whether the user named this very file.
+    pub is_named: bool,
+    pub capture: Option<Arc<Capture>>,
+}
+
+impl Source {
+    /// Opens it, without following a link that has taken its place, or waiting for a pipe.
+    pub fn open(&self) -> io::Result<File> {
+        let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+        let file = File::options().read(true).custom_flags(flags.bits()).open(&self.real)?;
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        Ok(file)
+    }
+
+    /// Whether its name is that of a database.
+    pub fn is_database(&self) -> bool {
+        self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("db"))
+    }
+
+    /// The start of its name, if the rest is what rocprofv3 appends.
+    pub fn prefix(&self) -> Option<String> {
+        let name = self.path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        ENDINGS.iter().find_map(|ending| Some(name.strip_suffix(ending)?.trim_end_matches('_').to_owned()))
+    }
+
+    /// What the files of one process have in common.
+    pub fn family(&self) -> PathBuf {
+        self.prefix().map_or_else(|| self.real.clone(), |prefix| self.real.with_file_name(prefix + "_"))
+    }
+
+    /// Whether SQLite has left a journal beside it, so that the file alone is not the whole database.
+    pub fn has_journal(&self) -> bool {
+        ["-journal", "-wal"].iter().any(|ending| {
+            let mut path = self.real.clone().into_os_string();
+            path.push(ending);
+            fs::symlink_metadata(path).is_ok_and(|journal| journal.len() > 0)
+        })
+    }
+
+    /// The number of its window, if it is a capture's.
+    pub fn window(&self) -> Option<u32> {
+        self.capture.as_ref()?.record.window
+    }
+}
+
+/// All that is at or below some paths.
+#[derive(Default)]
+pub struct Found {
+    pub sources: Vec<Source>,
+    pub captures: Vec<Arc<Capture>>,
+    /// Links and compressed traces, which a search leaves alone.
+    pub passed_over: Vec<PathBuf>,
+}
+
+/// Searches `paths`. Links are followed only where the user names them.
+pub fn find(paths: &[PathBuf], messages: &mut Messages) -> Found {
+    let mut search = Search {
+        found: Found::default(),
+        messages,
+        captures: HashMap::new(),
+        seen: HashSet::new(),
+        entries: 0,
+    };
+    for path in paths {
+        if let Err(error) = search.start_at(path) {
+            search.failed(path, &error);
+        }
+    }
+    search.found
+}
+
+struct Search<'a> {
+    found: Found,
+    messages: &'a mut Messages,
+    /// For each directory that was looked at, its capture if it is one.
+    captures: HashMap<PathBuf, Option<Arc<Capture>>>,
+    seen: HashSet<PathBuf>,
+    entries: usize,
+}
+
+impl Search<'_> {
+    fn failed(&mut self, path: &Path, error: &io::Error) {
+        let message = format!("cannot read {}: {error}", shown(path));
+        self.messages.errors.push(match error.kind() {
+            io::ErrorKind::NotFound => {
+                Problem::new(Cause::NotFound, format!("{} does not exist", shown(path)))
+            }
+            io::ErrorKind::PermissionDenied => {
+                Problem::new(Cause::Permission, message).fix("run the report as its owner, or with sudo.")
+            }
+            _ => Problem::new(Cause::System, message),
+        });
+    }
+
+    fn start_at(&mut self, path: &Path) -> io::Result<()> {
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_dir() && !metadata.is_file() {
+            return Err(io::Error::other("it is neither a regular file nor a directory"));
+        }
+        let real = fs::canonicalize(path)?;
+        let mut above = real.ancestors().skip(usize::from(metadata.is_file())).take(CAPTURE_ABOVE);
+        let capture = above.find_map(|directory| {
+            self.capture_at(directory, if directory == real { path } else { directory })
+        });
+        if metadata.is_dir() {
+            return self.walk(path, &real, capture, 0);
+        }
+        self.add(path.into(), real, &metadata, true, capture);
+        Ok(())
+    }
+
+    fn capture_at(&mut self, real: &Path, path: &Path) -> Option<Arc<Capture>> {
+        if let Some(known) = self.captures.get(real) {
+            return known.clone();
+        }
+        let record = match Record::read(real) {
+            Ok(record) => Some(record),
+            Err(error) => {
+                if fs::symlink_metadata(real.join(RECORD)).is_ok() {
+                    let message = format!("cannot read {}: {error}", shown(path.join(RECORD)));
+                    let problem = Problem::new(Cause::Output, message);
+                    self.messages
+                        .warnings
+                        .push(problem.detail("The capture's rank and clock may be unknown."));
+                }
+                Record::of_name(real)
+            }
+        };
+        let capture = record.map(|record| {
+            let mut entries = fs::read_dir(real).into_iter().flatten().flatten().take(MOST_ENTRIES);
+            let is_unfinished =
+                entries.any(|entry| entry.file_name().to_string_lossy().starts_with(INCOMPLETE));
+            Arc::new(Capture { path: path.into(), record, is_unfinished })
+        });
+        self.found.captures.extend(capture.clone());
+        self.captures.insert(real.into(), capture.clone());
+        capture
+    }
+
+    fn walk(
+        &mut self,
+        path: &Path,
+        real: &Path,
+        capture: Option<Arc<Capture>>,
+        depth: usize,
+    ) -> io::Result<()> {
+        if depth > DEEPEST {
+            return Err(io::Error::other(format!("it is more than {DEEPEST} directories deep")));
+        }
+        if !self.seen.insert(real.into()) {
+            return Ok(());
+        }
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(real)? {
+            self.entries += 1;
+            if self.entries > MOST_ENTRIES {
+                return Err(io::Error::other(
+                    "the search has met a million entries: name the captures themselves",
+                ));
+            }
+            entries.push(entry?);
+        }
+        entries.sort_by_cached_key(fs::DirEntry::file_name);
+        let mut capture = capture;
+        if capture.is_none()
+            && entries.iter().any(|entry| entry.file_name().to_string_lossy().starts_with(INCOMPLETE))
+        {
+            let renamed =
+                Arc::new(Capture { path: path.into(), record: Record::default(), is_unfinished: true });
+            self.found.captures.push(renamed.clone());
+            capture = Some(renamed);
+        }
+        for entry in entries {
+            let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
+            if name.starts_with('.') {
+                continue;
+            }
+            let (path, kind) = (path.join(entry.file_name()), entry.file_type()?);
+            let is_trace = |name: &str| {
+                name.ends_with(".db") || (name.ends_with(".csv") && !name.ends_with("_stats.csv"))
+            };
+            if kind.is_dir() {
+                let capture = self.capture_at(&entry.path(), &path).or_else(|| capture.clone());
+                match self.walk(&path, &entry.path(), capture, depth + 1) {
+                    Err(error) if self.entries > MOST_ENTRIES => return Err(error),
+                    Err(error) => self.failed(&path, &error),
+                    Ok(()) => {}
+                }
+            } else if kind.is_file() && is_trace(&name) {
+                self.add(path, entry.path(), &entry.metadata()?, false, capture.clone());
+            } else if is_trace(name.trim_end_matches(".gz"))
+                || (kind.is_symlink() && Record::of_name(&path).is_some())
+            {
+                self.found.passed_over.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        path: PathBuf,
+        real: PathBuf,
+        metadata: &Metadata,
+        is_named: bool,
+        capture: Option<Arc<Capture>>,
+    ) {
+        if self.seen.insert(real.clone()) {
+            self.found.sources.push(Source { path, real, bytes: metadata.size(), is_named, capture });
+        }
+    }
+}
+
+impl Found {
+    /// Says which links and compressed traces were left alone, if any.
+    pub fn passed_over(&self) -> Option<Problem> {
+        let first = shown(self.passed_over.first()?);
+        let more = match self.passed_over.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        let message = format!("passed over {first}{more}: a search follows no link and unpacks nothing");
+        Some(
+            Problem::new(Cause::Unsupported, message)
+                .fix("unpack a compressed file with gunzip; name a link itself."),
+        )
+    }
+}
+
+/// The error of a capture whose files were never all delivered.
+pub fn unfinished(capture: &Capture) -> Problem {
+    Problem::new(Cause::Output, format!("{} is an unfinished capture", shown(&capture.path)))
+        .detail("It is still open, or it ended before its files were complete.")
+        .fix("if `rocattach list` shows its session, end that with `rocattach stop`.")
+}

@@ -1,0 +1,133 @@
+//! What is said of captures as soon as they are delivered. Nothing here fails, or waits for long.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use attach_lib::text::quoted;
+use attach_lib::{Cause, Problem};
+use serde::{Deserialize, Serialize};
+
+use super::find::{Source, find};
+use super::load::{Window, is_foreign, read_once};
+use super::messages::Messages;
+use super::process::assemble;
+use super::read::Kind;
+use super::sandbox::{Pace, parse_all};
+use super::text::{self, Layout};
+use super::units::counted;
+use super::wire::Task;
+
+/// The longest that a capture waits for the counts, and again for the first lines.
+const READING: Duration = Duration::from_secs(3);
+/// The further time for the environments of databases that were too large to count.
+const ENVIRONMENTS: Duration = Duration::from_secs(1);
+const SECRETS_SHOWN: usize = 5;
+
+/// What a capture's traces hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contents {
+    /// `None` if a file could not be counted in time, or at all.
+    pub kernels: Option<u64>,
+    /// API calls and markers.
+    pub calls: Option<u64>,
+    /// The names in its databases' environments that look like secrets.
+    pub secrets: Vec<String>,
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kernels.zip(self.calls) {
+            Some((kernels, calls)) => write!(f, "{}, {}", counted(kernels, "kernel"), counted(calls, "call")),
+            None => f.write_str("not counted"),
+        }
+    }
+}
+
+/// The files below `captures` that may be traces.
+fn sources(captures: &[PathBuf]) -> Vec<Source> {
+    find(captures, &mut Messages::default()).sources
+}
+
+/// The contents of each capture directory, or `None` where it has no trace in rocpd or CSV.
+pub fn contents(captures: &[PathBuf]) -> Vec<Option<Contents>> {
+    let pace = Pace::Until(Instant::now() + READING);
+    let mut parts: Vec<Vec<_>> = captures.iter().map(|_| Vec::new()).collect();
+    let mut unread: Vec<Vec<_>> = captures.iter().map(|_| Vec::new()).collect();
+    for (source, answer) in read_once(sources(captures), Task::Counts, pace) {
+        let Some(index) = captures.iter().position(|capture| source.path.starts_with(capture)) else {
+            continue;
+        };
+        match answer {
+            Ok(found) => {
+                let source = Arc::new(source);
+                parts[index].extend(found.into_iter().map(|part| (source.clone(), part)));
+            }
+            Err(fault) => {
+                if !is_foreign(&source, &fault) {
+                    unread[index].push(source);
+                }
+            }
+        }
+    }
+    let pace = Pace::Until(Instant::now() + ENVIRONMENTS);
+    let mut all = Vec::new();
+    for (parts, unread) in parts.into_iter().zip(unread) {
+        if parts.is_empty() && unread.is_empty() {
+            all.push(None);
+            continue;
+        }
+        let databases: Vec<_> = unread.iter().filter(|source| source.is_database()).collect();
+        let identities = parse_all(&databases, Task::Identity, pace);
+        let known = parts.iter().map(|(_, part)| part).chain(identities.iter().flatten().flatten());
+        let secrets: BTreeSet<_> = known.flat_map(|part| part.secrets.clone()).collect();
+        let mut contents = Contents { secrets: secrets.into_iter().collect(), ..Contents::default() };
+        if unread.is_empty() {
+            let count =
+                |kind| parts.iter().map(|(_, part)| part.table(kind).count).fold(0, u64::saturating_add);
+            contents.calls = Some(count(Kind::Call).saturating_add(count(Kind::Marker)));
+            let processes = assemble(parts);
+            contents.kernels =
+                Some(processes.iter().map(|process| process.kernel_count).fold(0, u64::saturating_add));
+        }
+        all.push(Some(contents));
+    }
+    all
+}
+
+/// The warning for the [`Contents::secrets`] of the captures at or below `path`, if there are any.
+pub fn secrets_warning(names: &[String], path: &Path) -> Option<Problem> {
+    if names.is_empty() {
+        return None;
+    }
+    let mut listed = names[..names.len().min(SECRETS_SHOWN)].join(", ");
+    if names.len() > SECRETS_SHOWN {
+        listed += &format!(" and {} more", names.len() - SECRETS_SHOWN);
+    }
+    let problem =
+        Problem::new(Cause::Output, format!("the results hold the job's environment, with {listed}"));
+    Some(problem.fix(format!("before you share them, run `rocattach report --scrub {}`.", quoted(path))))
+}
+
+/// The start of the report on the captures of one window, styled, for a terminal of this width.
+/// `None` if they hold no kernel, or if a file could not be read: ranks are compared all or not at all.
+pub fn first_lines(captures: &[PathBuf], width: usize) -> Option<String> {
+    let pace = Pace::Until(Instant::now() + READING);
+    let mut parts = Vec::new();
+    for (source, answer) in read_once(sources(captures), Task::Figures, pace) {
+        match answer {
+            Ok(found) => {
+                let source = Arc::new(source);
+                parts.extend(found.into_iter().map(|part| (source.clone(), part)));
+            }
+            Err(fault) => {
+                if !is_foreign(&source, &fault) {
+                    return None;
+                }
+            }
+        }
+    }
+    text::first_lines(&Window::new(None, parts), Layout { width, top: None })
+}

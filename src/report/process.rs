@@ -1,0 +1,227 @@
+//! The figures of one process, from all of its files. They are what `--json` prints, and so a promise.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use attach_lib::text::unicode;
+use serde::Serialize;
+
+use super::find::{Capture, Source};
+use super::read::{Agent, Counter, GpuTime, Kind, Part, Timing, is_communication};
+
+/// One of the GPUs on which a process ran kernels.
+#[derive(Debug, Serialize)]
+pub struct Gpu {
+    /// Its number in the trace, which counts CPUs too.
+    pub agent: u32,
+    /// Its number among the host's GPUs.
+    pub index: Option<u32>,
+    pub model: Option<String>,
+    #[serde(flatten)]
+    pub time: GpuTime,
+}
+
+/// Where some of a process's records are.
+#[derive(Debug)]
+pub struct Origin {
+    pub source: Arc<Source>,
+    /// Which [`Part`] of that file.
+    pub key: String,
+    /// Whether its kernels count. They do not where a counter file repeats a kernel trace.
+    pub gives_kernels: bool,
+}
+
+/// One process in one window.
+#[derive(Debug, Default, Serialize)]
+pub struct Process {
+    /// What the report calls it, which no other process of the window is called.
+    pub label: String,
+    pub rank: Option<u32>,
+    pub host: Option<String>,
+    pub container: Option<String>,
+    pub pid: Option<u32>,
+    pub title: Option<String>,
+    pub files: Vec<String>,
+    /// The time of all its GPUs together.
+    #[serde(flatten)]
+    pub time: GpuTime,
+    pub gpus: Vec<Gpu>,
+    /// How many kernels it ran.
+    pub kernel_count: u64,
+    /// Each of these lists has the largest total first.
+    pub kernels: Vec<Timing>,
+    pub api_calls: Vec<Timing>,
+    pub markers: Vec<Timing>,
+    pub copies: Vec<Timing>,
+    pub counters: Vec<Counter>,
+    #[serde(skip)]
+    pub origins: Vec<Origin>,
+    #[serde(skip)]
+    pub agents: Vec<Agent>,
+    /// The first start and the last end among all its records, since its host's boot.
+    #[serde(skip)]
+    pub extent: Option<(u64, u64)>,
+    #[serde(skip)]
+    pub capture: Option<Arc<Capture>>,
+}
+
+/// The rows of several tables as one table, with the largest total first.
+pub fn combined<'a>(rows: impl IntoIterator<Item = &'a Timing>) -> Vec<Timing> {
+    let mut by_name: BTreeMap<&str, Timing> = BTreeMap::new();
+    for row in rows.into_iter().filter(|row| row.calls > 0) {
+        by_name.entry(&row.name).and_modify(|sum| add(sum, row)).or_insert_with(|| row.clone());
+    }
+    let mut rows: Vec<_> = by_name.into_values().collect();
+    rows.sort_by_key(|row| std::cmp::Reverse((row.total_ns, row.calls)));
+    rows
+}
+
+fn add(sum: &mut Timing, row: &Timing) {
+    let (a, b) = (sum.calls as f64, row.calls as f64);
+    let squares = sum.stddev_ns.powi(2) * (a - 1.0)
+        + row.stddev_ns.powi(2) * (b - 1.0)
+        + (sum.mean_ns - row.mean_ns).powi(2) * a * b / (a + b);
+    sum.stddev_ns = (squares / (a + b - 1.0)).sqrt();
+    sum.calls = sum.calls.saturating_add(row.calls);
+    sum.total_ns = sum.total_ns.saturating_add(row.total_ns);
+    sum.mean_ns = sum.total_ns as f64 / (a + b);
+    sum.min_ns = sum.min_ns.min(row.min_ns);
+    sum.max_ns = sum.max_ns.max(row.max_ns);
+}
+
+impl Process {
+    /// The process of which these files speak.
+    fn of(parts: Vec<(Arc<Source>, Part)>) -> Self {
+        let has_kernels = |part: &Part| part.table(Kind::Kernel).count > 0;
+        let with_kernels = parts.iter().enumerate().filter(|(_, (_, part))| has_kernels(part));
+        let giver =
+            with_kernels.min_by_key(|(_, (_, part))| part.kernels_are_counted_ones).map(|(index, _)| index);
+        let table = |kind| combined(parts.iter().flat_map(|(_, part)| &part.table(kind).rows));
+        let mut process = Self {
+            api_calls: table(Kind::Call),
+            markers: table(Kind::Marker),
+            copies: table(Kind::Copy),
+            ..Self::default()
+        };
+        let mut gpus = Vec::new();
+        for (index, (source, part)) in parts.into_iter().enumerate() {
+            let gives_kernels = giver == Some(index);
+            if gives_kernels {
+                process.kernel_count = part.table(Kind::Kernel).count;
+                process.kernels = combined(&part.table(Kind::Kernel).rows);
+                (process.time, gpus) = (part.time, part.gpus);
+            }
+            process.rank = process.rank.or(part.rank);
+            process.host = process.host.or(part.host);
+            process.pid = process.pid.or(part.pid).or_else(|| source.prefix()?.parse().ok());
+            process.title = process.title.or(part.program);
+            process.agents.extend(part.agents);
+            process.counters.extend(part.counters);
+            if let Some((start, end)) = part.extent {
+                let (first, last) = process.extent.unwrap_or((start, end));
+                process.extent = Some((first.min(start), last.max(end)));
+            }
+            process.files.push(unicode(&source.path));
+            process.capture = source.capture.clone();
+            process.origins.push(Origin { source, key: part.key, gives_kernels });
+        }
+        for (agent, time) in gpus {
+            let known = process.agent(agent);
+            let (index, model) =
+                (known.map(|known| known.index), known.and_then(|known| known.model.clone()));
+            process.gpus.push(Gpu { agent, index, model, time });
+        }
+        process
+    }
+
+    fn agent(&self, id: u32) -> Option<&Agent> {
+        self.agents.iter().find(|agent| agent.id == id)
+    }
+
+    /// What an agent is called: `GPU 0`, or `agent 2` if the files do not list the GPUs.
+    pub fn gpu_name(&self, id: u32) -> String {
+        self.agent(id).map_or(format!("agent {id}"), |agent| format!("GPU {}", agent.index))
+    }
+
+    /// Its kernels that communicate, or those that do not.
+    pub fn kernels_that(&self, communicate: bool) -> impl Iterator<Item = &Timing> {
+        self.kernels.iter().filter(move |kernel| is_communication(&kernel.name) == communicate)
+    }
+
+    /// Prefers what the capture's record says. It speaks of this process if the capture has no other.
+    fn take_from_record(&mut self, is_alone: bool) {
+        let Some(capture) = &self.capture else { return };
+        let record = &capture.record;
+        self.host = record.host.clone().or(self.host.take()).or(record.place.clone());
+        self.container = record.container.clone();
+        if is_alone || (self.pid.is_some() && self.pid == record.inner_pid.or(record.pid)) {
+            self.rank = record.rank.or(self.rank);
+            self.pid = record.pid.or(self.pid);
+            self.title = record.title.clone().or(self.title.take());
+        }
+    }
+}
+
+/// The processes of one window, in the order of their ranks.
+pub fn assemble(parts: Vec<(Arc<Source>, Part)>) -> Vec<Process> {
+    let mut families: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (source, part) in parts {
+        families.entry((source.family(), part.key.clone())).or_default().push((source, part));
+    }
+    let mut processes: Vec<_> = families.into_values().map(Process::of).collect();
+    let capture_of = |process: &Process| process.capture.as_ref().map(Arc::as_ptr);
+    let in_capture = tally(processes.iter().map(capture_of));
+    for process in &mut processes {
+        process.take_from_record(in_capture[&capture_of(process)] == 1);
+    }
+    processes.sort_by_cached_key(|process| {
+        (process.rank.is_none(), process.rank, process.host.clone(), process.pid)
+    });
+    label(&mut processes);
+    processes
+}
+
+fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
+    let mut counts = BTreeMap::new();
+    for item in items {
+        *counts.entry(item).or_default() += 1;
+    }
+    counts
+}
+
+/// Gives each process the first of its names that is its alone.
+fn label(processes: &mut [Process]) {
+    let names = |process: &Process| {
+        let place = process.container.as_ref().or(process.host.as_ref());
+        let file = &process.origins[0].source;
+        [
+            process.rank.map(|rank| format!("rank {rank}")),
+            process.pid.map(|pid| format!("pid {pid}")),
+            place.zip(process.pid).map(|(place, pid)| format!("{place}:{pid}")),
+            file.path.file_name().map(unicode),
+            file.real.parent().and_then(|directory| directory.file_name()).map(unicode),
+        ]
+    };
+    let counts = tally(processes.iter().flat_map(names).flatten());
+    for (index, process) in processes.iter_mut().enumerate() {
+        let own = names(process).into_iter().flatten().find(|name| counts[name] == 1);
+        process.label = own.unwrap_or_else(|| format!("process {}", index + 1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn combined_rows_have_the_figures_of_all_their_calls() {
+        // The durations are 1 and 3, and 8.
+        let row = |calls, total_ns, min_ns, max_ns, stddev_ns| {
+            let mean_ns = total_ns as f64 / calls as f64;
+            Timing { name: "k".into(), calls, total_ns, mean_ns, min_ns, max_ns, stddev_ns }
+        };
+        let sum = combined(&[row(2, 4, 1, 3, 2_f64.sqrt()), row(1, 8, 8, 8, 0.0)]).remove(0);
+        assert!((sum.stddev_ns - 13_f64.sqrt()).abs() < 1e-9);
+        assert_eq!(sum, row(3, 12, 1, 8, sum.stddev_ns));
+    }
+}

@@ -1,0 +1,61 @@
+//! The parsers, from the bytes of one file to the figures of its processes.
+//!
+//! This folder opens no file and uses nothing else of the command, so a fuzz target can include it
+//! with `#[path]` and call [`Format::of`], [`csv::read`] and [`rocpd::read`].
+
+mod cells;
+mod collector;
+pub mod csv;
+mod database;
+mod environment;
+mod header;
+mod intervals;
+mod model;
+pub mod rocpd;
+
+pub use collector::is_communication;
+pub use model::{Agent, Counter, Depth, Fault, GpuTime, Kind, MOST_SLICES, Part, Slice, Timing};
+
+/// How many of a file's first bytes [`Format::of`] needs.
+pub const HEAD: usize = 100;
+
+/// Which parser a file is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Rocpd,
+    Csv,
+}
+
+impl Format {
+    /// The format of a file of `length` bytes that starts with `head`.
+    pub fn of(head: &[u8], length: u64) -> Result<Self, Fault> {
+        const SQLITE: &[u8] = b"SQLite format 3\0";
+        if head.len() < HEAD && (SQLITE.starts_with(head) || head.starts_with(SQLITE)) {
+            return Err(Fault::Stub);
+        }
+        if head.starts_with(b"\x1f\x8b") {
+            return Err(Fault::Foreign("it is compressed: unpack it with gunzip first".into()));
+        }
+        if head.starts_with(b"PK\x03\x04") {
+            return Err(Fault::Foreign(
+                "it is a zip archive or a workbook: unpack it, or save it as CSV".into(),
+            ));
+        }
+        if !head.starts_with(SQLITE) {
+            return Ok(Self::Csv);
+        }
+        let word =
+            |at: usize| u64::from(u32::from_be_bytes([head[at], head[at + 1], head[at + 2], head[at + 3]]));
+        let page = match word(16) >> 16 {
+            1 => 65536,
+            size => size,
+        };
+        // The count of pages is valid only while the two change counters agree.
+        let whole = page * word(28);
+        if word(24) == word(92) && length < whole {
+            return Err(Fault::unreadable(format!("it is cut short, at {length} of {whole} bytes"))
+                .fix("copy it again, or see whether the disk was full during the capture."));
+        }
+        Ok(Self::Rocpd)
+    }
+}

@@ -1,0 +1,154 @@
+//! Has files parsed by children of this program, several at a time and each within a deadline.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::process::{ChildStdout, Command, Stdio};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::find::Source;
+use super::read::{self, Fault, Format};
+use super::wire::{self, Answer, Task};
+
+const MOST_CHILDREN: usize = 16;
+/// After a capture, CSV files of up to this size are parsed without a child, which would take far
+/// longer than the parsing. That parser is safe Rust, and its work is linear in the size.
+const SMALL_CSV: u64 = 64 << 10;
+
+/// How much time there is.
+#[derive(Clone, Copy, Debug)]
+pub enum Pace {
+    /// As much as the file's size warrants.
+    Thorough,
+    /// A capture waits for the result, until this moment.
+    Until(Instant),
+}
+
+/// Does `task` on each file.
+pub fn parse_all(sources: &[&Source], task: Task, pace: Pace) -> Vec<Answer> {
+    let small = |source: &Source| -> Option<Answer> {
+        if matches!(pace, Pace::Thorough) || source.bytes > SMALL_CSV || source.is_database() {
+            return None;
+        }
+        Some(
+            source
+                .open()
+                .map_err(Fault::from)
+                .and_then(|file| read::csv::read(file.take(SMALL_CSV), task.depth())),
+        )
+    };
+    let mut answers: Vec<_> = sources.iter().map(|source| small(source)).collect();
+    let mut rest: Vec<_> = (0..sources.len()).filter(|index| answers[*index].is_none()).collect();
+    rest.sort_by_key(|index| std::cmp::Reverse(sources[*index].bytes));
+    for (index, answer) in in_parallel(&rest, |index| (*index, parse(sources[*index], task, pace))) {
+        answers[index] = Some(answer);
+    }
+    answers.into_iter().flatten().collect()
+}
+
+fn parse(source: &Source, task: Task, pace: Pace) -> Answer {
+    ask_child(source.open()?, task, pace)
+}
+
+/// The results of `work` on all items, in any order.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    if items.len() < 2 {
+        return items.iter().map(work).collect();
+    }
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let worker = || {
+        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let result = work(item);
+            results.lock().unwrap_or_else(|poison| poison.into_inner()).push(result);
+        }
+    };
+    let workers =
+        std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CHILDREN).min(items.len());
+    std::thread::scope(|scope| {
+        for _ in 1..workers {
+            // Without a further thread, this one does more.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
+        }
+        worker();
+    });
+    results.into_inner().unwrap_or_else(|poison| poison.into_inner())
+}
+
+/// The format of an open file.
+pub fn format_of(file: &File) -> Result<Format, Fault> {
+    let mut head = [0; read::HEAD];
+    let length = file.read_at(&mut head, 0)?;
+    Format::of(&head[..length], file.metadata()?.len())
+}
+
+/// Has a child do `task` on an open file.
+pub fn ask_child(file: File, task: Task, pace: Pace) -> Answer {
+    let cpu_limit = wire::cpu_limit(file.metadata()?.len());
+    let deadline = match pace {
+        // The rest is for slow disks and busy machines.
+        Pace::Thorough => Instant::now() + 6 * cpu_limit,
+        Pace::Until(deadline) => deadline,
+    };
+    let too_slow = || Fault::unreadable("its reader was stopped, since it took too long");
+    if Instant::now() >= deadline {
+        return Err(too_slow());
+    }
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .arg0("rocattach")
+        .args(["report", "--child"])
+        .args(task.to_possible_value().map(|task| task.get_name().to_owned()));
+    command.env_clear().stdin(file).stdout(Stdio::piped()).stderr(Stdio::null());
+    for name in ["LD_LIBRARY_PATH", "TMPDIR"] {
+        command.envs(std::env::var_os(name).map(|value| (name, value)));
+    }
+    let mut child = command
+        .spawn()
+        .map_err(|error| Fault::unreadable(format!("its reader cannot be started: {error}")))?;
+    let answer = match child.stdout.take() {
+        Some(pipe) => wire::receive(task, &mut BufReader::with_capacity(1 << 16, Timed { pipe, deadline })),
+        None => Err(io::ErrorKind::BrokenPipe.into()),
+    };
+    let _ = child.kill();
+    let status = child.wait();
+    match answer {
+        Ok(answer) => answer,
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(too_slow()),
+        Err(_) => Err(Fault::unreadable(format!(
+            "its reader, which may use 2 GB of memory and {} s of CPU time, ended with {}",
+            cpu_limit.as_secs(),
+            status?
+        ))),
+    }
+}
+
+/// A pipe whose reads end at a deadline.
+struct Timed {
+    pipe: ChildStdout,
+    deadline: Instant,
+}
+
+impl Read for Timed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let left = self.deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            let timeout = PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX);
+            match poll(&mut [PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN)], timeout) {
+                Ok(0) | Err(Errno::EINTR) => {}
+                Ok(_) => return self.pipe.read(buffer),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Removes the environment from databases. A child cleans a copy, which then takes the file's place.
+
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt, fchown};
+use std::path::PathBuf;
+
+use attach_lib::text::{shown, unicode};
+use attach_lib::{Cause, Problem};
+use nix::fcntl::{AtFlags, OFlag, open, openat, renameat};
+use nix::sys::stat::{Mode, fstatat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+use serde::Serialize;
+
+use super::find::{Source, find, unfinished};
+use super::load::is_foreign;
+use super::messages::{Messages, cannot};
+use super::read::{Fault, Format};
+use super::sandbox::{Pace, ask_child, format_of, in_parallel};
+use super::wire::Task;
+
+/// A database that holds no environment any more.
+#[derive(Debug, Serialize)]
+pub struct Scrubbed {
+    pub path: String,
+}
+
+/// Scrubs every database at or below `paths`, in all windows.
+pub fn scrub(paths: &[PathBuf]) -> (Vec<Scrubbed>, Messages) {
+    let mut messages = Messages::default();
+    let found = find(paths, &mut messages);
+    // What is left alone may hold the secrets that the user wants gone.
+    messages.errors.extend(found.passed_over());
+    let open = found.captures.iter().filter(|capture| capture.is_unfinished);
+    messages.warnings.extend(open.map(|capture| unfinished(capture)));
+    let sources: Vec<_> = found.sources.iter().enumerate().collect();
+    let mut results = in_parallel(&sources, |(index, source)| (*index, scrub_file(source, *index)));
+    results.sort_by_key(|(index, _)| *index);
+    let mut scrubbed = Vec::new();
+    for (source, (_, result)) in found.sources.iter().zip(results) {
+        match result {
+            Ok(None) => {}
+            Ok(Some(other_names)) => {
+                scrubbed.push(Scrubbed { path: unicode(&source.path) });
+                if other_names > 0 {
+                    let message = format!(
+                        "{} had other hard links, which still hold the environment",
+                        shown(&source.path)
+                    );
+                    messages.warnings.push(Problem::new(Cause::Output, message));
+                }
+            }
+            Err(fault) => {
+                if source.is_named || source.prefix().is_some() || !is_foreign(source, &fault) {
+                    messages
+                        .errors
+                        .push(cannot("scrub", &source.path, fault).detail("The file is unchanged."));
+                }
+            }
+        }
+    }
+    if scrubbed.is_empty() && messages.errors.is_empty() {
+        messages.notes.push("There is no database to scrub. CSV files hold no environment.".into());
+    }
+    (scrubbed, messages)
+}
+
+/// Scrubs a file if it is a database, and tells how many other names the old file has.
+fn scrub_file(source: &Source, serial: usize) -> Result<Option<u64>, Fault> {
+    let mut original = source.open()?;
+    match format_of(&original) {
+        Ok(Format::Rocpd) => {}
+        Ok(Format::Csv) | Err(Fault::Stub) => {
+            let foreign = Fault::Foreign("it is no SQLite database".into());
+            return if source.is_database() { Err(foreign) } else { Ok(None) };
+        }
+        Err(fault) => return Err(fault),
+    }
+    if source.has_journal() {
+        return Err(Fault::unreadable("it has a journal beside it, which may hold the environment too")
+            .fix("close the program that writes it; `sqlite3 FILE vacuum` then removes the journal."));
+    }
+    let before = original.metadata()?;
+    let (Some(parent), Some(name)) = (source.real.parent(), source.real.file_name()) else { return Ok(None) };
+    let failed = |step: &str, error: io::Error| Fault::unreadable(format!("{step} failed: {error}"));
+    let directory = open(parent, OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())
+        .map_err(|error| failed("opening its directory", error.into()))?;
+    // A scrub of this file that was killed has left a copy, secrets and all.
+    let start = format!(".rocattach-scrub-{}-", before.ino());
+    let own = format!("{start}{}-", std::process::id());
+    for entry in fs::read_dir(parent)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if name.starts_with(&start) && !name.starts_with(&own) {
+            let _ = unlinkat(&directory, name.as_str(), UnlinkatFlags::NoRemoveDir);
+        }
+    }
+    let working = format!("{own}{serial}");
+    let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let mut copy = openat(&directory, working.as_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR)
+        .map(File::from)
+        .map_err(|error| failed("making a file beside it", error.into()))?;
+    let mut replace = || {
+        io::copy(&mut original, &mut copy).map_err(|error| failed("copying it", error))?;
+        // These bytes choose the journal. With a write-ahead log SQLite would need further files.
+        copy.write_all_at(&[1, 1], 18)?;
+        copy.rewind()?;
+        // The child judges by the owner whose file it is given.
+        if (copy.metadata()?.uid(), copy.metadata()?.gid()) != (before.uid(), before.gid()) {
+            fchown(&copy, Some(before.uid()), Some(before.gid())).map_err(|error| {
+                failed("giving the new file its owner and group", error)
+                    .fix("run it as the file's owner, or with sudo.")
+            })?;
+        }
+        ask_child(copy.try_clone()?, Task::Scrub, Pace::Thorough)?;
+        copy.set_permissions(before.permissions())?;
+        copy.sync_all()?;
+        let now = fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW).map_err(io::Error::from)?;
+        let was = (before.dev(), before.ino(), before.mtime(), before.mtime_nsec());
+        if (now.st_dev, now.st_ino, now.st_mtime, now.st_mtime_nsec) != was {
+            return Err(Fault::unreadable("another program has changed it meanwhile"));
+        }
+        renameat(&directory, working.as_str(), &directory, name)
+            .map_err(|error| failed("replacing it", error.into()))
+    };
+    if let Err(fault) = replace() {
+        let _ = unlinkat(&directory, working.as_str(), UnlinkatFlags::NoRemoveDir);
+        return Err(fault);
+    }
+    let _ = File::from(directory).sync_all();
+    Ok(Some(before.nlink().saturating_sub(1)))
+}

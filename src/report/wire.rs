@@ -1,0 +1,83 @@
+//! What passes between rocattach and the child that parses a file for it.
+//!
+//! The answer is a line of JSON. The slices of each table follow it, if they were asked for.
+
+use std::io::{self, BufRead, Read, Write};
+use std::time::Duration;
+
+use super::read::{Depth, Fault, MOST_SLICES, Part, Slice};
+
+const LONGEST_JSON: u64 = 512 << 20;
+
+/// What the child does with its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Task {
+    Identity,
+    Counts,
+    Figures,
+    Slices,
+    Scrub,
+}
+
+impl Task {
+    /// How much of the file it reads.
+    pub(super) fn depth(self) -> Depth {
+        match self {
+            Self::Identity | Self::Scrub => Depth::Identity,
+            Self::Counts => Depth::Counts,
+            Self::Figures => Depth::Figures,
+            Self::Slices => Depth::Slices,
+        }
+    }
+}
+
+/// The processes of a file, or why there are none.
+pub type Answer = Result<Vec<Part>, Fault>;
+
+/// The CPU time that a file of this size may take: ten seconds, and one for each 5 MB up to an hour.
+pub fn cpu_limit(bytes: u64) -> Duration {
+    Duration::from_secs((10 + bytes / 5_000_000).min(3600))
+}
+
+/// Sends an answer.
+pub fn send(answer: &Answer, out: &mut impl Write) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, answer)?;
+    out.write_all(b"\n")?;
+    for table in answer.iter().flatten().flat_map(|part| &part.tables) {
+        for slice in &table.slices {
+            let ids = u64::from(slice.name) << 32 | u64::from(slice.place);
+            out.write_all(
+                [slice.start, slice.end, slice.correlation, ids].map(u64::to_le_bytes).as_flattened(),
+            )?;
+        }
+    }
+    out.flush()
+}
+
+/// Receives an answer, which is checked as if the file had written it.
+pub fn receive(task: Task, input: &mut impl BufRead) -> io::Result<Answer> {
+    let mut line = Vec::new();
+    input.take(LONGEST_JSON).read_until(b'\n', &mut line)?;
+    let mut answer: Answer = serde_json::from_slice(&line)?;
+    if task != Task::Slices {
+        return Ok(answer);
+    }
+    let mut room = MOST_SLICES;
+    for table in answer.iter_mut().flatten().flat_map(|part| &mut part.tables) {
+        let Some(rest) = room.checked_sub(table.count) else {
+            return Ok(Err(Fault::unreadable(format!("it has more than {MOST_SLICES} records"))));
+        };
+        room = rest;
+        table.slices.reserve_exact(table.count as usize);
+        for _ in 0..table.count {
+            let mut words = [[0; 8]; 4];
+            input.read_exact(words.as_flattened_mut())?;
+            let [start, end, correlation, ids] = words.map(u64::from_le_bytes);
+            if end < start || (ids >> 32) as usize >= table.rows.len() {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            table.slices.push(Slice { start, end, correlation, name: (ids >> 32) as u32, place: ids as u32 });
+        }
+    }
+    Ok(answer)
+}
