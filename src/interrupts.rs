@@ -1,4 +1,4 @@
-//! Turns signals into two requests: to finish cleanly, and then to let go at once.
+//! Turns signals into requests: to finish cleanly, then to let go at once, or to be suspended.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,28 +8,49 @@ use std::time::{Duration, Instant};
 use attach_lib::Interrupt;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::unistd::{getpgrp, getppid};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 /// What a detach is given after the second Ctrl-C, so that a doubled key cannot cut a quick one short.
 const LAST_MOMENT: Duration = Duration::from_millis(150);
-/// A closing terminal, `timeout` and systemd each send two signals for one request.
+/// `timeout` and systemd each send two signals for one request.
 const ONE_REQUEST: Duration = Duration::from_secs(1);
+/// How long a parent takes to pass on a Ctrl-C that we have had ourselves.
+const ECHO: Duration = Duration::from_millis(250);
 
 /// What the user has asked for so far.
 pub struct Interrupts {
     /// The requests, as the engine takes them.
     pub engine: Interrupt,
+    /// When the first SIGINT or SIGTERM came. Nothing else counts towards letting go.
     first: OnceLock<Instant>,
+    finished: Once,
     pipe: (PipeReader, PipeWriter),
     stdout_watch: Once,
 }
 
 impl Interrupts {
-    /// Starts to listen for SIGINT, SIGTERM and SIGHUP. Under `nohup` the last stays ignored.
+    /// Starts to listen for SIGINT, SIGTERM, SIGHUP and SIGTSTP. Under `nohup` SIGHUP stays ignored.
+    ///
+    /// This process must have no other thread yet.
     pub fn listen() -> io::Result<Arc<Self>> {
-        let (engine, pipe) = (Interrupt::default(), io::pipe()?);
-        let this = Arc::new(Self { engine, first: OnceLock::new(), pipe, stdout_watch: Once::new() });
+        let this = Arc::new(Self {
+            engine: Interrupt::default(),
+            first: OnceLock::new(),
+            finished: Once::new(),
+            pipe: io::pipe()?,
+            stdout_watch: Once::new(),
+        });
+        // Every thread inherits the mask, so that SIGTSTP stops us only when we raise it.
+        SigSet::from(Signal::SIGTSTP).thread_block()?;
+        let listener = this.clone();
+        std::thread::Builder::new().spawn(move || {
+            while SigSet::from(Signal::SIGTSTP).wait().is_ok() {
+                listener.suspend();
+            }
+        })?;
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         if !is_ignored(SIGHUP) {
             signals.add_signal(SIGHUP)?;
@@ -37,14 +58,39 @@ impl Interrupts {
         let listener = this.clone();
         std::thread::Builder::new().spawn(move || {
             for signal in signals.forever() {
-                match listener.first.get() {
-                    None => listener.finish(),
-                    Some(first) if signal == SIGINT || first.elapsed() > ONE_REQUEST => listener.let_go(),
-                    Some(_) => {}
-                }
+                listener.take(signal);
             }
         })?;
         Ok(this)
+    }
+
+    fn take(&self, signal: i32) {
+        // A terminal that closes asks for no haste.
+        let is_second = signal != SIGHUP && self.first.set(Instant::now()).is_err();
+        self.finish();
+        // A parent that leads our process group, as `timeout` does, may pass on what the group has had.
+        let echo = if getppid() == getpgrp() { ECHO } else { Duration::ZERO };
+        let same_request = if signal == SIGINT { echo } else { ONE_REQUEST };
+        if is_second && self.first.get().is_some_and(|first| first.elapsed() >= same_request) {
+            self.let_go();
+        }
+    }
+
+    /// Stops this process as Ctrl-Z would have, and returns when it is continued.
+    fn suspend(&self) {
+        let stop = || {
+            let signal = SigSet::from(Signal::SIGTSTP);
+            let _ = raise(Signal::SIGTSTP);
+            let _ = signal.thread_unblock();
+            let _ = signal.thread_block();
+        };
+        // TODO(lead): self.engine.suspended(stop);
+        stop();
+    }
+
+    /// Whether the next Ctrl-C is the second.
+    pub fn was_interrupted(&self) -> bool {
+        self.first.get().is_some()
     }
 
     /// From now on, finishes when nobody reads our output any more.
@@ -63,9 +109,7 @@ impl Interrupts {
     /// Asks to finish cleanly.
     pub fn finish(&self) {
         self.engine.finish();
-        if self.first.set(Instant::now()).is_ok() {
-            let _ = (&self.pipe.1).write(&[0]);
-        }
+        self.finished.call_once(|| drop((&self.pipe.1).write(&[0])));
     }
 
     /// Asks to let go of any call in flight.

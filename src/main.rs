@@ -9,6 +9,7 @@ mod interrupts;
 mod keyboard;
 mod render;
 mod report;
+mod reserve;
 mod results;
 mod runner;
 mod spelling;

@@ -21,9 +21,20 @@ pub struct Results {
     pub warnings: Vec<Problem>,
     /// One row for each process.
     pub processes: Vec<Row>,
+    /// The processes that use ROCm, or may, and were not taken.
+    #[serde(default)]
+    pub left_out: Vec<LeftOut>,
     /// Whether a node that may have attached was not heard from again.
     #[serde(skip)]
     pub lost: bool,
+}
+
+/// A process that is no worker, such as an API server.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LeftOut {
+    #[serde(flatten)]
+    pub who: Identity,
+    pub reason: Problem,
 }
 
 /// What became of one process.
@@ -167,6 +178,9 @@ impl Recorder {
     pub fn record(&mut self, process: Option<&Identity>, event: Event) {
         let spelling = self.spelling;
         match (process, event) {
+            (Some(process), Event::LeftOut(reason)) => {
+                self.results.left_out.push(LeftOut { who: process.clone(), reason: reason.worded(spelling) })
+            }
             (Some(process), event) => self.row(process).record(event, spelling),
             (None, Event::Note(note)) => self.notes.push(note),
             (None, Event::Warning(problem)) => self.results.warnings.push(problem.worded(spelling)),

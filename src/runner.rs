@@ -11,6 +11,7 @@ use crate::console;
 use crate::interrupts::Interrupts;
 use crate::keyboard::{self, Typed};
 use crate::render::{self, News, seconds};
+use crate::reserve::Reserve;
 use crate::results::{Outcome, Recorder, Results};
 
 /// The processes of one command, on this node.
@@ -20,6 +21,7 @@ pub struct Runner<'a> {
     interrupts: &'a Arc<Interrupts>,
     /// Nothing, if it is for the rocattach that started us to tell what happens.
     news: Option<News>,
+    reserve: Reserve,
 }
 
 impl<'a> Runner<'a> {
@@ -30,6 +32,7 @@ impl<'a> Runner<'a> {
             recorder: Recorder::new(spelling),
             interrupts,
             news: speak.then(News::default),
+            reserve: Reserve::default(),
         }
     }
 
@@ -37,8 +40,8 @@ impl<'a> Runner<'a> {
     pub fn check(&mut self, selection: &Selection, plan: &Plan) {
         let line = |elapsed| format!("waiting for the job to become attachable: {}", seconds(elapsed));
         let report = |process: Option<&Identity>, event| self.recorder.record(process, event);
-        self.group =
-            console::with_progress(line, || Group::check(selection, plan, &self.interrupts.engine, report));
+        let check = || Group::check(selection, plan, &self.interrupts.engine, report);
+        self.group = with_reminders(self.news.is_some(), line, check);
         self.tell();
     }
 
@@ -92,8 +95,9 @@ impl<'a> Runner<'a> {
 
     /// Attaches to every process at once.
     pub fn attach(&mut self) {
+        self.reserve = Reserve::take();
         let line = call_progress("attaching", self.interrupts);
-        console::with_progress(line, || {
+        with_reminders(self.news.is_some(), line, || {
             self.group.attach(|process, event| self.recorder.record(process, event))
         });
         self.tell();
@@ -101,8 +105,9 @@ impl<'a> Runner<'a> {
 
     /// Detaches from every process at once, and delivers the results.
     pub fn detach(&mut self) {
+        self.reserve = Reserve::default();
         let line = call_progress("detaching and writing results", self.interrupts);
-        console::with_progress(line, || {
+        with_reminders(self.news.is_some(), line, || {
             self.group.detach(|process, event| self.recorder.record(process, event))
         });
         self.tell();
@@ -181,10 +186,15 @@ fn left(until: Instant) -> String {
     seconds(until.saturating_duration_since(Instant::now()))
 }
 
+/// Runs `work`, and if it is for us to `speak`, says that it takes long.
+fn with_reminders<T>(speak: bool, line: impl Fn(Duration) -> String + Send, work: impl FnOnce() -> T) -> T {
+    if speak { console::with_reminders(line, work) } else { work() }
+}
+
 /// The line of progress for a call.
 fn call_progress(doing: &str, interrupts: &Interrupts) -> impl Fn(Duration) -> String + Send {
     move |elapsed| {
-        let keys = if interrupts.must_finish() { "another Ctrl-C" } else { "Ctrl-C twice" };
+        let keys = if interrupts.was_interrupted() { "another Ctrl-C" } else { "Ctrl-C twice" };
         format!("{doing}: {} ({keys} lets go)", seconds(elapsed))
     }
 }

@@ -45,7 +45,7 @@ pub use discover::{Identity, Ranks, Selection, SlurmJob, host_name};
 pub use problem::{Cause, Control, Fix, Problem, Spelling};
 pub use rocm::{AttachStatus, Tool};
 pub use session::{
-    Error, ErrorKind, Event, Group, Interrupt, Listed, Options, Plan, Preview, Standing, list,
+    Error, ErrorKind, Event, Group, Interrupt, Listed, Listing, Options, Plan, Preview, Standing, list,
 };
 
 /// The options of rocprofv3 that [`Options::option`] takes, from which a front end can make its own.

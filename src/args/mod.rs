@@ -190,6 +190,10 @@ pub struct StartArgs {
     /// Wait up to this long for the job to become attachable.
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = WHEN, hide_short_help = true)]
     pub wait: Option<Duration>,
+    /// Count it as a failure if fewer than this many processes are found on this machine.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = PROCESSES)]
+    #[arg(hide_short_help = true)]
+    pub expect: Option<u32>,
     /// Check now, and attach at this time: 14:30, 2027-01-31T14:30:00Z, @1801405800 or +1m.
     #[arg(long, value_name = "TIME", value_parser = instant, help_heading = WHEN, hide_short_help = true)]
     pub start_at: Option<SystemTime>,

@@ -1,7 +1,7 @@
 //! `rocattach list`: every ROCm process that we may see, and where it stands. It never traces.
 
 use attach_lib::text::{clipped, shown};
-use attach_lib::{Cause, Listed, Standing};
+use attach_lib::{Cause, Listed, Selection, Standing};
 use serde_json::json;
 
 use crate::args::ListArgs;
@@ -11,28 +11,34 @@ use crate::results::Envelope;
 use crate::{console, spelling};
 
 pub fn run(args: &ListArgs) -> Exit {
-    let mut processes = attach_lib::list();
-    for reason in processes.iter_mut().filter_map(|listed| listed.reason.as_mut()) {
-        *reason = reason.worded(spelling::rocattach);
+    let mut listing = attach_lib::list(&Selection::default());
+    let reasons = listing.processes.iter_mut().filter_map(|listed| listed.reason.as_mut());
+    for problem in reasons.chain(&mut listing.errors).chain(&mut listing.warnings) {
+        *problem = problem.worded(spelling::rocattach);
     }
+    let exit = match (listing.errors.is_empty(), listing.processes.is_empty()) {
+        (true, _) => Exit::Done,
+        (false, true) => Exit::Refused,
+        (false, false) => Exit::Partial,
+    };
     if args.json {
-        console::print_json(&Envelope::new("list", Exit::Done, Listing { processes }));
-    } else if processes.is_empty() {
-        let more = if nix::unistd::geteuid().is_root() {
-            ""
-        } else {
-            " Other users' processes show only with sudo."
-        };
-        console::status(&format!("No process uses ROCm.{more}"));
-    } else {
-        print(&processes);
+        console::print_json(&Envelope::new("list", exit, &listing));
+        return exit;
     }
-    Exit::Done
-}
-
-#[derive(serde::Serialize)]
-struct Listing {
-    processes: Vec<Listed>,
+    if !listing.processes.is_empty() {
+        print(&listing.processes);
+    } else if exit == Exit::Done && listing.warnings.is_empty() {
+        console::status("No process uses ROCm.");
+    } else if exit == Exit::Done {
+        console::status("No ROCm process is among those that can be looked into.");
+        for problem in &listing.warnings {
+            console::warning(problem);
+        }
+    }
+    for problem in &listing.errors {
+        console::error(problem);
+    }
+    exit
 }
 
 /// A process's state, or why it is unavailable, in the words of the JSON.

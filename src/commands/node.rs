@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use attach_lib::{Cause, Problem};
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::args::CommonArgs;
@@ -38,8 +39,17 @@ impl Context<'_> {
 /// Gets this process ready to call into jobs, and starts to listen for signals.
 pub fn prepare() -> Result<Arc<Interrupts>, Problem> {
     raise_descriptor_limit();
-    Interrupts::listen()
-        .map_err(|error| Problem::new(Cause::System, format!("cannot listen for signals: {error}")))
+    Interrupts::listen().map_err(|error| {
+        let problem = Problem::new(Cause::System, format!("cannot listen for signals: {error}"));
+        match error.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::EMFILE) => {
+                problem.fix("raise the limit on open files (RLIMIT_NOFILE): `ulimit -n 1024`.")
+            }
+            Some(Errno::EAGAIN) => problem
+                .fix("raise the limit on threads: `ulimit -u` (RLIMIT_NPROC), or the cgroup's pids.max."),
+            _ => problem,
+        }
+    })
 }
 
 /// Runs `work` here, or has each node of a Slurm job run it, and prints the result.
@@ -72,7 +82,7 @@ pub fn execute(
     report.exit()
 }
 
-/// Lets us open as many files as we may: each process takes about ten descriptors.
+/// Lets us open as many files as we may: each process takes about twelve descriptors.
 pub fn raise_descriptor_limit() {
     let _ = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));

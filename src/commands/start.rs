@@ -44,6 +44,7 @@ pub fn with_checked(
     };
     let mut selection = args.common.selection();
     selection.wait = args.wait;
+    selection.expect = args.expect;
     let orders = if args.dry_run { Orders::default() } else { orders };
     execute(command, &args.common, Orders { start_at: args.start_at, wait: args.wait, ..orders }, |context| {
         let mut runner = context.runner();

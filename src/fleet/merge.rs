@@ -51,6 +51,7 @@ pub fn merge(
         merged.errors.extend(real.into_iter().map(named));
         merged.warnings.extend(report.warnings.into_iter().map(named));
         merged.processes.extend(report.processes);
+        merged.left_out.extend(report.left_out);
     }
     let had_session = |row: &Row| {
         row.error

@@ -31,6 +31,16 @@ impl News {
         for note in rows.iter().flat_map(|row| &row.notes).filter(|note| is_new("", note)) {
             console::note(&shown(note));
         }
+        let mut deaf = results.left_out.iter().filter(|process| process.reason.cause.is_not_listening());
+        if let Some(first) = deaf.next()
+            && is_new("", "left out")
+        {
+            let more = match deaf.count() {
+                0 => String::new(),
+                count => format!(", and {count} more"),
+            };
+            console::note(&format!("left out: {}{more}", first.reason.message));
+        }
         for problem in results.warnings.iter().filter(|problem| is_new("", &problem.message)) {
             console::warning(problem);
         }

@@ -33,7 +33,8 @@ fn guarded(work: impl FnOnce() -> AttachStatus + Send + 'static) -> AttachStatus
     match std::thread::Builder::new().name("rocattach".into()).spawn(work) {
         Ok(thread) => thread.join().unwrap_or(AttachStatus::Error),
         Err(error) => {
-            log::write(Level::Error, format_args!("cannot start a thread: {error}"));
+            let limits = "the limits are `ulimit -u` (RLIMIT_NPROC) and the cgroup's pids.max";
+            log::write(Level::Error, format_args!("cannot start a thread: {error}; {limits}"));
             AttachStatus::Error
         }
     }

@@ -1,5 +1,6 @@
 //! The sessions that this process has opened. No lock is held during a call into a job.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -52,6 +53,7 @@ fn record(statuses: &mut Vec<AttachStatus>, process: Option<&Identity>, event: E
     };
     match event {
         Event::Note(note) => log::write(Level::Note, note),
+        Event::LeftOut(reason) => log::write(Level::Note, format_args!("left out: {}", reason.message)),
         Event::Warning(problem) => log::write(Level::Warning, problem.worded(spelling)),
         Event::Attached { .. } => succeeded("attached to"),
         Event::Detached => succeeded("detached from"),
@@ -60,7 +62,8 @@ fn record(statuses: &mut Vec<AttachStatus>, process: Option<&Identity>, event: E
     }
 }
 
-/// Attaches to all that `pid` stands for. It is a success if any process is attached to.
+/// Attaches to all that `pid` stands for. It is a success if any process is attached to, unless another
+/// was missed for a failure of ours, such as a limit of the host's. Then no session is left open.
 ///
 /// The job itself knows whether it has a session, so a second attach is refused without our table.
 pub fn attach(pid: i32, reach: Reach) -> AttachStatus {
@@ -71,9 +74,24 @@ pub fn attach(pid: i32, reach: Reach) -> AttachStatus {
     let mut selection = Selection::default();
     (selection.pids, selection.children) = (vec![pid], reach == Reach::Tree);
     let mut statuses = Vec::new();
-    let mut report = |process: Option<&Identity>, event| record(&mut statuses, process, event);
+    let is_our_fault = Cell::new(false);
+    let mut report = |process: Option<&Identity>, event| {
+        if matches!(&event, Event::Failed(error) if error.cause() == Cause::System) {
+            is_our_fault.set(true);
+        }
+        record(&mut statuses, process, event);
+    };
     let mut group = Group::check(&selection, &plan, &Interrupt::default(), &mut report);
-    group.attach(&mut report);
+    if !is_our_fault.get() {
+        group.attach(&mut report);
+    }
+    if is_our_fault.get() {
+        group.detach(&mut report);
+        // A session whose detach has failed stays, so that the caller may try again.
+        let ended: Vec<_> = group.processes().map(|process| process.pid).collect();
+        sessions().group.merge(group.extract(|process| !ended.contains(&process.pid)));
+        return AttachStatus::Error;
+    }
 
     let mut sessions = sessions();
     for process in group.processes() {

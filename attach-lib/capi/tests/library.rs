@@ -285,3 +285,53 @@ fn a_fix_names_variables_and_no_flag() {
     let said = host.stderr();
     assert!(said.contains("leave out ROCPROF_ATTACH_TOOL_LIBRARY") && !said.contains(" -"), "{said}");
 }
+
+impl Host {
+    /// Lowers its soft limit on descriptors, or raises it again.
+    fn limit_descriptors(&self, limit: u32) {
+        let arguments = [format!("--pid={}", self.child.id()), format!("--nofile={limit}:")];
+        assert!(Command::new("prlimit").args(arguments).status().unwrap().success());
+    }
+}
+
+#[test]
+fn under_the_hosts_limit_on_descriptors_all_are_attached_to_or_none() {
+    let output = scratch_dir();
+    let job = Install::new().job().launcher(12).idle().spawn();
+    let mut host = Host::with(&[("ROCPROF_OUTPUT_PATH", output.path().as_os_str())]);
+    let mut successes = 0;
+    for limit in (3..40).chain((40..260).step_by(11)) {
+        host.limit_descriptors(limit);
+        let said = host.stderr().len();
+        if host.ask("attach_tree", job.pid()) == "0" {
+            host.gives("detach_tree", job.pid(), 0);
+            successes += 1;
+        } else {
+            let said = &host.stderr()[said..];
+            assert!(said.contains(&format!("limit of {limit} open files")), "{said}");
+        }
+        assert_eq!((job.count("attach"), job.count("detached")), (12 * successes, 12 * successes), "{limit}");
+        let limits = fs::read_to_string(format!("/proc/{}/limits", host.child.id())).unwrap();
+        let files = limits.lines().find(|line| line.starts_with("Max open files")).unwrap();
+        assert_eq!(files.split_whitespace().nth(3).unwrap(), limit.to_string());
+    }
+    assert!(successes > 0);
+}
+
+#[test]
+fn a_detach_without_descriptors_calls_no_worker_exited_and_can_be_repeated() {
+    let output = scratch_dir();
+    let job = Install::new().job().launcher(3).spawn();
+    let mut host = Host::with(&[("ROCPROF_OUTPUT_PATH", output.path().as_os_str())]);
+    host.gives("attach_tree", job.pid(), 0);
+    host.limit_descriptors(3);
+    host.gives("detach_tree", job.pid(), 1);
+    assert!(
+        host.stderr().contains("RLIMIT_NOFILE") && !host.stderr().contains("exited"),
+        "{}",
+        host.stderr()
+    );
+    host.limit_descriptors(256);
+    host.gives("detach_tree", job.pid(), 0);
+    assert_eq!(job.count("detached"), 3);
+}

@@ -34,7 +34,7 @@ impl Collected {
             Event::Note(note) => self.notes.push(note),
             Event::Delivered(capture) => self.capture = Some(capture),
             Event::Failed(error) => self.error = Some(error),
-            Event::Checked | Event::Attached { .. } | Event::Detached => {}
+            Event::LeftOut(_) | Event::Checked | Event::Attached { .. } | Event::Detached => {}
         }
     }
 

@@ -11,6 +11,8 @@ use crate::process::ProcessError;
 
 /// Small enough for glibc to keep many for reuse.
 const STACK: usize = 256 << 10;
+/// How long a thread that cannot be started is tried again, once no other tracer is at work.
+const FOR_ROOM: Duration = Duration::from_secs(1);
 /// How many tracers this process has at work.
 static TRACERS: AtomicU32 = AtomicU32::new(0);
 
@@ -24,18 +26,36 @@ pub struct Tracer(PhantomData<*const ()>);
 
 impl Tracer {
     /// Runs `work` on a new thread, and returns once all that it traced has been let go.
+    ///
+    /// If no thread can be started, it waits for another tracer to end and make room.
     pub fn run<T: Send>(work: impl FnOnce(&Self) -> T + Send) -> Result<T, CallError> {
-        TRACERS.fetch_add(1, Ordering::Relaxed);
-        let ended = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, || {
-                // By default the kernel may add 50 µs to each nap, which is more than a whole stop takes.
-                let _ = nix::sys::prctl::set_timerslack(1);
-                (gettid(), work(&Self(PhantomData)))
+        let mut work = Some(work);
+        let mut waiting = Instant::now();
+        let (tid, result) = loop {
+            let ended = std::thread::scope(|scope| {
+                let thread = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, || {
+                    // By default the kernel may add 50 µs to each nap, which is more than a whole stop takes.
+                    let _ = nix::sys::prctl::set_timerslack(1);
+                    TRACERS.fetch_add(1, Ordering::Relaxed);
+                    work.take().map(|work| (gettid(), work(&Self(PhantomData))))
+                });
+                thread.map(|thread| {
+                    let ended = thread.join();
+                    TRACERS.fetch_sub(1, Ordering::Relaxed);
+                    ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
             });
-            thread.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        });
-        TRACERS.fetch_sub(1, Ordering::Relaxed);
-        let (tid, result) = ended.map_err(ProcessError::System)?;
+            match ended {
+                Ok(Some(ended)) => break ended,
+                Err(error) if waiting.elapsed() > FOR_ROOM => {
+                    return Err(ProcessError::NoThreads(error).into());
+                }
+                _ => std::thread::sleep(Duration::from_millis(2)),
+            }
+            if TRACERS.load(Ordering::Relaxed) > 0 {
+                waiting = Instant::now();
+            }
+        };
         // A join returns a moment before the kernel releases the thread's tracees.
         let mut pace = Pace::new();
         while crate::sys::own_thread_exists(tid) && pace.elapsed() < Duration::from_secs(1) {

@@ -117,7 +117,8 @@ impl Stranded {
 /// The view of a process that now runs in the job's container, which has been restarted or outlives it.
 fn successor(job: &Identity) -> Option<View> {
     job.container_id.as_ref()?;
-    Process::all().filter(|process| process.container() == job.container_id).find_map(|it| View::of(&it).ok())
+    let all = Process::all_pids().ok()?.into_iter().filter_map(|pid| Process::open(pid).ok());
+    all.filter(|it| it.container().is_ok_and(|id| id == job.container_id)).find_map(|it| View::of(&it).ok())
 }
 
 /// The ways to the directory above one of the job's. A layer that is mounted is best changed through its mount.

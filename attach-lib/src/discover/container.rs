@@ -2,17 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::process::Command;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::OnceLock;
 
-use super::tree;
+use super::engine::{Engine, Known};
+use super::{cannot_look, hints, tree};
 use crate::problem::{Cause, Control, Fix, Problem, fix};
-use crate::process::{Pid, Process, child};
-use crate::text::{clipped, quoted, shown};
+use crate::process::{Pid, Process, Sighting, unless_gone};
+use crate::text::quoted;
 
-const ENGINES: [&str; 2] = ["docker", "podman"];
-const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an id is where people see it.
 const SHORT_ID: usize = 12;
 
@@ -31,19 +28,19 @@ impl fmt::Display for Container {
     }
 }
 
-type WithMembers = (Container, Vec<Arc<Process>>);
+type WithMembers = (Container, Vec<Sighting>);
 
 impl Container {
     /// The container of a process, unless it has none or we are in it too.
     pub fn of(process: &Process) -> Option<Self> {
         static OURS: OnceLock<Option<String>> = OnceLock::new();
-        let id = process.container()?;
-        (OURS.get_or_init(|| Process::ours().ok()?.container()).as_ref() != Some(&id))
+        let id = process.container().ok()??;
+        (OURS.get_or_init(|| Process::ours().ok()?.container().ok()?).as_ref() != Some(&id))
             .then_some(Self { id, name: None })
     }
 
     /// The running container with this name, id or start of an id, and its processes.
-    pub fn find(text: &str) -> Result<WithMembers, Problem> {
+    pub fn find(text: &str) -> Result<Vec<WithMembers>, Problem> {
         // Kubernetes shows ids as `containerd://…`, and Docker shows names as `/vllm`.
         let text = text.trim().rsplit("://").next().unwrap_or(text).trim_matches('/');
         let as_id = Some(text.to_ascii_lowercase())
@@ -51,21 +48,21 @@ impl Container {
         let by_id = || as_id.as_deref().map_or(Ok(None), by_id);
         // A short run of hexadecimal digits, such as `cafe`, is more likely a name.
         if let Some(found) = if text.len() >= SHORT_ID { by_id()? } else { None } {
-            return Ok(found);
+            return Ok(vec![found]);
         }
-        by_engine(text).or_else(|problem| by_id()?.ok_or(problem))
+        by_name(text).or_else(|problem| Ok(vec![by_id()?.ok_or(problem)?]))
     }
 
     /// The member that has the pid `inner` inside.
-    pub(super) fn member(&self, members: &[Arc<Process>], inner: Pid) -> Result<Arc<Process>, Problem> {
-        members.iter().find(|member| member.status().inner_pid == inner.as_raw()).cloned().ok_or_else(|| {
+    pub(super) fn member(&self, members: &[Sighting], inner: Pid) -> Result<Sighting, Problem> {
+        members.iter().find(|member| member.inner_pid == inner.as_raw()).copied().ok_or_else(|| {
             let problem =
                 Problem::new(Cause::NotFound, format!("container {self} has no process with pid {inner}"))
                     .detail("With a container, a pid means the pid inside.");
-            match members.iter().find(|member| member.pid() == inner) {
+            match members.iter().find(|member| member.pid == inner) {
                 Some(member) => problem.fix(
                     Fix::from("use ")
-                        .then(Fix::pid(member.status().inner_pid))
+                        .then(Fix::pid(member.inner_pid))
                         .then(format!(", which is what the host's pid {inner} is called there.")),
                 ),
                 None => problem.fix(
@@ -80,10 +77,13 @@ impl Container {
 /// The container whose id starts with `start`, found in its processes' cgroups.
 fn by_id(start: &str) -> Result<Option<WithMembers>, Problem> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
-    for process in Process::all().filter(|process| process.pid() != Pid::this()) {
-        if let Some(id) = process.container().filter(|id| id.starts_with(start)) {
-            found.entry(id).or_default().push(process);
-        }
+    let mut ids = HashMap::new();
+    let members = tree::all_that(|process| {
+        ids.extend(process.container()?.filter(|id| id.starts_with(start)).map(|id| (process.pid(), id)));
+        Ok(ids.contains_key(&process.pid()))
+    });
+    for member in members.map_err(cannot_look)? {
+        found.entry(ids.remove(&member.pid).unwrap_or_default()).or_default().push(member);
     }
     if found.len() > 1 {
         return Err(Problem::new(
@@ -97,58 +97,55 @@ fn by_id(start: &str) -> Result<Option<WithMembers>, Problem> {
 }
 
 /// Asks each engine that is installed.
-fn by_engine(name: &str) -> Result<WithMembers, Problem> {
-    let mut problem =
-        Problem::new(Cause::NotFound, format!("no running container is called {}", quoted(name))).fix(
-            "`rocattach list` shows the containers that use ROCm. An id works for any runtime, without \
-             access to its engine.",
-        );
-    for engine in ENGINES {
-        let arguments = ["container", "inspect", "--format", "{{.Id}} {{.State.Pid}} {{.Name}}", "--", name];
-        let Ok(answer) = child::run(Command::new(engine).args(arguments), ENGINE_TIMEOUT) else { continue };
-        let words: Vec<_> = answer.stdout.split_whitespace().collect();
-        let (true, &[id, pid, name]) = (answer.succeeded(), &words[..]) else {
-            let said =
-                answer.stderr.lines().find(|line| !line.trim().is_empty()).unwrap_or("nothing, in time");
-            problem = problem.detail(format!("{engine} says: {}", clipped(said, 200)));
-            continue;
-        };
-        let container = Container { id: shown(id), name: Some(shown(name.trim_start_matches('/'))) };
-        let Some(first) = pid.parse().ok().filter(|pid| *pid > 0).map(Pid::from_raw) else {
-            return Err(Problem::new(Cause::NotFound, format!("container {container} is not running")));
-        };
-        // A rootless engine may give a container no cgroup. Its pid counts only if the engine runs on
-        // this machine, where that process is the first of a pid namespace.
-        let first = || {
-            Process::open(first).ok().filter(|first| {
-                first.status().nested && first.status().inner_pid == 1 && first.container().is_none()
-            })
-        };
-        return match by_id(id)?
-            .map(|(_, members)| members)
-            .or_else(|| first().as_ref().map(tree::with_descendants))
-        {
-            Some(members) => Ok((container, members)),
-            None => Err(Problem::new(
-                Cause::NotFound,
-                format!("the processes of container {container} cannot be seen from here"),
-            )
-            .fix(format!("run rocattach on the machine that runs {engine}'s containers, as root."))),
-        };
+fn by_name(name: &str) -> Result<Vec<WithMembers>, Problem> {
+    let (mut answered, mut silent) = (false, None);
+    for engine in Engine::ALL {
+        if let Some(known) = engine.inspect(name) {
+            return Ok(vec![members_of(known, engine)?]);
+        }
+        match engine.running() {
+            Ok(None) => {}
+            Ok(Some(_)) => answered = true,
+            Err(problem) => silent = silent.or(Some(problem)),
+        }
     }
-    Err(problem)
+    if let Some(problem) = silent {
+        let message = format!("container {} cannot be looked up: {}", quoted(name), problem.message);
+        return Err(problem.retitled(message));
+    }
+    let message = if answered {
+        format!("no running container is called {}", quoted(name))
+    } else {
+        format!("container {} cannot be looked up: neither docker nor podman is installed", quoted(name))
+    };
+    Err(hints::mind_hidden(Problem::new(Cause::NotFound, message)).fix(
+        "`rocattach list` shows the containers that use ROCm. An id works for any runtime, without access to \
+         its engine.",
+    ))
 }
 
-/// The names of running containers by id, as far as an engine will tell.
-pub fn container_names() -> HashMap<String, String> {
-    let ask = |engine| {
-        child::run(
-            Command::new(engine).args(["ps", "--no-trunc", "--format", "{{.ID}} {{.Names}}"]),
-            Duration::from_secs(2),
-        )
-        .ok()
+/// The processes of a container that an engine knows.
+fn members_of(known: Known, engine: Engine) -> Result<WithMembers, Problem> {
+    let container = Container { id: known.id, name: Some(known.name) };
+    let Some(first) = known.first else {
+        return Err(Problem::new(Cause::NotFound, format!("container {container} is not running")));
     };
-    let answers: Vec<_> = ENGINES.into_iter().filter_map(ask).collect();
-    let lines = answers.iter().flat_map(|answer| answer.stdout.lines());
-    lines.filter_map(|line| line.split_once(' ')).map(|(id, name)| (id.to_owned(), shown(name))).collect()
+    if let Some((_, members)) = by_id(&container.id)? {
+        return Ok((container, members));
+    }
+    // A rootless engine may give a container no cgroup. Its pid counts only if the engine runs on
+    // this machine, where that process is the first of a pid namespace.
+    let members = Process::open(first).and_then(|first| {
+        if first.status().nested && first.status().inner_pid == 1 && first.container()?.is_none() {
+            tree::with_descendants(Sighting::of(&first)?).map(Some)
+        } else {
+            Ok(None)
+        }
+    });
+    if let Some(members) = unless_gone(members).map_err(cannot_look)?.flatten() {
+        return Ok((container, members));
+    }
+    let message = format!("the processes of container {container} cannot be seen from here");
+    Err(hints::mind_hidden(Problem::new(Cause::NotFound, message))
+        .fix(format!("run rocattach on the machine that runs {engine}'s containers, as root.")))
 }

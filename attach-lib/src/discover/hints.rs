@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+
 use super::{Container, rocm_processes};
 use crate::problem::{Cause, Fix, Problem};
-use crate::process::{Pid, Process, ProcessError};
+use crate::process::{CAP_SYS_PTRACE, Pid, Process, ProcessError};
 use crate::rocm::Job;
 
 /// The pid that a caller means by `number`.
@@ -16,17 +19,15 @@ pub fn pid_of(number: u32) -> Result<Pid, Problem> {
 /// Pins the process that a user named.
 pub fn open_named(pid: Pid) -> Result<Arc<Process>, Problem> {
     let process = Process::open(pid).map_err(|error| match error {
+        // A signal of 0 is not sent, and tells of a process that /proc hides.
+        ProcessError::Gone if pid.as_raw() > 0 && kill(pid, None) == Err(Errno::EPERM) => hidden(pid),
         ProcessError::Gone => suggest(
             pid,
             Problem::new(Cause::NotFound, format!("there is no process with pid {pid}"))
                 .fix("`rocattach list` shows the ROCm processes."),
         ),
-        ProcessError::Denied => {
-            Problem::new(Cause::Permission, format!("no permission to look at pid {pid}"))
-                .detail("/proc is mounted with hidepid, and it is another user's.")
-                .fix("run rocattach as the job's user, or with sudo.")
-        }
-        _ => Problem::new(Cause::System, format!("pid {pid} cannot be examined: {error}")).caused_by(error),
+        ProcessError::Denied => hidden(pid),
+        _ => error.into_problem(&format!("pid {pid} cannot be examined")),
     })?;
     let owner = process.status().process;
     if owner != pid.as_raw() {
@@ -47,12 +48,37 @@ pub fn open_named(pid: Pid) -> Result<Arc<Process>, Problem> {
     Ok(process)
 }
 
+const AS_ITS_USER: &str = "run rocattach as the job's user, or with sudo.";
+
+fn hidden(pid: Pid) -> Problem {
+    Problem::new(Cause::Permission, format!("no permission to look at pid {pid}"))
+        .detail("/proc is mounted with hidepid, and it is another user's.")
+        .fix(AS_ITS_USER)
+}
+
+/// The problem that `/proc` hides other users' processes from us, if it does.
+pub fn hidden_processes() -> Option<Problem> {
+    // The first process is root's, so only where that is hidden are the mounts worth reading.
+    if Process::open(Pid::from_raw(1)).is_ok() {
+        return None;
+    }
+    let us = Process::ours().ok()?;
+    let proc = us.mounts().into_iter().rfind(|mount| mount.mount_point.as_os_str() == "/proc")?;
+    let mode = proc.super_options.get("hidepid")?.as_ref()?;
+    let message = format!("/proc is mounted with hidepid={mode}, which hides other users' processes");
+    (!us.status().can(CAP_SYS_PTRACE)).then(|| Problem::new(Cause::Permission, message).fix(AS_ITS_USER))
+}
+
+/// Adds to the problem that nothing was found that it may be hidden.
+pub(super) fn mind_hidden(problem: Problem) -> Problem {
+    problem.details(hidden_processes().map(|hidden| format!("{}; sudo shows them.", hidden.message)))
+}
+
 /// Adds to a problem with `pid` the ROCm processes that have that number inside a container.
 pub(super) fn suggest(pid: Pid, mut problem: Problem) -> Problem {
-    let meant = rocm_processes()
-        .map(|maps| maps.process().clone())
-        .filter(|process| process.status().nested && process.status().inner_pid == pid.as_raw());
-    for (n, process) in meant.filter(|process| process.pid() != pid).take(8).enumerate() {
+    let mut meant = rocm_processes().unwrap_or_default();
+    meant.retain(|process| process.inner_pid == pid.as_raw() && process.pid != pid);
+    for (n, process) in meant.iter().filter_map(|process| process.open().ok()).take(8).enumerate() {
         let place = Container::of(&process)
             .map_or("a pid namespace".into(), |container| format!("container {container}"));
         problem = problem

@@ -1,31 +1,34 @@
 //! From what the user points at (pids, a container, a Slurm job) to the GPU processes meant.
 
 mod container;
+mod engine;
+mod find;
 mod hints;
+mod launch;
 mod ranks;
 mod scope;
+mod siblings;
+mod sift;
 mod slurm;
+mod survey;
 mod tree;
 
-use std::collections::HashSet;
+use std::error::Error;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use container::Container;
-pub use container::container_names;
+pub use engine::container_names;
+use hints::hidden_processes;
 pub use hints::{open_named, pid_of};
 pub use ranks::Ranks;
 pub use slurm::SlurmJob;
 
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::process::{Maps, Pid, Process};
-use crate::rocm::{FirstAttach, Job, Listener};
-use scope::Scope;
-
-/// The time between two looks at a job that may be starting.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
+use crate::process::{Maps, Pid, Process, ProcessError, Sighting};
+use crate::rocm::{Job, Listener};
 
 /// Which processes are meant. Start from the default, and set what is known.
 #[derive(Clone, Debug, Default)]
@@ -44,6 +47,10 @@ pub struct Selection {
     pub register_library: Option<PathBuf>,
     /// How long to wait for all of the processes to listen for an attach.
     pub wait: Option<Duration>,
+    /// How many processes there must be on this machine, in place of what their launcher announces.
+    pub expect: Option<u32>,
+    /// Keeps a later look, with this selection or a clone of it, from taking a stranger for a named pid.
+    pub(crate) pins: scope::Pins,
     /// Whether processes count that an earlier attach reached through these pids, wherever they are now.
     pub(crate) orphans: bool,
     /// Whether a process that is named is taken in spite of a guess against it.
@@ -86,6 +93,14 @@ pub struct Found {
     pub identity: Identity,
     /// It, if it listens for an attach, or else why not.
     pub worker: Result<Worker, Problem>,
+    seen: Sighting,
+    seat: Option<launch::Seat>,
+}
+
+impl Found {
+    fn cause(&self) -> Option<Cause> {
+        self.worker.as_ref().err().map(|problem| problem.cause)
+    }
 }
 
 /// The result of a selection.
@@ -95,8 +110,14 @@ pub struct Selected {
     pub found: Vec<Found>,
     /// What was pointed at and holds no process: a pid that does not exist, a container that is down.
     pub missing: Vec<Problem>,
+    /// The processes that use ROCm, or may, and are no workers, each with the reason.
+    pub left_out: Vec<(Identity, Problem)>,
     /// What there is to say about the processes that were passed over.
     pub diagnostics: Diagnostics,
+    /// Whether a worker has a sibling that may yet become one.
+    may_grow: bool,
+    /// Those of `missing` that no wait can bring.
+    hopeless: Vec<Problem>,
 }
 
 /// This machine's name, without its domain: Slurm's for it, if we run under Slurm.
@@ -106,81 +127,26 @@ pub fn host_name() -> String {
     crate::text::shown(name).split('.').next().unwrap_or_default().to_owned()
 }
 
-impl Selection {
-    /// Finds the processes, waiting for all of them to listen, or until `interrupted`.
-    ///
-    /// A job that is starting can look ready, or like ROCm 7.2, a moment too early. So after a wait,
-    /// and for a job without a helper thread, what is seen must hold over two looks.
-    pub(crate) fn find(&self, interrupted: &dyn Fn() -> bool) -> Selected {
-        let (start, wait) = (Instant::now(), self.wait);
-        let mut before = None;
-        loop {
-            let selected = self.look();
-            let listeners = selected
-                .found
-                .iter()
-                .map(|found| (found.identity.pid, found.worker.as_ref().ok().map(|worker| worker.listener)));
-            let now: Vec<_> = listeners.collect();
-            let mut problems = selected
-                .found
-                .iter()
-                .filter_map(|found| found.worker.as_ref().err())
-                .chain(&selected.missing);
-            let may_come = problems.any(|problem| {
-                problem.cause.is_not_listening()
-                    || matches!(problem.cause, Cause::NotFound | Cause::NotRocm | Cause::Unresolved)
-            });
-            // A job that has been attached to is past its start.
-            let is_doubtful = |worker: &Worker| {
-                worker.listener == Listener::Threadless && FirstAttach::of(&worker.job).is_none()
-            };
-            let needs_two =
-                wait.is_some() || selected.found.iter().flat_map(|found| &found.worker).any(is_doubtful);
-            let holds = !needs_two || before.as_ref() == Some(&now);
-            let left = wait.unwrap_or_default().saturating_sub(start.elapsed());
-            let overdue = start.elapsed() > wait.unwrap_or_default().saturating_add(10 * BETWEEN_LOOKS);
-            if (holds && (!may_come || left.is_zero())) || overdue || interrupted() {
-                return selected;
-            }
-            before = Some(now);
-            drop(selected);
-            std::thread::sleep(BETWEEN_LOOKS);
-        }
-    }
+/// Every process that we may look into and that seems to use ROCm.
+fn rocm_processes() -> Result<Vec<Sighting>, ProcessError> {
+    tree::all_that(|process| Ok(Job::is_likely(&Maps::read(process)?)))
+}
 
-    fn look(&self) -> Selected {
-        let mut selected = Selected { diagnostics: Diagnostics::new(self.force), ..Selected::default() };
-        let mut seen = HashSet::new();
-        for scope in Scope::all_of(self) {
-            match scope.and_then(|scope| scope.sift(self, &mut selected.diagnostics)) {
-                Ok(found) => {
-                    selected.found.extend(found.into_iter().filter(|found| seen.insert(found.identity.pid)))
-                }
-                Err(problem) => selected.missing.push(problem),
-            }
-        }
-        if let Some(ranks) = &self.ranks
-            && !selected.found.is_empty()
-        {
-            // A process that could not be looked into has no rank, and its problem is the reason.
-            selected.found.retain(|found| {
-                found.identity.rank.map_or(found.worker.is_err(), |rank| ranks.contains(rank))
-            });
-            // The other ranks of a Slurm job are on other nodes.
-            if self.slurm_job.is_none() || selected.found.is_empty() {
-                selected
-                    .missing
-                    .extend(ranks.missing(selected.found.iter().filter_map(|found| found.identity.rank)));
-            }
-        }
-        selected.found.sort_by_key(|found| (found.identity.rank, found.identity.pid));
-        selected
+/// The problem of a look at the machine's processes that failed.
+fn cannot_look(error: ProcessError) -> Problem {
+    error.into_problem("cannot look for processes")
+}
+
+/// The failure of a system call of ours that is behind a problem, if one is.
+fn system_error(problem: &Problem) -> Option<&std::io::Error> {
+    match problem.source()?.downcast_ref()? {
+        ProcessError::System(error) => Some(error),
+        _ => None,
     }
 }
 
-/// Every process that we may look into and that seems to use ROCm.
-pub fn rocm_processes() -> impl Iterator<Item = Maps> {
-    Process::all().filter_map(|process| Maps::read(&process).ok()).filter(Job::is_likely)
+fn is_out_of_descriptors(problem: &Problem) -> bool {
+    system_error(problem).is_some_and(|error| error.raw_os_error() == Some(libc::EMFILE))
 }
 
 impl Identity {

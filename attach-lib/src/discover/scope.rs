@@ -1,204 +1,156 @@
-//! One thing that the user pointed at: its processes, and which of them are GPU workers.
+//! One thing that the user pointed at, and its processes.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{
-    Container, Found, Identity, Selection, SlurmJob, Worker, hints, host_name, rocm_processes, tree,
-};
-use crate::parallel::in_parallel;
-use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
-use crate::process::{Maps, Pid, Process};
-use crate::rocm::{Job, Listener};
+use super::{Container, Selection, cannot_look, hints, host_name, rocm_processes, tree};
+use crate::problem::{Cause, Control, Problem, fix};
+use crate::process::{Maps, Pid, ProcessError, Sighting, unless_gone};
+use crate::rocm::Job;
 
 /// The processes that one pid, container or Slurm job stands for.
 pub(super) struct Scope {
     /// The process that was named, which is also the first member.
-    root: Option<Arc<Process>>,
-    members: Vec<Arc<Process>>,
-    container: Option<Container>,
+    pub root: Option<Sighting>,
+    pub members: Vec<Sighting>,
+    pub container: Option<Container>,
     /// What to say if no member uses ROCm and no root can speak for them.
-    empty: Problem,
+    pub empty: Problem,
+}
+
+/// The process that each named pid stood for when it was first seen. Its clones share their state.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pins(Arc<Mutex<HashMap<(Option<String>, Pid), u64>>>);
+
+impl Pins {
+    /// Refuses a process that has taken over the pid of an earlier one, and says that an earlier one has gone.
+    fn check(
+        &self,
+        pid: Pid,
+        container: Option<&Container>,
+        now: Result<Sighting, Problem>,
+    ) -> Result<Sighting, Problem> {
+        let mut pins = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (container.map(|container| container.id.clone()), pid);
+        let gone = Problem::new(Cause::Gone, format!("pid {pid} has exited"));
+        match (pins.get(&key), now) {
+            (None, Ok(root)) => {
+                pins.insert(key, root.start);
+                Ok(root)
+            }
+            (Some(start), Ok(root)) if root.start != *start => {
+                Err(gone.detail("Another process has its pid now."))
+            }
+            (Some(_), Err(problem)) if problem.cause == Cause::NotFound => Err(gone),
+            (_, now) => now,
+        }
+    }
 }
 
 impl Scope {
     pub fn all_of(selection: &Selection) -> Vec<Result<Self, Problem>> {
-        let contained = match selection.container.as_deref().map(Container::find).transpose() {
-            Ok(contained) => contained,
-            Err(problem) => return vec![Err(problem)],
+        let containers = match selection.container.as_deref().map(Container::find) {
+            Some(Ok(containers)) => containers.into_iter().map(Some).collect(),
+            Some(Err(problem)) => return vec![Err(problem)],
+            None => vec![None],
         };
-        let group = |members, container, what: String| {
-            let empty = Problem::new(Cause::NotRocm, format!("no process of {what} uses ROCm")).fix(
-                fix!["if it is still starting, wait for it with ", Control::Wait, " 5m."]
-                    .or("if it is still starting, try again later."),
-            );
-            vec![Ok(Self { root: None, members, container, empty })]
-        };
-        match (contained, &selection.slurm_job) {
-            (Some((container, members)), _) if selection.pids.is_empty() => {
-                group(members, Some(container.clone()), format!("container {container}"))
+        let mut scopes = Vec::new();
+        for contained in containers {
+            for pid in &selection.pids {
+                scopes.push(Self::of_pid(Pid::from_raw(*pid), contained.as_ref(), selection));
             }
-            (None, Some(job)) if selection.pids.is_empty() => {
-                group(job.processes(), None, format!("Slurm job {job} on {}", host_name()))
+            if !selection.pids.is_empty() {
+                continue;
             }
-            (contained, _) => selection
-                .pids
-                .iter()
-                .map(|pid| Self::of_pid(Pid::from_raw(*pid), contained.as_ref(), selection))
-                .collect(),
+            if let Some((container, members)) = contained {
+                scopes.push(Ok(Self::of_group(members, format!("container {container}"), Some(container))));
+            } else if let Some(job) = &selection.slurm_job {
+                let what = format!("Slurm job {job} on {}", host_name());
+                scopes.push(
+                    job.processes().map(|members| Self::of_group(members, what, None)).map_err(cannot_look),
+                );
+            }
         }
+        scopes
+    }
+
+    /// Every process that can be seen.
+    pub fn of_machine() -> Result<Self, Problem> {
+        Ok(Self::of_group(tree::all_that(|_| Ok(true)).map_err(cannot_look)?, "this machine".into(), None))
+    }
+
+    fn of_group(members: Vec<Sighting>, what: String, container: Option<Container>) -> Self {
+        let empty = Problem::new(Cause::NotRocm, format!("no process of {what} uses ROCm")).fix(
+            fix!["if it is still starting, wait for it with ", Control::Wait, " 5m."]
+                .or("if it is still starting, try again later."),
+        );
+        Self { root: None, members, container, empty: hints::mind_hidden(empty) }
     }
 
     fn of_pid(
         pid: Pid,
-        contained: Option<&(Container, Vec<Arc<Process>>)>,
+        contained: Option<&(Container, Vec<Sighting>)>,
         selection: &Selection,
     ) -> Result<Self, Problem> {
+        let container = contained.map(|(container, _)| container.clone());
         let root = match contained {
             Some((container, members)) => container.member(members, pid),
-            None => hints::open_named(pid),
+            None => hints::open_named(pid)
+                .and_then(|root| Sighting::of(&root).map_err(|error| root.explain(error))),
         };
-        let mut members = match &root {
-            Ok(root) if selection.children => tree::with_descendants(root),
-            root => root.iter().cloned().collect(),
+        let root = selection.pins.check(pid, container.as_ref(), root);
+        let mut members = match root {
+            Ok(root) if selection.children => tree::with_descendants(root).map_err(cannot_look)?,
+            Ok(root) => vec![root],
+            Err(problem) if problem.cause == Cause::System => return Err(problem),
+            Err(_) => Vec::new(),
         };
         if selection.orphans && selection.children {
-            let known: HashSet<_> = members.iter().map(|member| member.pid()).collect();
-            members.extend(
-                orphans_of(pid, root.as_deref().ok()).filter(|orphan| !known.contains(&orphan.pid())),
-            );
+            let known: HashSet<_> = members.iter().map(|member| member.pid).collect();
+            members.extend(orphans_of(pid, root.as_ref().ok(), &known)?);
         }
-        let empty = root.as_ref().map_or_else(Clone::clone, |root| root.gone());
-        Ok(Self {
-            root: root.ok(),
-            members,
-            container: contained.map(|(container, _)| container.clone()),
-            empty,
-        })
-    }
-
-    /// The members that are GPU workers. If there is none, the one that best explains why.
-    pub fn sift(self, selection: &Selection, diagnostics: &mut Diagnostics) -> Result<Vec<Found>, Problem> {
-        let via = match &self.root {
-            Some(root) if self.members.len() > 1 => root.stat().ok().map(|stat| (root.pid(), stat.starttime)),
-            _ => None,
+        let empty = match &root {
+            Ok(root) => Problem::new(Cause::Gone, format!("pid {} has exited", root.pid)),
+            Err(problem) => problem.clone(),
         };
-        let (mut workers, mut others) = (Vec::new(), Vec::new());
-        let mut parents = HashSet::new();
-        let is_root = |process: &Process| self.root.as_ref().is_some_and(|root| root.pid() == process.pid());
-        // A GPU runtime has threads, so a forked helper with one needs no closer look.
-        let is_plain_fork =
-            |process: &Process| process.status().threads == 1 && !is_root(process) && process.is_fork();
-        let examined =
-            in_parallel(self.members.iter().filter(|process| !is_plain_fork(process)), |process| {
-                let mut diagnostics = Diagnostics::new(selection.force && is_root(process));
-                Some((process, self.examine(process, via, selection, false, &mut diagnostics)?, diagnostics))
-            });
-        for (process, found, its_diagnostics) in examined.into_iter().flatten() {
-            for warning in its_diagnostics.warnings {
-                diagnostics.warn(warning);
-            }
-            let is_root = is_root(process);
-            match found.worker.as_ref().err().map(|problem| problem.cause) {
-                Some(Cause::Gone) if !is_root => {}
-                Some(
-                    Cause::ForkedChild
-                    | Cause::NotOptedIn
-                    | Cause::NotListening
-                    | Cause::Permission
-                    | Cause::NotRocm
-                    | Cause::Gone,
-                ) => others.push((found, process.is_fork())),
-                Some(_) if !is_root && process.is_fork() => others.push((found, true)),
-                _ => {
-                    parents.insert(process.status().parent);
-                    workers.push(found);
-                }
-            }
-        }
-        if workers.is_empty() {
-            return self.explain(others, selection, diagnostics);
-        }
-
-        let ranks: HashSet<_> = workers.iter().map(|found| found.identity.rank).collect();
-        for (found, _) in others.into_iter().filter(|(_, fork)| !fork) {
-            let is_worker = found.identity.rank.is_some()
-                && !ranks.contains(&found.identity.rank)
-                && !parents.contains(&found.identity.pid);
-            // A rank that nobody else stands for is missed in the trace.
-            if is_worker {
-                workers.push(found);
-                continue;
-            }
-            match &found.worker {
-                Err(problem) if problem.cause == Cause::Permission => {
-                    diagnostics.warn(problem.clone().detail("It is left out."))
-                }
-                Err(problem) if problem.cause.is_not_listening() => {
-                    diagnostics.note(format!("left out: {}", problem.message))
-                }
-                _ => {}
-            }
-        }
-        Ok(workers)
-    }
-
-    fn explain(
-        &self,
-        mut others: Vec<(Found, bool)>,
-        selection: &Selection,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Vec<Found>, Problem> {
-        let cause = |found: &Found| found.worker.as_ref().err().map(|problem| problem.cause);
-        others.sort_by_key(|(found, fork)| (!cause(found).is_some_and(Cause::is_not_listening), *fork));
-        let best = others.into_iter().next().map(|(found, _)| found);
-        let found = best
-            .or_else(|| self.examine(self.root.as_ref()?, None, selection, true, diagnostics))
-            .ok_or_else(|| self.empty.clone())?;
-        let worker = found.worker.map_err(|problem| match &self.root {
-            Some(root) if self.container.is_none() && !problem.cause.is_not_listening() => {
-                hints::suggest(root.pid(), problem)
-            }
-            _ => problem,
-        });
-        Ok(vec![Found { worker, ..found }])
-    }
-
-    /// Looks at one member. Unless `thorough`, one whose libraries do not look like ROCm's is passed over.
-    fn examine(
-        &self,
-        process: &Arc<Process>,
-        via: Option<(Pid, u64)>,
-        selection: &Selection,
-        thorough: bool,
-        diagnostics: &mut Diagnostics,
-    ) -> Option<Found> {
-        let maps = Maps::read(process).map_err(|error| process.explain(error));
-        if !thorough && maps.as_ref().is_ok_and(|maps| !Job::is_likely(maps)) {
-            return None;
-        }
-        let job = maps.and_then(|maps| Job::inspect(maps, selection.register_library.as_deref()));
-        let job = job.map_err(|problem| process.check_program().err().unwrap_or(problem));
-        let in_job = |wanted: &SlurmJob| wanted.holds(process, job.as_ref().ok());
-        if !selection.slurm_job.as_ref().is_none_or(in_job) {
-            return None;
-        }
-        let identity = Identity::of(process, job.as_ref().ok(), self.container.clone());
-        let place = identity.container.as_ref().unwrap_or(&identity.host).clone();
-        let worker =
-            job.and_then(|job| Ok(Worker { listener: Listener::of(&job, diagnostics)?, job, place, via }));
-        Some(Found { identity, worker })
+        Ok(Self { root: root.ok(), members, container, empty })
     }
 }
 
-/// The processes whose latest attach came through `pid`, which is `root` if it still exists.
-fn orphans_of(pid: Pid, root: Option<&Process>) -> impl Iterator<Item = Arc<Process>> {
-    let start = root.and_then(|root| root.stat().ok()).map(|stat| stat.starttime);
-    let pid = root.map_or(pid, Process::pid);
-    let jobs = rocm_processes().filter_map(|maps| Job::inspect(maps, None).ok());
-    let via = |job: &Job| job.record().ok()?.description.mark?.via;
-    jobs.filter(move |job| {
-        via(job).is_some_and(|via| via.0 == pid && start.is_none_or(|start| start == via.1))
-    })
-    .map(|job| job.process().clone())
+/// The processes, other than `known`, whose latest attach came through `pid`, which is `root` if it still exists.
+fn orphans_of(pid: Pid, root: Option<&Sighting>, known: &HashSet<Pid>) -> Result<Vec<Sighting>, Problem> {
+    let is_root = |(via, start)| root.map_or(via == pid, |root| (via, start) == (root.pid, root.start));
+    let mut orphans = Vec::new();
+    for sighting in rocm_processes().map_err(cannot_look)? {
+        if known.contains(&sighting.pid) {
+            continue;
+        }
+        let maps = match unless_gone(sighting.open().and_then(|process| Maps::read(&process))) {
+            Ok(Some(maps)) => maps,
+            Err(error @ ProcessError::System(_)) => return Err(cannot_look(error)),
+            _ => continue,
+        };
+        match Job::inspect(maps, None).and_then(|job| job.record()).map(|record| record.description.mark) {
+            Ok(Some(mark)) if mark.via.is_some_and(is_root) => orphans.push(sighting),
+            Err(problem) if super::system_error(&problem).is_some() => return Err(problem),
+            _ => {}
+        }
+    }
+    Ok(orphans)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::Process;
+
+    #[test]
+    fn a_later_owner_of_a_named_pid_is_a_stranger() {
+        let (pins, first) = (Pins::default(), Sighting::of(&Process::ours().unwrap()).unwrap());
+        let later = Sighting { start: first.start + 1, ..first };
+        assert!(pins.check(first.pid, None, Ok(first)).is_ok());
+        assert_eq!(pins.clone().check(first.pid, None, Ok(later)).unwrap_err().cause, Cause::Gone);
+        assert!(pins.check(first.pid, None, Ok(first)).is_ok());
+        assert!(matches!(later.open(), Err(ProcessError::Gone)));
+    }
 }

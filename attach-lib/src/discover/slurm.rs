@@ -4,12 +4,11 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::process::Command;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::rocm_processes;
+use super::tree;
 use crate::problem::{Cause, Problem};
-use crate::process::{Environment, Process, child};
+use crate::process::{Environment, Maps, Process, ProcessError, Sighting, child, unless_gone};
 use crate::rocm::Job;
 use crate::text::clipped;
 
@@ -68,39 +67,47 @@ impl SlurmJob {
     }
 
     /// The processes that may be this job's: those that use ROCm, and those of its cgroup that we may not look into.
-    pub(super) fn processes(&self) -> Vec<Arc<Process>> {
-        let mut processes: Vec<_> = rocm_processes().map(|maps| maps.process().clone()).collect();
-        if !processes.iter().any(|process| self.by_cgroup(process) == Some(true)) {
+    pub(super) fn processes(&self) -> Result<Vec<Sighting>, ProcessError> {
+        let mut has_own = false;
+        let mut processes = tree::all_that(|process| {
+            let uses_rocm = Job::is_likely(&Maps::read(process)?);
+            has_own |= uses_rocm && self.by_cgroup(process)? == Some(true);
+            Ok(uses_rocm)
+        })?;
+        if !has_own {
             // Slurm's own slurmstepd runs in the job's cgroup, as root.
-            processes
-                .extend(Process::all().filter(|process| {
-                    process.status().uids[0] != 0 && self.by_cgroup(process) == Some(true)
-                }));
+            processes.extend(tree::all_that(|process| {
+                Ok(process.status().uids[0] != 0 && self.by_cgroup(process)? == Some(true))
+            })?);
         }
-        processes
+        Ok(processes)
     }
 
     /// Whether a process is this job's: by its cgroup where Slurm makes them, or else by its environment.
-    pub(super) fn holds(&self, process: &Process, job: Option<&Job>) -> bool {
+    pub(super) fn holds(&self, process: &Process, job: Option<&Job>) -> Result<bool, ProcessError> {
         // One machine can be several of Slurm's nodes, each with an attacher of its own.
         let nodes = std::env::var_os(NODE_NAME).zip(job.and_then(|job| job.environment.get(NODE_NAME)));
         if nodes.is_some_and(|(ours, theirs)| ours != theirs) {
-            return false;
+            return Ok(false);
         }
-        self.by_cgroup(process).unwrap_or_else(|| {
-            let at_start = Environment::at_start(process).unwrap_or_default();
-            let number = |names: [&str; 2]| -> Option<u64> {
-                let value = |name| job.and_then(|job| job.environment.get(name)).or(at_start.get(name));
-                names.into_iter().find_map(value)?.to_str()?.parse().ok()
-            };
-            number(["SLURM_JOB_ID", "SLURM_JOBID"]) == Some(self.id)
-                && self.step.is_none_or(|step| number(["SLURM_STEP_ID", "SLURM_STEPID"]) == Some(step.into()))
-        })
+        if let Some(Some(holds)) = unless_gone(self.by_cgroup(process))? {
+            return Ok(holds);
+        }
+        let at_start = match Environment::at_start(process) {
+            Err(error @ ProcessError::System(_)) => return Err(error),
+            environment => environment.unwrap_or_default(),
+        };
+        let number = |names: [&str; 2]| -> Option<u64> {
+            let value = |name| job.and_then(|job| job.environment.get(name)).or(at_start.get(name));
+            names.into_iter().find_map(value)?.to_str()?.parse().ok()
+        };
+        Ok(number(["SLURM_JOB_ID", "SLURM_JOBID"]) == Some(self.id)
+            && self.step.is_none_or(|step| number(["SLURM_STEP_ID", "SLURM_STEPID"]) == Some(step.into())))
     }
 
-    fn by_cgroup(&self, process: &Process) -> Option<bool> {
+    fn by_cgroup(&self, process: &Process) -> Result<Option<bool>, ProcessError> {
         // Some controllers go down to the job only.
-        process.cgroups().iter().filter_map(|group| self.owns_cgroup(&group.pathname)).max()
+        Ok(process.cgroups()?.iter().filter_map(|group| self.owns_cgroup(&group.pathname)).max())
     }
 
     fn owns_cgroup(&self, path: &str) -> Option<bool> {

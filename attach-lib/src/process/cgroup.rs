@@ -5,22 +5,26 @@ use std::path::{Path, PathBuf};
 use procfs::process::MountInfo;
 use procfs::{FromRead, ProcessCGroup, ProcessCGroups};
 
-use super::Process;
+use super::{Process, ProcessError};
 
 /// Where a frozen thread sleeps: cgroup v1, then v2.
 const FROZEN_IN: [&[u8]; 2] = [b"__refrigerator", b"do_freezer_trap"];
 
 impl Process {
     /// Its cgroups, one per hierarchy.
-    pub fn cgroups(&self) -> Vec<ProcessCGroup> {
-        let text = self.read_live("cgroup").unwrap_or_default();
-        ProcessCGroups::from_read(String::from_utf8_lossy(&text).as_bytes())
-            .map_or_else(|_| Vec::new(), |all| all.0)
+    pub fn cgroups(&self) -> Result<Vec<ProcessCGroup>, ProcessError> {
+        let text = match self.read_live("cgroup") {
+            // A kernel without cgroups has no such file.
+            Err(ProcessError::Gone) if self.is_alive() => Vec::new(),
+            text => text?,
+        };
+        let all = ProcessCGroups::from_read(String::from_utf8_lossy(&text).as_bytes());
+        all.map(|all| all.0).map_err(|_| ProcessError::Malformed("cgroup file"))
     }
 
     /// The id of the container that it runs in, whatever the runtime.
-    pub fn container(&self) -> Option<String> {
-        self.cgroups().iter().find_map(container_id).map(str::to_owned)
+    pub fn container(&self) -> Result<Option<String>, ProcessError> {
+        Ok(self.cgroups()?.iter().find_map(container_id).map(str::to_owned))
     }
 
     /// The mounts in its view. A line that cannot be parsed is left out.
@@ -31,7 +35,7 @@ impl Process {
     /// The file that says that its cgroup is frozen, or being frozen, if one does.
     pub fn freezer(&self) -> Option<PathBuf> {
         // Root cgroups cannot be frozen.
-        let mut groups = self.cgroups();
+        let mut groups = self.cgroups().ok()?;
         groups.retain(|group| {
             group.pathname != "/"
                 && (group.hierarchy == 0 || group.controllers.iter().any(|name| name == "freezer"))

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 
 use super::{Pid, Process};
 
@@ -47,9 +48,9 @@ pub fn run(command: &mut Command, limit: Duration) -> io::Result<Finished> {
     let mut streams = pipes.map(|pipe| (pipe.map(std::fs::File::from), Vec::new()));
 
     // The child is not reaped until its group has been ended, so that the group's id stays ours.
-    let process = Process::open(pid).ok();
+    let has_ended = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     let in_time = loop {
-        let alive = process.as_ref().is_some_and(|process| process.is_alive());
+        let alive = waitid(Id::Pid(pid), has_ended) == Ok(WaitStatus::StillAlive);
         let got_more = drain(&mut streams, if alive { 5 } else { 0 });
         if !(alive || got_more) || start.elapsed() >= limit {
             break !alive;

@@ -59,11 +59,11 @@ impl Process {
     /// The problem of a process in a frozen cgroup.
     pub fn frozen(&self) -> Problem {
         let how = match self.container() {
-            Some(id) => format!(
+            Ok(Some(id)) => format!(
                 "unpause its container: `docker unpause {}`, or your runtime's equivalent.",
                 &id[..12]
             ),
-            None => "have whoever froze its cgroup thaw it.".into(),
+            _ => "have whoever froze its cgroup thaw it.".into(),
         };
         Problem::new(Cause::Frozen, format!("pid {} is frozen (paused)", self.pid)).fix(how)
     }
@@ -75,14 +75,14 @@ impl Process {
 
     /// Puts a failure to examine this process into words.
     pub fn explain(&self, error: ProcessError) -> Problem {
-        let problem = if matches!(error, ProcessError::Gone) || !self.is_alive() {
-            self.gone()
-        } else if matches!(error, ProcessError::Denied) {
-            self.denied()
-        } else {
-            Problem::new(Cause::System, format!("pid {} cannot be examined: {error}", self.pid))
-        };
-        problem.caused_by(error)
+        if matches!(error, ProcessError::Gone) || !self.is_alive() {
+            return self.gone().caused_by(error);
+        }
+        match error {
+            ProcessError::Denied => self.denied().caused_by(error),
+            ProcessError::NoThreads(_) => error.into_problem(&format!("pid {} cannot be called", self.pid)),
+            _ => error.into_problem(&format!("pid {} cannot be examined", self.pid)),
+        }
     }
 
     /// The problem of a process that the kernel does not let us trace.
@@ -95,7 +95,11 @@ impl Process {
         } else {
             "run this one command with sudo"
         };
-        match self.obstacle() {
+        let obstacle = match self.obstacle() {
+            Ok(obstacle) => obstacle,
+            Err(error) => return problem.detail(format!("The reason cannot be worked out: {error}.")),
+        };
+        match obstacle {
             Obstacle::UserNamespace => problem
                 .detail(
                     "rocattach runs in a user namespace that the job is outside of, and its privileges end \

@@ -17,7 +17,11 @@ pub(super) fn are_strangers(job: &Process, namespace: &OwnedFd) -> Result<bool, 
     let byte = Byte { inode: fstat(namespace)?.st_ino, offset: job.status.inner_pid as u64 };
     let sees_all = std::fs::read_link("/proc/self/ns/pid")?.as_os_str() == FIRST_PID_NAMESPACE;
     let mut strangers = 0;
-    for process in Process::all().filter(|process| process.pid != Pid::this()) {
+    for pid in Process::all_pids()?.into_iter().filter(|pid| *pid != Pid::this()) {
+        let process = match Process::open(pid) {
+            Err(ProcessError::Gone | ProcessError::Denied) => continue,
+            process => process?,
+        };
         let could_trace = could_trace(&process, job);
         if sees_all && !could_trace {
             continue;

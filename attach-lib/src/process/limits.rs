@@ -21,7 +21,7 @@ impl Process {
     pub fn memory_left(&self) -> Option<u64> {
         let machine = read_to_string("/proc/meminfo").ok().and_then(|text| value(&text, "MemAvailable:"));
         let mut left = Vec::from_iter(machine.map(|kib| kib << 10));
-        for group in self.cgroups() {
+        for group in self.cgroups().unwrap_or_default() {
             let (mount, limit, used) = if group.hierarchy == 0 {
                 ("/sys/fs/cgroup", "memory.max", ["anon", "shmem"])
             } else if group.controllers.iter().any(|name| name == "memory") {

@@ -14,6 +14,8 @@ mod maps;
 mod memory;
 mod namespace;
 mod permission;
+mod shortage;
+mod sighting;
 mod status;
 mod threads;
 mod view;
@@ -43,6 +45,8 @@ pub use lock::{Lock, LockGuard};
 pub use mapping::{MappedFile, Mapping, parse_maps};
 pub use maps::{Maps, Object};
 pub use permission::CAP_SYS_PTRACE;
+pub use shortage::{too_few_descriptors, too_few_threads};
+pub use sighting::Sighting;
 pub use status::Status;
 pub use threads::is_untimed_futex_wait;
 pub use view::{PathError, View};
@@ -77,6 +81,9 @@ pub enum ProcessError {
         /// The most that is read.
         limit: u64,
     },
+    /// We cannot start a thread to work on it.
+    #[error("no thread can be started")]
+    NoThreads(#[source] io::Error),
     /// Any other failure of a system call.
     #[error(transparent)]
     System(io::Error),
@@ -98,6 +105,14 @@ impl From<Errno> for ProcessError {
     }
 }
 
+/// Turns the exit of a process into its absence, and no other error.
+pub fn unless_gone<T>(result: Result<T, ProcessError>) -> Result<Option<T>, ProcessError> {
+    match result {
+        Err(ProcessError::Gone) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// A process, held by its `/proc` directory so that a later owner of its pid is never taken for it.
 #[derive(Debug)]
 pub struct Process {
@@ -115,7 +130,7 @@ impl Process {
         let directory = open(format!("/proc/{pid}").as_str(), flags, Mode::empty())?;
         let mut process = Self { pid, directory, reader: pid.as_raw().into(), status: Status::default() };
         process.status = Status::parse(&process.read("status")?)?;
-        if process.status.is_dead() && process.choose_reader() {
+        if process.status.is_dead() && process.choose_reader()? {
             process.status = process.thread_status(process.reader())?;
         }
         Ok(Arc::new(process))
@@ -126,13 +141,15 @@ impl Process {
         Self::open(Pid::this())
     }
 
-    /// Every process that can be seen, by ascending pid. Each is pinned only when it is reached.
-    pub fn all() -> impl Iterator<Item = Arc<Self>> {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let mut pids: Vec<i32> =
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    /// The id of every process that can be seen, in ascending order.
+    pub fn all_pids() -> Result<Vec<Pid>, ProcessError> {
+        let mut pids = Vec::new();
+        for entry in std::fs::read_dir("/proc").map_err(ProcessError::System)? {
+            let name = entry.map_err(ProcessError::System)?.file_name();
+            pids.extend(name.to_str().and_then(|name| name.parse().ok()).map(Pid::from_raw));
+        }
         pids.sort_unstable();
-        pids.into_iter().filter_map(|pid| Self::open(Pid::from_raw(pid)).ok())
+        Ok(pids)
     }
 
     /// Its id in our pid namespace.
@@ -159,9 +176,9 @@ impl Process {
         self.stat().is_ok_and(|stat| stat.flags & PF_FORKNOEXEC != 0)
     }
 
-    /// Whether any of its threads still runs.
+    /// Whether any of its threads still runs. One that cannot be looked at counts as running.
     pub fn is_alive(&self) -> bool {
-        self.thread_is_alive(self.reader()) || self.choose_reader()
+        self.thread_is_alive(self.reader()) || self.choose_reader().unwrap_or(true)
     }
 
     /// A descriptor that becomes readable when it exits, on kernels that have them.
@@ -172,13 +189,11 @@ impl Process {
     }
 
     /// The start of its command line, with spaces between the words.
-    pub fn command(&self) -> OsString {
+    pub fn command(&self) -> Result<OsString, ProcessError> {
         let mut bytes = Vec::new();
-        let _ = self
-            .open_live("cmdline", OFlag::O_RDONLY)
-            .map(|file| File::from(file).take(4096).read_to_end(&mut bytes));
+        File::from(self.open_live("cmdline", OFlag::O_RDONLY)?).take(4096).read_to_end(&mut bytes)?;
         let words: Vec<_> = bytes.split(|b| *b == 0).filter(|word| !word.is_empty()).collect();
-        if words.is_empty() { self.status.name.clone() } else { OsString::from_vec(words.join(&b' ')) }
+        Ok(if words.is_empty() { self.status.name.clone() } else { OsString::from_vec(words.join(&b' ')) })
     }
 
     /// Whether it runs a 32-bit program.
@@ -222,19 +237,29 @@ impl Process {
         mut read: impl FnMut(Pid) -> Result<T, ProcessError>,
     ) -> Result<T, ProcessError> {
         match read(self.reader()) {
-            Err(ProcessError::Gone) if self.choose_reader() => read(self.reader()),
+            Err(ProcessError::Gone) if self.choose_reader()? => read(self.reader()),
             result => result,
         }
     }
 
     /// Whether `tid` is a thread of this process that has not begun to exit.
     pub fn thread_is_alive(&self, tid: Pid) -> bool {
-        self.parse_stat(&format!("task/{tid}/stat")).is_ok_and(|stat| stat.flags & PF_EXITING == 0)
+        match self.parse_stat(&format!("task/{tid}/stat")) {
+            Ok(stat) => stat.flags & PF_EXITING == 0,
+            Err(ProcessError::Gone) => false,
+            // Reading a link takes no descriptor, and a thread that has exited has no root.
+            Err(_) => !matches!(
+                readlinkat(&self.directory, format!("task/{tid}/root").as_str()),
+                Err(Errno::ENOENT | Errno::ESRCH)
+            ),
+        }
     }
 
-    fn choose_reader(&self) -> bool {
-        let live = self.threads().unwrap_or_default().into_iter().find(|tid| self.thread_is_alive(*tid));
-        live.inspect(|tid| self.reader.store(tid.as_raw(), Ordering::Relaxed)).is_some()
+    /// Reads through a live thread from now on, and says whether there is one.
+    fn choose_reader(&self) -> Result<bool, ProcessError> {
+        let threads = unless_gone(self.threads())?.unwrap_or_default();
+        let live = threads.into_iter().find(|tid| self.thread_is_alive(*tid));
+        Ok(live.inspect(|tid| self.reader.store(tid.as_raw(), Ordering::Relaxed)).is_some())
     }
 }
 

@@ -3,7 +3,7 @@
 use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::fstatat;
 
-use super::{Process, Status};
+use super::{Process, ProcessError, Status};
 
 /// The capability that lifts the rules about users, dumpability and Yama's scopes 1 and 2.
 pub const CAP_SYS_PTRACE: u32 = 19;
@@ -47,19 +47,24 @@ fn yama_scope() -> Option<u8> {
 
 impl Process {
     /// The rule that denies us, once the kernel has.
-    pub fn obstacle(&self) -> Obstacle {
-        let Ok(us) = Self::ours() else { return Obstacle::Policy };
+    pub fn obstacle(&self) -> Result<Obstacle, ProcessError> {
+        let us = Self::ours()?;
+        let may_look = match self.open_live("maps", OFlag::O_RDONLY) {
+            Ok(_) => true,
+            Err(ProcessError::Denied) => false,
+            Err(error) => return Err(error),
+        };
         let owner = fstatat(&self.directory, "status", AtFlags::empty()).map(|stat| stat.st_uid);
         // A map reads differently from inside its namespace than from anywhere else.
         let map = |process: &Self| process.read("uid_map").unwrap_or_default();
-        obstacle_of(&Facts {
+        Ok(obstacle_of(&Facts {
             ours: &us.status,
             theirs: &self.status,
             outside_our_namespace: !map(&us).ends_with(b" 4294967295\n") && map(&us) != map(self),
-            may_look: self.open_live("maps", OFlag::O_RDONLY).is_ok(),
+            may_look,
             files_reassigned: owner.is_ok_and(|owner| owner != self.status.uids[1]),
             yama: yama_scope().unwrap_or(0),
-        })
+        }))
     }
 }
 

@@ -26,6 +26,8 @@ pub enum Event {
     Warning(Problem),
     /// A choice was made on the caller's behalf.
     Note(String),
+    /// The process uses ROCm and is not taken, for this reason.
+    LeftOut(Problem),
     /// The process has passed the checks.
     Checked,
     /// Its session is open.
@@ -144,6 +146,9 @@ impl Group {
         let missing = selected.missing.into_iter().map(|problem| Event::Failed(problem.into()));
         for event in events_of(diagnostics).chain(missing) {
             report(None, event);
+        }
+        for (identity, reason) in selected.left_out {
+            report(Some(&identity), Event::LeftOut(reason));
         }
         let checked = in_parallel(selected.found, |found| {
             let mut diagnostics = Diagnostics::new(plan.force);

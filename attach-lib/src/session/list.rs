@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::{explain, footing};
 use crate::delivery::Leftover;
-use crate::discover::{Identity, container_names, rocm_processes};
+use crate::discover::{Identity, Selection, container_names};
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::process::Maps;
+use crate::process::Sighting;
 use crate::rocm::{Call, Job, Listener, State};
 use crate::text::unicode;
 
@@ -44,9 +44,22 @@ pub struct Listed {
     pub reason: Option<Problem>,
 }
 
-/// Every ROCm process that this one may look into.
-pub fn list() -> Vec<Listed> {
-    let mut processes: Vec<_> = rocm_processes().filter_map(listed).collect();
+/// The ROCm processes, and what kept us from seeing more.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Listing {
+    /// What was pointed at and is not there, and the looks that failed.
+    pub errors: Vec<Problem>,
+    /// What we may not look into.
+    pub warnings: Vec<Problem>,
+    /// The processes.
+    pub processes: Vec<Listed>,
+}
+
+/// The selected ROCm processes, or with the default selection all that this process may look into.
+pub fn list(selection: &Selection) -> Listing {
+    let mut processes = Vec::new();
+    let unseen = selection.survey(|identity, seen, job| processes.extend(listed(identity, seen, job)));
     if processes.iter().any(|listed| listed.identity.container.is_some()) {
         let names = container_names();
         for Listed { identity, .. } in &mut processes {
@@ -55,24 +68,18 @@ pub fn list() -> Vec<Listed> {
             }
         }
     }
-    processes
+    Listing { errors: unseen.errors, warnings: unseen.warnings, processes }
 }
 
-fn listed(maps: Maps) -> Option<Listed> {
-    let process = maps.process().clone();
-    let job = Job::inspect(maps, None);
+fn listed(identity: Identity, seen: &Sighting, job: Result<Job, Problem>) -> Option<Listed> {
     let (state, reason) = match job.as_ref().map_err(Clone::clone).and_then(standing) {
         Ok(standing) => standing,
         Err(problem) if matches!(problem.cause, Cause::Gone | Cause::NotRocm) => return None,
         Err(problem) => (Standing::Unavailable, Some(problem)),
     };
-    Some(Listed {
-        identity: Identity::of(&process, job.as_ref().ok(), None),
-        install: job.ok().map(|job| unicode(job.install())),
-        command: unicode(process.command()),
-        state,
-        reason,
-    })
+    let install = job.ok().map(|job| unicode(job.install()));
+    let command = unicode(seen.open().and_then(|process| process.command()).unwrap_or_default());
+    Some(Listed { identity, install, command, state, reason })
 }
 
 fn standing(job: &Job) -> Result<(Standing, Option<Problem>), Problem> {

@@ -19,7 +19,7 @@ pub use error::{Error, ErrorKind, rust_spelling};
 pub use explain::last_failure;
 pub use group::{Event, Group};
 pub use interrupt::Interrupt;
-pub use list::{Listed, Standing, list};
+pub use list::{Listed, Listing, Standing, list};
 pub use options::{Options, Plan};
 pub use ready::{Preview, Ready};
 pub use target::Target;

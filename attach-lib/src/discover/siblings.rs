@@ -1,0 +1,117 @@
+//! Recognises a worker that has not reached the GPU yet, by its likeness to one that has.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::process::{Environment, Process, ProcessError, Sighting};
+
+/// A process that has run for this long is not starting.
+const LONGEST_START: Duration = Duration::from_secs(300);
+/// The variables in which the children of one launcher differ.
+const RANKS: [&str; 5] = ["RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+/// How much a process is like the workers that have the same parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Likeness {
+    /// It is no worker.
+    Unlike,
+    /// It is young and runs the same program, as a worker does before it takes its title. So do helpers.
+    Possible,
+    /// It was started as they were: with another rank, or with the same command but for its numbers.
+    Twin,
+}
+
+/// What is compared.
+struct Traits {
+    program: Option<PathBuf>,
+    command: Vec<u8>,
+    ranks: [Option<OsString>; RANKS.len()],
+}
+
+impl Traits {
+    fn of(sighting: &Sighting) -> Result<Self, ProcessError> {
+        let process: &Process = &*sighting.open()?;
+        let mut command = process.command()?.into_encoded_bytes();
+        command.retain(|byte| !byte.is_ascii_digit());
+        let environment = match Environment::at_start(process) {
+            Err(error @ ProcessError::System(_)) => return Err(error),
+            environment => environment.unwrap_or_default(),
+        };
+        let ranks = RANKS.map(|name| environment.get(name).map(Into::into));
+        Ok(Self { program: process.link("exe").ok(), command, ranks })
+    }
+}
+
+/// The workers that one process has started.
+#[derive(Default)]
+struct Brood {
+    programs: HashSet<PathBuf>,
+    commands: HashSet<Vec<u8>>,
+    ranks: HashSet<[Option<OsString>; RANKS.len()]>,
+}
+
+/// The members that are siblings of `workers` and like them. The ancestor of a worker is none.
+pub(super) fn of(
+    members: &[Sighting],
+    workers: &[Sighting],
+) -> Result<Vec<(Sighting, Likeness)>, ProcessError> {
+    let parent_of: HashMap<_, _> =
+        members.iter().map(|member| (member.pid.as_raw(), member.parent)).collect();
+    let mut accounted_for = HashSet::new();
+    for worker in workers {
+        let mut pid = worker.pid.as_raw();
+        while accounted_for.insert(pid)
+            && let Some(parent) = parent_of.get(&pid)
+        {
+            pid = *parent;
+        }
+    }
+    let parents: HashSet<_> =
+        workers.iter().map(|worker| worker.parent).filter(|parent| parent_of.contains_key(parent)).collect();
+    let mut siblings = members.to_vec();
+    siblings
+        .retain(|member| parents.contains(&member.parent) && !accounted_for.contains(&member.pid.as_raw()));
+    if siblings.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let mut broods = HashMap::<_, Brood>::new();
+    for worker in workers {
+        let Some(traits) = crate::process::unless_gone(Traits::of(worker))? else { continue };
+        let brood = broods.entry(worker.parent).or_default();
+        brood.programs.extend(traits.program);
+        brood.commands.insert(traits.command);
+        if traits.ranks.iter().any(Option::is_some) {
+            brood.ranks.insert(traits.ranks);
+        }
+    }
+    let mut alike = Vec::new();
+    for sibling in siblings {
+        if let Some(brood) = broods.get(&sibling.parent)
+            && let Some(traits) = crate::process::unless_gone(Traits::of(&sibling))?
+        {
+            alike.push((sibling, brood.likeness(&sibling, &traits)));
+        }
+    }
+    alike.retain(|(_, likeness)| *likeness != Likeness::Unlike);
+    Ok(alike)
+}
+
+impl Brood {
+    fn likeness(&self, sibling: &Sighting, traits: &Traits) -> Likeness {
+        let same_program = traits.program.as_ref().is_some_and(|program| self.programs.contains(program));
+        let has_own_rank = !self.ranks.is_empty()
+            && traits.ranks.iter().any(Option::is_some)
+            && !self.ranks.contains(&traits.ranks);
+        // A fork has its parent's command and variables, whatever it is for.
+        if !sibling.is_fork && (self.commands.contains(&traits.command) || (has_own_rank && same_program)) {
+            Likeness::Twin
+        } else if (same_program || has_own_rank) && sibling.age() < LONGEST_START {
+            Likeness::Possible
+        } else {
+            Likeness::Unlike
+        }
+    }
+}

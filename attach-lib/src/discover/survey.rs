@@ -1,0 +1,84 @@
+//! Visits the ROCm processes one by one, and says what could not be looked into.
+
+use std::collections::HashSet;
+
+use super::scope::Scope;
+use super::{Identity, Selection, cannot_look, hidden_processes};
+use crate::problem::{Cause, Problem};
+use crate::process::{Maps, ProcessError, Sighting, unless_gone};
+use crate::rocm::Job;
+
+/// What a survey has not seen.
+#[derive(Default)]
+pub struct Unseen {
+    /// What was pointed at and is not there, and the looks that failed.
+    pub errors: Vec<Problem>,
+    /// The processes that we may not look into.
+    pub warnings: Vec<Problem>,
+}
+
+/// Some process that we may not look into, and how many there are.
+type Denied = Option<(Problem, usize)>;
+
+impl Selection {
+    /// Hands each selected process that seems to use ROCm to `visit`, or with no selector each of the machine's.
+    pub(crate) fn survey(&self, mut visit: impl FnMut(Identity, &Sighting, Result<Job, Problem>)) -> Unseen {
+        let mut scopes = Scope::all_of(self);
+        if scopes.is_empty() {
+            scopes.push(Scope::of_machine());
+        }
+        let (mut unseen, mut denied, mut seen) = (Unseen::default(), None, HashSet::new());
+        for scope in scopes {
+            let visited = scope.and_then(|scope| {
+                if scope.members.is_empty() && !self.pids.is_empty() {
+                    return Err(scope.empty);
+                }
+                for member in scope.members.iter().filter(|member| seen.insert(member.pid)) {
+                    let found =
+                        unless_gone(self.inspect(&scope, member, &mut denied)).map_err(cannot_look)?;
+                    if let Some((identity, job)) = found.flatten() {
+                        visit(identity, member, job);
+                    }
+                }
+                Ok(())
+            });
+            unseen.errors.extend(visited.err());
+        }
+        if let Some(hidden) = hidden_processes() {
+            unseen.warnings.push(hidden);
+        } else if let Some((example, count)) = denied {
+            let what = if count == 1 { "1 process".into() } else { format!("{count} processes") };
+            let mut problem = Problem::new(Cause::Permission, format!("no permission to look into {what}"));
+            problem.fix = example.fix;
+            unseen.warnings.push(problem);
+        }
+        unseen
+    }
+
+    fn inspect(
+        &self,
+        scope: &Scope,
+        member: &Sighting,
+        denied: &mut Denied,
+    ) -> Result<Option<(Identity, Result<Job, Problem>)>, ProcessError> {
+        let process = member.open()?;
+        let job = match Maps::read(&process) {
+            Ok(maps) if Job::is_likely(&maps) => Job::inspect(maps, self.register_library.as_deref()),
+            Ok(_) => return Ok(None),
+            Err(ProcessError::Denied) => {
+                denied.get_or_insert_with(|| (process.denied(), 0)).1 += 1;
+                return Ok(None);
+            }
+            Err(error @ (ProcessError::Gone | ProcessError::System(_))) => return Err(error),
+            Err(error) => Err(process.explain(error)),
+        };
+        if let Some(wanted) = &self.slurm_job
+            && !wanted.holds(&process, job.as_ref().ok())?
+        {
+            return Ok(None);
+        }
+        let identity = Identity::of(&process, job.as_ref().ok(), scope.container.clone());
+        let is_wanted = |ranks: &super::Ranks| identity.rank.is_some_and(|rank| ranks.contains(rank));
+        Ok(self.ranks.as_ref().is_none_or(is_wanted).then_some((identity, job)))
+    }
+}

@@ -1,0 +1,101 @@
+//! How many more descriptors and threads this process can have. It changes no limit.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::resource::{Resource, getrlimit};
+
+/// The descriptors that a process comes to hold after it has been found: its lock, its directories, its exit.
+const KEPT: u64 = 8;
+/// The further descriptors that one check, call or delivery has open at a time.
+const WORKING: u64 = 16;
+/// The descriptors that are left to the front end.
+const FOR_THE_CALLER: u64 = 8;
+
+/// This process's descriptors.
+#[derive(Clone, Copy, Debug)]
+pub struct Descriptors {
+    /// How many it may have.
+    pub limit: u64,
+    /// How many it has.
+    pub open: u64,
+}
+
+impl Descriptors {
+    /// Counts them. If even that takes one too many, all count as open.
+    pub fn now() -> Self {
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        let open = match fs::metadata("/proc/self/fd") {
+            // Since Linux 6.2 the size is the count.
+            Ok(directory) if directory.len() > 0 => directory.len(),
+            Ok(_) => fs::read_dir("/proc/self/fd").map_or(limit, |entries| entries.count() as u64),
+            Err(_) => 0,
+        };
+        Self { limit, open }
+    }
+
+    /// The lowest limit under which `processes` that have been found can be captured, one at a time.
+    pub fn needed_for(self, processes: usize) -> u64 {
+        self.open + processes as u64 * KEPT + WORKING + FOR_THE_CALLER
+    }
+
+    /// On how many of `processes` work can be done at one time; at least one.
+    pub fn at_once(self, processes: usize) -> usize {
+        1 + (self.limit.saturating_sub(self.needed_for(processes)) / WORKING) as usize
+    }
+}
+
+/// How many more threads this process can start, as far as can be told, or `enough` if that is fewer.
+pub fn spare_threads(enough: usize) -> usize {
+    let enough = enough as u64;
+    spare_in_cgroups().min(spare_for_user(enough)).min(enough) as usize
+}
+
+/// What `pids.max` leaves, in our cgroup and those above it.
+fn spare_in_cgroups() -> u64 {
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let number = |file: PathBuf| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok();
+    let mut spare = u64::MAX;
+    for line in groups.lines() {
+        let (mount, path) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", path] => ("/sys/fs/cgroup", path),
+            [_, "pids", path] => ("/sys/fs/cgroup/pids", path),
+            _ => continue,
+        };
+        for group in Path::new(path.trim_start_matches('/')).ancestors() {
+            let group = Path::new(mount).join(group);
+            if let Some(most) = number(group.join("pids.max"))
+                && let Some(current) = number(group.join("pids.current"))
+            {
+                spare = spare.min(most.saturating_sub(current));
+            }
+        }
+    }
+    spare
+}
+
+/// What `RLIMIT_NPROC` leaves, which counts all of a user's threads and does not bind root.
+fn spare_for_user(enough: u64) -> u64 {
+    let user = nix::unistd::getuid();
+    if user.is_root() {
+        return enough;
+    }
+    let limit = getrlimit(Resource::RLIMIT_NPROC).map_or(u64::MAX, |(soft, _)| soft);
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let on_machine = load.split([' ', '/']).nth(4).and_then(|count| count.parse::<u64>().ok());
+    if on_machine.is_some_and(|threads| limit.saturating_sub(threads) >= enough) {
+        return enough;
+    }
+    let mut used = 0;
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        // A directory has two links, and one for each directory in it.
+        if entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
+            && let Ok(tasks) = fs::metadata(entry.path().join("task"))
+            && tasks.uid() == user.as_raw()
+        {
+            used += tasks.nlink().saturating_sub(2);
+        }
+    }
+    limit.saturating_sub(used)
+}
