@@ -73,6 +73,9 @@ pub struct Identity {
     pub container_id: Option<String>,
     /// Its rank in a parallel job.
     pub rank: Option<u32>,
+    /// What it calls itself, as in `VLLM::Worker_TP0`.
+    #[serde(default)]
+    pub title: String,
 }
 
 /// A process that listens for an attach.
@@ -160,6 +163,7 @@ impl Identity {
             container: container.as_ref().map(ToString::to_string),
             container_id: container.map(|container| container.id),
             rank: job.and_then(Job::rank).map(|(rank, _)| rank),
+            title: crate::text::unicode(&process.status().name),
         }
     }
 }
