@@ -15,6 +15,7 @@ pub fn rocattach(control: Control) -> Option<&'static str> {
         Control::Wait => "--wait",
         Control::Expect => "--expect",
         Control::MaxSize => "--max-size",
+        Control::ApiOnly => "--api-only",
         Control::Force => "--force",
         Control::Timeout => "--timeout",
         Control::Cycles => "--start-at, --duration, --cycles and --interval",

@@ -212,6 +212,9 @@ pub struct StartArgs {
     /// End a capture early once one process has written this much, as in 500MB or 2GiB.
     #[arg(long, value_name = "SIZE", value_parser = size::parse, help_heading = RESULTS, hide_short_help = true)]
     max_size: Option<u64>,
+    /// Take a job that did not opt in, for its HIP, HSA, RCCL and marker calls alone.
+    #[arg(long, help_heading = RESULTS, hide_short_help = true)]
+    api_only: bool,
     /// Check, print what would be sent, and stop.
     #[arg(long, help_heading = None)]
     pub dry_run: bool,
@@ -222,7 +225,8 @@ pub struct StartArgs {
 impl StartArgs {
     /// What these arguments and our own environment ask of each job. `duration` is that of rocprofv3's option.
     pub fn options(&self, duration: Option<Duration>) -> Options {
-        let mut options = self.collect.add_to(self.common.options().forward_environment());
+        let mut options =
+            self.collect.add_to(self.common.options().forward_environment().api_only(self.api_only));
         if let Some(bytes) = self.max_size {
             options = options.max_size(bytes);
         }

@@ -81,7 +81,7 @@ fn rocprof_attach_reads_its_variables_and_flags_win() {
         by_variables("--attach-children TRUE --attach-library x.so").exits(0).says(&["x.so is not loaded"]);
     assert!(ran.stdout.contains("Attaching for 1 msec..."));
     assert_eq!(job.count("detached"), 2);
-    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").as_deref(), rocm.tool_file().to_str());
+    assert_eq!(job.getenv("ROCPROF_ATTACH_TOOL_LIBRARY").as_deref(), rocm.tool_file().to_str());
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn rocprof_attach_uses_the_fallback_only_for_a_job_without_a_tool() {
     let (rocm, other) = (Install::new(), Install::new());
     let tool_of = |job: Job| {
         attach(&job, "-d 0 --fallback-tool-library").arg(other.tool()).exits(0);
-        job.getenv("ROCP_TOOL_LIBRARIES").unwrap()
+        job.getenv("ROCPROF_ATTACH_TOOL_LIBRARY").unwrap()
     };
     assert_eq!(tool_of(rocm.job().spawn()), rocm.tool().to_str().unwrap());
     std::fs::remove_dir_all(rocm.tool().parent().unwrap()).unwrap();

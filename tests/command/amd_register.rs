@@ -55,7 +55,15 @@ fn its_statuses_are_reported_and_a_wheels_sdk_is_found() {
     let job = rocm.job().spawn();
     capture(&job).env("ROCP_STANDIN_ATTACH", "fail").exits(1).says(&["status 6"]);
     assert_eq!(capture(&job).env("ROCP_STANDIN_ATTACH", "ok").exits(0).files().len(), 1);
-    // What ROCm remembers can be hidden from us, and its own check then speaks.
+    job.ask("setenv ROCPROF_ATTACH_TOOL_LIBRARY /another.so");
+    capture(&job).exits(0);
+
+    // What ROCm remembers of another attacher's path can be hidden from us, and its own check then speaks.
+    let job = rocm.job().spawn();
+    let tool = rocm.tool_file();
+    let attach =
+        format!("attach {} ROCPROFILER_REGISTER_LIBRARY={}", tool.display(), rocm.sdk_file().display());
+    assert_eq!([job.ask(&attach), job.ask("detach")], ["0", "0"]);
     job.ask("setenv ROCPROF_ATTACH_TOOL_LIBRARY /another.so");
     capture(&job).exits(1).says(&["status 8 (INVALID_ARGUMENT)"]);
     job.assert_healthy();

@@ -66,6 +66,16 @@ fn a_handler_installed_between_captures_stays() {
 }
 
 #[test]
+fn a_handler_installed_during_the_attach_stays() {
+    let (job, gate) = (Install::new().job().spawn(), Gate::new());
+    let running = held_in_the_attach(capture(&job), &job, &gate);
+    job.ask("handle-sigterm");
+    gate.open();
+    running.exits(0);
+    assert_checkpoints(&job);
+}
+
+#[test]
 fn the_jobs_handlers_are_its_own_after_a_rescue() {
     for crash in ["abort", "segv"] {
         let job = Install::new().job().checkpoints_on_sigterm().spawn();
@@ -444,6 +454,26 @@ fn a_setting_stays_until_an_option_changes_it() {
     assert_eq!(settings_in_force(&job, "--stats -f csv")["ROCPROF_OUTPUT_FORMAT"], "csv");
     assert_eq!(settings_in_force(&job, "")["ROCPROF_STATS"], "1");
     assert_ne!(settings_in_force(&job, "--stats=false")["ROCPROF_STATS"], "1");
+}
+
+#[test]
+fn what_an_attach_inherits_is_said_in_the_words_of_the_options() {
+    let job = Install::new().job().env("ROCPROF_TRUNCATE_KERNELS", "1").spawn();
+    let first = "--kernel-trace --stats -f csv -o run --minimum-output-data 1 --log-level info";
+    capture(&job).args(first).exits(0).says(&[
+        "stays for the life of the job: --kernel-trace\n",
+        "from the job's own variables: --truncate-kernels\n",
+    ]);
+    let inherited =
+        ["--truncate-kernels", "--stats", "-f csv", "-o run", "--minimum-output-data 1", "--log-level info"];
+    let plan = capture(&job).args("--dry-run --json").exits(0).json()["processes"][0]["plan"].clone();
+    assert_eq!(plan["inherited"], serde_json::json!(inherited));
+    capture(&job).exits(0).says(&[&format!("from an earlier attach: {}\n", inherited.join(" "))]);
+    capture(&job)
+        .args("--stats=false -f csv")
+        .exits(0)
+        .says(&["attach: --truncate-kernels -o run --minimum"]);
+    assert!(!capture(&job).exits(0).stderr.contains("--stats"));
 }
 
 /// The names that a capture may leave in the job's environment.

@@ -1,7 +1,7 @@
 //! The job survives whatever happens during a call: faults, signals, threads, children, its own end.
 
 use crate::support::{BINARY, Gate, Run, capture, listed, rocattach, start, stop};
-use elf_fixtures::{Install, Preload, Victim, deny, wait_until};
+use elf_fixtures::{Cc, Install, Preload, Victim, deny, wait_until};
 use nix::sys::signal::Signal;
 
 #[test]
@@ -46,11 +46,13 @@ fn an_abort_in_a_tools_constructor_is_caught() {
 fn a_fault_signal_from_another_sender_is_the_jobs_own() {
     let (job, gate) =
         (Install::builder().rocm_7_2().build().job().victim(Victim::ExactAsHelper).spawn(), Gate::new());
+    // During a first attach the handlers are the tool's.
+    capture(&job).exits(0);
     let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    job.wait_for_events("attach", 2);
     // A signal for the process goes first to the thread whose id was named.
     job.thread_named("rocp-bg-attach").unwrap().signal(Signal::SIGABRT);
-    running.exits(1).says(&["has exited during the attach"]);
+    running.exits(1).says(&["during the attach"]);
     assert_eq!(job.wait().code(), Some(128 + 6), "its handler ran");
 }
 
@@ -71,7 +73,7 @@ fn every_signal_arrives_once_with_its_siginfo() {
     let received = job.signals_received();
     let ours: Vec<_> = received.iter().filter(|arrival| arrival.signal == Signal::SIGUSR1 as i32).collect();
     assert_eq!((ours.len(), ours[0].sender), (1, std::process::id() as i32));
-    assert!(received.iter().all(|arrival| arrival.tid == job.events()[0].tid));
+    assert!(received.iter().all(|arrival| arrival.tid != job.events()[0].tid));
 }
 
 #[test]
@@ -99,8 +101,8 @@ fn the_callee_may_start_threads_and_children() {
     capture(&job).env("ROCP_STANDIN_ATTACH", "thread").env("ROCP_STANDIN_DETACH", "fork").exits(0);
     job.wait_for_events("thread-mask", 1);
     let inherited = job.events().into_iter().find(|event| event.name == "thread-mask").unwrap().detail;
-    // Only SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV were unblocked.
-    assert_eq!(u64::from_str_radix(&inherited, 16).unwrap(), before & !0x4e8);
+    // Only SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS were unblocked.
+    assert_eq!(u64::from_str_radix(&inherited, 16).unwrap(), before & !0x4000_04f8);
     wait_until("the mask to be back", || helper_mask() == before);
     assert!(!job.is_traced());
     job.assert_healthy();
@@ -125,7 +127,7 @@ fn a_job_killed_during_the_call_can_be_reaped() {
     let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
     job.wait_for_events("attach", 1);
     job.signal(Signal::SIGKILL);
-    running.exits(1).says(&["has exited during the attach"]);
+    running.exits(1).says(&["killed by SIGKILL during the attach"]);
     assert_eq!(job.wait().code(), None);
 }
 
@@ -221,8 +223,7 @@ fn a_musl_job_is_reached_and_rescued() {
     assert_eq!(job.verify(), "exact");
 
     let job = Install::builder().musl().build().job().spawn();
-    capture(&job).env("ROCP_LARGE", "x".repeat(100_000)).exits(3).says(&["too little stack"]);
-    capture(&job).exits(0);
+    capture(&job).env("ROCP_LARGE", "x".repeat(100_000)).exits(0);
 }
 
 #[test]
@@ -246,18 +247,37 @@ fn an_old_kernel_will_do() {
 }
 
 #[test]
-fn an_old_kernels_one_reading_of_the_maps_does_not_hide_a_new_thread() {
-    let job = Install::builder().rocm_7_2().build().job().no_parked_thread().threads(1).spawn();
-    let running = Run::of(deny(&["ioctl"], BINARY), format!("--pid {} --force", job.pid()))
-        .spawn()
-        .once_it_says("Attached");
-    let before = job.threads();
-    assert_eq!(job.ask(&format!("dlopen {}", Preload::ParkedThread.build().display())), "ok");
-    let new = job.threads().into_iter().find(|thread| !before.contains(thread)).unwrap();
-    wait_until("the new thread to park", || new.state() == Some('S'));
-    running.signal(Signal::SIGINT);
-    running.exits(0);
-    assert_eq!(job.events().last().unwrap().tid, new.pid());
+fn an_old_kernels_one_reading_of_the_maps_does_not_hide_our_new_thread() {
+    let job = Install::builder().rocm_7_2().build().job().spawn();
+    Run::of(deny(&["ioctl"], BINARY), format!("--pid {} --duration 0s --cycles 2", job.pid())).exits(0);
+    let ours = job.thread_named("rocattach-call").unwrap();
+    assert!(job.events().iter().all(|event| event.tid == ours.pid()));
+}
+
+#[test]
+fn a_job_that_its_seccomp_filter_kills_in_the_call_is_told_so() {
+    let source =
+        "#include <linux/seccomp.h>\n#include <linux/filter.h>\n#include <sys/prctl.h>\n#include <unistd.h>
+        __attribute__((constructor)) static void forbid_all(void) {
+            struct sock_filter kill = BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS);
+            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){1, &kill});
+            getppid();
+        }
+        void *rocprofiler_configure(void) { return 0; }";
+    let job = Install::new().job().seccomp().spawn();
+    let run = capture(&job).arg("-t").arg(Cc::library("libtool.so", source).build());
+    run.exits(1).says(&["killed by SIGSYS during the attach", "seccomp"]);
+}
+
+#[test]
+fn a_time_out_in_the_jobs_exit_is_not_called_harmless() {
+    let source = "#include <stdlib.h>\n#include <unistd.h>
+        static void hang(void) { for (;;) pause(); }
+        void *rocprofiler_configure(void) { atexit(hang); exit(1); }";
+    let job = Install::new().job().spawn();
+    let run = capture(&job).arg("-t").arg(Cc::library("libtool.so", source).build());
+    let ran = run.args("--timeout 2s").exits(4).says(&["has called exit"]);
+    assert!(!ran.stderr.contains("harmless"), "{}", ran.stderr);
 }
 
 #[test]
@@ -265,9 +285,7 @@ fn a_child_does_not_inherit_its_parents_session() {
     let rocm = Install::new();
     let parent = rocm.job().spawn();
     let _started = start(&parent).exits(0);
-    let marks = ["ROCATTACH_STATE", "ROCATTACH_CAPTURE"];
-    let child =
-        marks.into_iter().fold(rocm.job(), |job, name| job.env(name, parent.getenv(name).unwrap())).spawn();
+    let child = rocm.job().env("ROCATTACH_STATE", parent.getenv("ROCATTACH_STATE").unwrap()).spawn();
     stop(&child).exits(3).says(&["no session"]);
     capture(&child).exits(0);
     assert_eq!(listed(&parent)["state"], "attached");

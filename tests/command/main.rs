@@ -2,6 +2,7 @@
 
 mod amd_commands;
 mod amd_register;
+mod api_only;
 mod as_found;
 mod capture;
 mod counters;

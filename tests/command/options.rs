@@ -24,7 +24,7 @@ fn sent(ran: &Ran) -> Variables {
         serde_json::from_value(ran.json()["processes"][0]["plan"]["variables"].clone()).unwrap();
     let is_usual = |name: &str, value: &str| {
         name.starts_with("ATTACH_")
-            || ["ROCPROFILER_LIBRARY_CTOR", "OUTPUT_PATH", "TMPDIR"].contains(&name)
+            || ["ROCPROFILER_REGISTER_LIBRARY", "OUTPUT_PATH", "TMPDIR"].contains(&name)
             || value == "rocpd"
     };
     let short = all.into_iter().map(|(name, value)| (name.replacen("ROCPROF_", "", 1), value));
@@ -240,7 +240,6 @@ fn bad_values_and_what_an_attach_cannot_do_are_usage_errors() {
         ("-E /", "directory"),
         ("-e NAME", "NAME=VALUE"),
         ("-e ROCP_TOOL_LIBRARIES=x", "-t"),
-        ("--kernel-trace -- ./app", "starts no program"),
         ("--tool nsys", "rocprof-sys"),
     ] {
         capture(&job).args(options).exits(2).says(&[reason]);
@@ -496,7 +495,10 @@ fn a_switch_set_to_false_turns_off_what_the_job_has_on() {
         ["STATS", "DEMANGLE_KERNELS", "TRUNCATE_KERNELS", "KERNEL_TRACE"]
             .map(|name| job.getenv(&format!("ROCPROF_{name}")).unwrap())
     };
-    capture(&job).args("--stats -M --kernel-trace=false").exits(0).says(&["--runtime-trace is used"]);
+    capture(&job)
+        .args("--stats -M --kernel-trace=false")
+        .exits(0)
+        .says(&["--runtime-trace --kernel-trace=false is used"]);
     assert_eq!(values(), ["1", "0", "1", "0"]);
     capture(&job).args("--stats=false -M false -T false --hsa-trace=false").exits(0);
     assert_eq!(values(), ["0", "1", "0", "0"]);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::{BINARY, Ran, Run, capture, rocattach};
+use crate::support::{BINARY, Ran, Run, capture, listed, rocattach};
 use elf_fixtures::{Bystander, Cc, Install, Job, KillAt, Victim, deny, scratch_dir, wait_until};
 use nix::sys::signal::Signal;
 
@@ -105,10 +105,11 @@ fn a_forked_child_is_told_from_a_job_without_a_helper_thread() {
 }
 
 #[test]
-fn without_a_parked_thread_it_takes_force() {
-    let job = Install::builder().rocm_7_2().build().job().no_parked_thread().threads(1).spawn();
+fn without_a_sleeping_thread_it_takes_force_once() {
+    let job = Install::builder().rocm_7_2().build().job().never_sleeps().spawn();
     refused(capture(&job), &["no thread that is safe to borrow", "--force"]);
     capture(&job).args("--force").exits(0).says(&["warning:"]);
+    capture(&job).exits(0);
     job.assert_healthy();
 }
 
@@ -256,8 +257,41 @@ fn a_changed_frozen_setting_is_refused_whoever_attached_before() {
         changed,
         &["ROCPROF_KERNEL_TRACE: was '1', now '0'", "ROCPROF_RCCL_API_TRACE: was unset, now '1'"],
     );
-    capture(&job).exits(0).says(&["keeping", "KERNEL_TRACE"]);
-    capture(&job).env("ROCPROF_KERNEL_TRACE", "true").env("ROCPROF_KFD_QUEUE_TRACE", "1").exits(0);
+    capture(&job).exits(0).says(&["keeping", "--kernel-trace"]);
+    capture(&job).env("ROCPROF_KERNEL_TRACE", "true").exits(0);
+    refused(capture(&job).args("--kfd-queue-trace"), &["ROCPROF_KFD_QUEUE_TRACE: was unset"]);
+    job.assert_healthy();
+}
+
+#[test]
+fn the_refusal_of_a_change_gives_the_command_that_collects_both() {
+    let rocm = Install::new();
+    for (first, second, both) in [
+        ("--kernel-trace", "--rccl-trace", "--kernel-trace --rccl-trace"),
+        ("--pmc SQ_WAVES --stats", "--pmc GRBM_COUNT SQ_WAVES", "--pmc SQ_WAVES GRBM_COUNT"),
+        ("", "--hsa-trace --hip-trace", "--sys-trace"),
+    ] {
+        let job = rocm.job().spawn();
+        capture(&job).args(first).exits(0);
+        refused(capture(&job).args(second), &[&format!("`rocattach --pid PID {both}` collects both")]);
+
+        let restarted = rocm.job().spawn();
+        for options in [both, both, ""] {
+            capture(&restarted).args(options).exits(0);
+        }
+    }
+}
+
+#[test]
+fn an_attach_that_loads_no_tool_fails_each_time_and_leaves_no_session() {
+    let job = Install::new().job().starts_sdk().spawn();
+    refused(capture(&job), &["started rocprofiler-sdk itself"]);
+    job.ask("unsetenv ROCPROFILER_REGISTER_FORCE_LOAD");
+    job.ask("unsetenv ROCPROFILER_REGISTER_LIBRARY");
+    for _ in 0..2 {
+        assert!(capture(&job).exits(1).says(&["has not loaded the tool"]).files().is_empty());
+        assert_eq!(listed(&job)["state"], "ready");
+    }
     job.assert_healthy();
 }
 
@@ -272,7 +306,7 @@ fn a_re_attach_keeps_the_first_tool_and_its_spelling() {
     );
     with_tool(&job, rocm.tool()).exits(0);
     capture(&job).exits(0);
-    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").unwrap(), rocm.tool_file().to_str().unwrap());
+    assert_eq!(job.getenv("ROCPROF_ATTACH_TOOL_LIBRARY").unwrap(), rocm.tool_file().to_str().unwrap());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The job survives whatever happens to rocattach: its death, a time-out, a second Ctrl-C, a rival.
 
+use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use crate::support::{Gate, Run, capture, listed, rocattach, start, stop};
@@ -75,16 +76,9 @@ fn the_job_is_exact_after_kills_at_random_moments() {
 
 #[test]
 fn a_thread_in_user_code_is_exact_too() {
-    let job = Install::builder()
-        .rocm_7_2()
-        .build()
-        .job()
-        .victim(Victim::ExactSpinning)
-        .no_parked_thread()
-        .idle()
-        .spawn();
-    clobbering(&job).args("--force").exits(0);
-    assert_eq!(job.events()[0].tid, job.thread_named("app-spinning").unwrap().pid());
+    let job = Install::builder().rocm_7_2().build().job().victim(Victim::ExactSpinning).never_sleeps().idle();
+    let job = job.spawn();
+    clobbering(&job).args("--force").exits(0).says(&["safe to borrow"]);
     assert_eq!(job.verify(), "exact");
 }
 
@@ -143,34 +137,32 @@ fn a_call_that_has_not_marked_the_job_yet_is_seen_on_whichever_thread() {
 
 #[test]
 fn a_signal_that_rocattach_held_when_it_died_is_still_delivered() {
-    let (job, gate) =
-        (Install::builder().rocm_7_2().build().job().victim(Victim::Signals).spawn(), Gate::new());
+    let (job, gate) = (Install::new().job().spawn(), Gate::new());
+    capture(&job).exits(0);
     let run = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour());
     let running = run.env("LD_PRELOAD", Preload::DieHoldingASignal.build()).spawn();
-    job.wait_for_events("attach", 1);
-    job.ask("send 1");
+    job.wait_for_events("attach", 2);
+    // Only faults reach the calling thread. A signal goes first to the thread whose id was named.
+    job.thread_named("rocp-bg-attach").unwrap().signal(Signal::SIGFPE);
     assert_eq!(running.wait().code, None);
-    gate.open();
-    job.wait_for_events("attached", 1);
-    assert_eq!((job.ask("report"), job.signals_received().len()), ("each once".into(), 1));
+    assert_eq!(job.wait().signal(), Some(Signal::SIGFPE as i32));
 }
 
 #[test]
 fn a_late_failure_is_not_taken_for_an_open_session() {
-    let job = Install::new().job().spawn();
-    let counter = KillAt::step(0);
-    let mut run = start(&job).env("ROCP_STANDIN_ATTACH", "fail");
-    counter.apply(&mut run.command);
-    run.exits(1);
-    // PTRACE_SETREGS commits.
-    let commit = counter.steps().iter().position(|step| step == "ptrace 0xd").unwrap();
-    let job = elf_fixtures::wait_for("a kill after the commit", || {
-        let job = Install::new().job().spawn();
-        let (mut run, kill) = (start(&job).env("ROCP_STANDIN_ATTACH", "fail"), KillAt::step(commit + 1));
+    let rocm = Install::new();
+    // Some step of the start commits the call, and a kill just after it comes before the call's end.
+    let mut after_a_kill = (1..200).map(|step| {
+        let job = rocm.job().spawn();
+        let (mut run, kill) = (start(&job).env("ROCP_STANDIN_ATTACH", "fail"), KillAt::step(step));
         kill.apply(&mut run.command);
-        run.run();
-        kill.steps().contains(&"ptrace 0xd".into()).then_some(job)
+        let ran = run.run();
+        job.settle();
+        wait_until("the call to end", || listed(&job)["state"] != "in_flight");
+        (job, ran.code)
     });
+    let (job, code) = after_a_kill.find(|(job, _)| job.count("attach") == 1).unwrap();
+    assert_eq!(code, None);
     wait_until("the late return", || listed(&job)["reason"]["cause"] == "status");
     stop(&job).exits(3).says(&["no session", "status 6"]);
     assert_eq!(job.calls(), ["attach"]);
@@ -275,6 +267,6 @@ fn a_session_stored_in_format_1_is_ended() {
     assert_eq!(job.ask(&format!("attach {} {marks} {settings}", rocm.tool().display())), "0");
     assert!(stop(&job).exits(0).stdout.contains("trace.csv"));
 
-    assert_eq!(job.ask("setenv ROCATTACH_STATE 2;anything"), "ok");
+    assert_eq!(job.ask("setenv ROCATTACH_STATE 3;anything"), "ok");
     capture(&job).exits(3).says(&["not in a format that this release knows"]);
 }

@@ -151,7 +151,7 @@ fn rocm_root_names_the_install_that_the_tool_comes_from() {
     let (job, other) = (Install::new().job().spawn(), Install::new());
     capture(&job).args("--rocm-root /no/such").exits(3).says(&["/no/such/lib", "leave out --rocm-root"]);
     capture(&job).arg("--rocm-root").arg(other.prefix()).exits(0);
-    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").as_deref(), other.tool().to_str());
+    assert_eq!(job.getenv("ROCPROF_ATTACH_TOOL_LIBRARY").as_deref(), other.tool().to_str());
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn the_systems_profiler_gets_its_own_variables_and_its_results_are_delivered() {
     let [file] = &ran.files()[..] else { panic!("{:?}", ran.files()) };
     assert!(file.starts_with(ran.cwd().join("out")) && ran.stdout.contains(".proto"), "{}", ran.stdout);
     let has = job.environ();
-    assert_eq!(has["ROCP_TOOL_LIBRARIES"], tool.to_str().unwrap());
+    assert_eq!(has["ROCPROF_ATTACH_TOOL_LIBRARY"], tool.to_str().unwrap());
     let switches = ["TRACE", "USE_ROCPD", "REATTACH_ADD_SESSION_ID", "OUTPUT_USE_CURRENT_TIME"];
     assert_eq!(switches.map(|name| &has[&format!("ROCPROFSYS_{name}")]), ["true", "false", "true", "true"]);
     assert!(!has.contains_key("ROCPROF_KERNEL_TRACE") && !has.contains_key("ROCPROF_OUTPUT_PATH"));

@@ -55,6 +55,8 @@ pub struct Selection {
     pub(crate) orphans: bool,
     /// Whether a process that is named is taken in spite of a guess against it.
     pub(crate) force: bool,
+    /// Whether a process that does not listen is taken if it can take a late start.
+    pub(crate) api_only: bool,
 }
 
 /// Who a process is, to a user.

@@ -215,8 +215,11 @@ impl Scope {
             Some(root) if self.members.len() > 1 => Some((root.pid, root.start)),
             _ => None,
         };
-        let worker =
-            job.and_then(|job| Ok(Worker { listener: Listener::of(&job, diagnostics)?, job, place, via }));
+        let worker = job.and_then(|job| {
+            let may_be_absent = selection.api_only || (selection.orphans && job.is_late_started());
+            let listener = if may_be_absent { Listener::or_absent } else { Listener::of };
+            Ok(Worker { listener: listener(&job, diagnostics)?, job, place, via })
+        });
         Ok(Examined::Found(Box::new(Found { identity, worker, seen: *member, seat })))
     }
 }

@@ -81,29 +81,12 @@ fn matching(all: &[Check], lists: &[String], in_skip: bool) -> Result<Vec<&'stat
     Ok(ids)
 }
 
-/// Whether `name` matches a glob with `*`, `?` and `[…]`, in time linear in the glob.
+/// Whether `name` matches a glob with `*`, `?` and `[…]`.
 fn matches(glob: &str, name: &str) -> bool {
-    let name = name.as_bytes();
-    // The lengths of the starts of `name` that the glob matches so far.
-    let mut ends = vec![0];
-    let mut rest = glob.as_bytes();
-    while let (Some((&first, after)), Some(&shortest)) = (rest.split_first(), ends.first()) {
-        let class =
-            rest.strip_prefix(b"[").and_then(|tail| tail.get(..tail.iter().position(|b| *b == b']')?));
-        let fits = |c: u8| class.map_or(first == b'?' || first == c, |class| in_class(class, c));
-        ends = match first {
-            b'*' => (shortest..=name.len()).collect(),
-            _ => ends.iter().filter(|at| name.get(**at).is_some_and(|c| fits(*c))).map(|at| at + 1).collect(),
-        };
-        rest = &after[class.map_or(0, |class| class.len() + 1)..];
-    }
-    ends.last() == Some(&name.len())
-}
-
-fn in_class(class: &[u8], c: u8) -> bool {
-    let members = class.strip_prefix(b"!").unwrap_or(class);
-    let in_range = members.windows(3).any(|range| range[1] == b'-' && (range[0]..=range[2]).contains(&c));
-    (members.contains(&c) || in_range) == (members.len() == class.len())
+    // The crate gives `**` a meaning for paths.
+    let mut letters: Vec<_> = glob.chars().collect();
+    letters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    glob::Pattern::new(&String::from_iter(letters)).is_ok_and(|pattern| pattern.matches(name))
 }
 
 #[cfg(test)]

@@ -22,6 +22,8 @@ pub enum Control {
     Expect,
     /// Limits the size of a capture. A size follows.
     MaxSize,
+    /// Captures only API calls, of a job that does not listen for an attach.
+    ApiOnly,
     /// Overrides a check that rests on a guess.
     Force,
     /// Limits how long a call may take.

@@ -132,35 +132,35 @@ impl<M: Memory> LiveEnvironment<M> {
     }
 
     /// The array now, and what it points to.
+    ///
+    /// A `setenv` can move and free the array, though not the strings. So it is read until it has stayed in place.
     pub fn entries(&self) -> Result<Entries, ProcessError> {
-        self.steadily(|pages, array| pages.entries(array))
-    }
-
-    /// The entries of an array that `environ` once pointed to.
-    pub fn entries_of(&self, array: u64) -> Result<Entries, ProcessError> {
-        Pages { memory: &self.memory, cache: HashMap::new(), bytes: 0 }.entries(array)
-    }
-
-    /// Runs `walk` until the array has stayed in place under it: a `setenv` can move and free it.
-    fn steadily<T>(
-        &self,
-        walk: impl Fn(&mut Pages<'_, M>, u64) -> Result<T, ProcessError>,
-    ) -> Result<T, ProcessError> {
-        let array = || {
+        let current = || {
             let mut word = [0; 8];
             let whole = self.memory.read_some(self.variable, &mut word)? == word.len();
             whole.then(|| u64::from_le_bytes(word)).ok_or(ProcessError::Memory(self.variable))
         };
-        for _ in 0..50 {
-            let before = array()?;
-            match walk(&mut Pages { memory: &self.memory, cache: HashMap::new(), bytes: 0 }, before) {
-                Err(ProcessError::Memory(_)) => {}
-                result if array()? == before => return result,
-                _ => {}
+        let (mut moves, mut faults) = (0, 0);
+        while moves < 2000 && faults < 50 {
+            let (array, mut pages) = (current()?, Pages::of(&self.memory));
+            let pointers = pages.pointers(array);
+            if current()? != array {
+                moves += 1;
+                continue;
+            }
+            match pointers.and_then(|pointers| pages.entries(array, pointers)) {
+                Err(ProcessError::Memory(_)) => faults += 1,
+                result => return result,
             }
             std::thread::yield_now();
         }
         Err(ProcessError::Malformed("environment"))
+    }
+
+    /// The entries of an array that `environ` once pointed to.
+    pub fn entries_of(&self, array: u64) -> Result<Entries, ProcessError> {
+        let mut pages = Pages::of(&self.memory);
+        pages.pointers(array).and_then(|pointers| pages.entries(array, pointers))
     }
 }
 
@@ -171,13 +171,22 @@ struct Pages<'a, M> {
     bytes: u64,
 }
 
-impl<M: Memory> Pages<'_, M> {
-    fn entries(&mut self, array: u64) -> Result<Entries, ProcessError> {
-        let mut strings = Vec::new();
-        while let Some(pointer) = self.pointer(array, strings.len() as u64)? {
-            strings.push((pointer, self.string(pointer)?));
+impl<'a, M: Memory> Pages<'a, M> {
+    fn of(memory: &'a M) -> Self {
+        Self { memory, cache: HashMap::new(), bytes: 0 }
+    }
+
+    fn pointers(&mut self, array: u64) -> Result<Vec<u64>, ProcessError> {
+        let mut pointers = Vec::new();
+        while let Some(pointer) = self.pointer(array, pointers.len() as u64)? {
+            pointers.push(pointer);
         }
-        Ok(Entries { array, strings })
+        Ok(pointers)
+    }
+
+    fn entries(&mut self, array: u64, pointers: Vec<u64>) -> Result<Entries, ProcessError> {
+        let strings = pointers.into_iter().map(|pointer| Ok((pointer, self.string(pointer)?)));
+        Ok(Entries { array, strings: strings.collect::<Result<_, ProcessError>>()? })
     }
 
     /// The bytes from `address` to the end of its page, never none.

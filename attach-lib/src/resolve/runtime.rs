@@ -36,13 +36,13 @@ impl Libc {
         }
     }
 
-    /// The address of one of its functions. Before glibc 2.34, those of threads are in a library of their own.
+    /// The address of one of its functions. Before glibc 2.34, some are in libraries of their own.
     pub fn function(&self, maps: &Maps, name: &str) -> Result<u64, ResolveError> {
-        let is_threads =
-            |file: &MappedFile| file.is_called("libpthread.so") || file.is_called("libpthread-2");
+        let parts =
+            if name.starts_with("dl") { ["libdl.so", "libdl-2"] } else { ["libpthread.so", "libpthread-2"] };
         self.library.function(name).or_else(|error| {
-            let threads = maps.objects().iter().find(|object| is_threads(&object.file)).ok_or(error)?;
-            Library::of(maps, threads)?.function(name)
+            let part = maps.objects().iter().find(|object| parts.iter().any(|it| object.file.is_called(it)));
+            Library::of(maps, part.ok_or(error)?)?.function(name)
         })
     }
 

@@ -6,11 +6,15 @@
 use std::ffi::{OsStr, OsString};
 
 use super::libraries::entries;
-use super::setting_kinds::{collects, short, thaws};
+use super::options::in_frozen_words;
+use super::setting_kinds::thaws;
 use super::{FirstTool, Job, Settings, Tool};
-use crate::problem::{Cause, Control, Problem, fix};
+use crate::problem::{Cause, Control, Fix, Problem, fix};
 use crate::process::Environment;
 use crate::text::{clipped, shown};
+
+/// A command that is longer than this is not shown.
+const LONGEST_COMMAND: usize = 4000;
 
 /// The first attach to a job, whoever made it.
 pub struct FirstAttach<'a> {
@@ -24,13 +28,13 @@ pub struct FirstAttach<'a> {
 impl<'a> FirstAttach<'a> {
     /// The first attach to `job`, if there has been one.
     pub fn of(job: &'a Job) -> Option<Self> {
-        let FirstTool { path, libraries } = job.first_tool.clone()?;
+        let FirstTool { path, libraries, .. } = job.first_tool.clone()?;
         Some(Self { job, path, tools: libraries })
     }
 
-    /// The short names of what it turned on.
-    pub fn collected(&self) -> Vec<&str> {
-        self.job.environment.iter().filter(|pair| collects(*pair)).map(|(name, _)| short(name)).collect()
+    /// What it chose to collect, as options.
+    pub fn collected(&self) -> Vec<String> {
+        in_frozen_words(self.job.environment.iter())
     }
 
     /// Refuses other tools than the first attach's. The same files under other names will do.
@@ -76,10 +80,23 @@ impl<'a> FirstAttach<'a> {
         )
         .details(differences)
         .detail("These settings froze at its first attach, and ROCm ignores a change or aborts the job.")
-        .fix(
-            "leave out the options and ROCPROF_* variables that say what to collect, and the first attach's \
-             are kept.",
-        ))
+        .fix(self.both_next_time(wanted)))
+    }
+
+    /// What to do now, and the command that collects the first attach's choice and `wanted` together.
+    fn both_next_time(&self, wanted: &Settings) -> Fix {
+        let now = "leave out the options and ROCPROF_* variables that say what to collect, and the first \
+                   attach's are kept.";
+        let mut fix = fix![now, " After the job's next start, `rocattach ", Control::Pid, " PID"];
+        let words = in_frozen_words(self.job.environment.iter().chain(wanted.iter()));
+        if words.iter().map(String::len).sum::<usize>() > LONGEST_COMMAND {
+            return now.into();
+        }
+        for word in words {
+            let is_option = word.starts_with('-');
+            fix = fix.then(if is_option { fix![" ", word] } else { fix![" ", Control::Variable, " ", word] });
+        }
+        fix.then("` collects both.").or(now)
     }
 }
 

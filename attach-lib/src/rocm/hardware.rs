@@ -124,7 +124,6 @@ pub(super) fn choose_decoder(
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
-    fit_to_job(job, tool_options, frozen, settings, diagnostics)?;
     if !is_true(value(job, settings, names::THREAD_TRACE)) {
         if frozen {
             // Without thread trace it means nothing, and would still count as a change.

@@ -96,9 +96,19 @@ impl Job {
         Record::read(self.process(), &self.libc.environment)
     }
 
+    /// Whether its SDK had had a late start by the time that it was looked at.
+    pub fn is_late_started(&self) -> bool {
+        self.first_tool.as_ref().is_some_and(|tool| tool.sdk.is_some())
+    }
+
     /// Whether an earlier attach of ours has set a variable.
     pub fn was_sent(&self, name: &OsStr) -> bool {
         self.sent.contains(name)
+    }
+
+    /// The address of a function of its register library.
+    pub fn register_function(&self, name: &str) -> Result<u64, Problem> {
+        self.register.function(name).map_err(|error| explain(self.process(), &self.register.file.path, error))
     }
 
     /// The address of a function of its C library.

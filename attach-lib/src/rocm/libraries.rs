@@ -11,7 +11,8 @@ use crate::process::{MappedFile, PathError, View};
 use crate::resolve::{Added, LoadError, Loader, Opened};
 use crate::text::{quoted, shown};
 
-const SYMBOLS: [&str; 3] = [names::SET_API_TABLE, names::CONFIGURE, names::CONFIGURE_ATTACH];
+const SYMBOLS: [&str; 5] =
+    [names::SET_API_TABLE, names::SDK_ATTACH, names::SDK_DETACH, names::CONFIGURE, names::CONFIGURE_ATTACH];
 const MOST_DOUBTS: usize = 8;
 const ABORTS: &str = "ROCm aborts the job when it cannot load it.";
 
@@ -147,6 +148,18 @@ impl<'a> Libraries<'a> {
         let opened = open_for_register(&mut self.loader, &self.register, path.as_os_str());
         self.sdk = self.require(opened, "rocprofiler-sdk", names::SET_API_TABLE, fix, diagnostics)?;
         Ok(path)
+    }
+
+    /// Refuses a chosen SDK that could be started and never be stopped.
+    pub fn check_sdk_detaches(&self) -> Result<(), Problem> {
+        let Some(sdk) = &self.sdk else { return Ok(()) };
+        if sdk.exports.contains(&names::SDK_ATTACH) && sdk.exports.contains(&names::SDK_DETACH) {
+            return Ok(());
+        }
+        let message = format!("the SDK of pid {} cannot be detached", self.job.process().pid());
+        Err(Problem::new(Cause::Library, message)
+            .detail(format!("{} lacks {}.", shown(&sdk.path), names::SDK_DETACH))
+            .fix("start the job on ROCm 7.1 or later, with ROCP_TOOL_ATTACH=1."))
     }
 
     /// Where the register library would find `name`. Nothing counts as loaded afterwards.

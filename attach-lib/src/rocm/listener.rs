@@ -5,8 +5,8 @@
 use std::ffi::OsStr;
 
 use super::in_use::register_in_use;
-use super::obstacles::{not_opted_in, refuse_own_profiler, why_not_listening};
-use super::{FirstAttach, Job, is_true, names};
+use super::obstacles::{not_opted_in, refuse_own_profiler, refuse_unknown_tool, why_not_listening};
+use super::{FirstAttach, Job, is_true, late_start, names};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::process::{Maps, Object, Pid, Process};
 use crate::resolve::Library;
@@ -22,6 +22,8 @@ pub enum Listener {
     Helper(Pid),
     /// It keeps none, as ROCm 7.1 and 7.2, so that one of its own must be borrowed.
     Threadless,
+    /// It does not listen, and is reached by a late start. The register library's attach would crash it.
+    Absent,
 }
 
 impl Listener {
@@ -29,18 +31,38 @@ impl Listener {
     pub fn thread(self) -> Option<Pid> {
         match self {
             Self::Helper(tid) => Some(tid),
-            Self::Threadless => None,
+            Self::Threadless | Self::Absent => None,
+        }
+    }
+
+    /// As [`Self::of`], but a job that does not listen will do if it can take a late start.
+    pub fn or_absent(job: &Job, diagnostics: &mut Diagnostics) -> Result<Self, Problem> {
+        if job.loaded(names::ATTACH_LIBRARY).is_some() && !job.is_late_started() {
+            return Self::of(job, diagnostics);
+        }
+        check_register_in_use(job, diagnostics)?;
+        match late_start::obstacle(job) {
+            None => Ok(Self::Absent),
+            Some(why) => {
+                Err(why_not_listening(job).detail(format!("Its API calls cannot be captured either: {why}.")))
+            }
         }
     }
 
     /// How `job` listens, or why it does not.
     pub fn of(job: &Job, diagnostics: &mut Diagnostics) -> Result<Self, Problem> {
         let (process, pid) = (job.process(), job.process().pid());
-        let Some(library) = job.loaded(names::ATTACH_LIBRARY) else { return Err(why_not_listening(job)) };
+        let (Some(library), false) = (job.loaded(names::ATTACH_LIBRARY), job.is_late_started()) else {
+            return Err(late_start::offered(job, why_not_listening(job)));
+        };
         check_register_in_use(job, diagnostics)?;
         let is_known_to_listen = FirstAttach::of(job).is_some();
         if !is_known_to_listen {
             refuse_own_profiler(job)?;
+            // A forked child has its parent's tool, and a reason of its own.
+            if !process.is_fork() {
+                refuse_unknown_tool(job)?;
+            }
         }
         if let Some(tid) =
             process.thread_named(names::HELPER_THREAD).map_err(|error| process.explain(error))?
@@ -76,7 +98,7 @@ impl Listener {
                 .detail("A preloaded copy does not listen, and ROCm 7.2.4 crashes if it is called then.")
                 .fix("start the job with ROCP_TOOL_ATTACH=1 instead."),
             )?;
-        } else if job.first_tool.is_none() && !is_true(job.environment.get(names::OPT_IN)) {
+        } else if !is_true(job.environment.get(names::OPT_IN)) {
             diagnostics.guess(not_opted_in(job))?;
         }
         Ok(Self::Threadless)

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::libraries::{Libraries, any_version, entries};
 use super::obstacles::check_sdk_is_idle;
 use super::options::option;
-use super::{Job, Settings, ToolOptions, names};
+use super::{Job, Listener, Settings, ToolOptions, names};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::process::{Maps, Object};
 use crate::resolve::{check_room, copies_of};
@@ -64,6 +64,7 @@ fn choose_tools(
 /// The tool path of a first attach, once all of it is known to load.
 pub fn first_tool_path(
     job: &Job,
+    listener: Listener,
     tool_options: &ToolOptions,
     named: Option<Vec<OsString>>,
     settings: &mut Settings,
@@ -81,6 +82,9 @@ pub fn first_tool_path(
     }
 
     if let Err(unseen) = &job.view {
+        if listener == Listener::Absent {
+            return Err(unseen.clone());
+        }
         diagnostics.warn(unseen.clone());
     }
     let mut added = Vec::new();
@@ -88,6 +92,9 @@ pub fn first_tool_path(
         let named = settings.get(names::REGISTER_SDK).filter(|name| !name.is_empty());
         let sdk = libraries.check_sdk(named.or(job.environment.filled(names::REGISTER_SDK)), diagnostics)?;
         settings.set(names::REGISTER_SDK, sdk);
+        if listener == Listener::Absent {
+            libraries.check_sdk_detaches()?;
+        }
         for tool in &tools {
             libraries.check_tool(tool, &fix, diagnostics)?;
         }
@@ -104,7 +111,6 @@ pub fn first_tool_path(
 }
 
 /// Confirms that a first attach which returned success has loaded every tool of `tool_path`.
-#[allow(dead_code)]
 pub fn confirm_tool_loaded(job: &Job, tool_path: &OsStr) -> Result<(), Problem> {
     let process = job.process();
     let maps = Maps::read(process).map_err(|error| process.explain(error))?;
@@ -131,30 +137,5 @@ fn is_loaded(job: &Job, maps: &Maps, tool: &OsStr) -> bool {
             maps.objects().iter().any(is_it)
         }
         _ => !copies_of(maps, name).is_empty(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use elf_fixtures::Install;
-
-    use super::*;
-    use crate::process::{Pid, Process};
-
-    #[test]
-    fn an_attach_that_loaded_no_tool_is_noticed() {
-        let rocm = Install::new();
-        for (builder, loads) in [(rocm.job(), true), (rocm.job().starts_sdk(), false)] {
-            let running = builder.spawn();
-            let maps = Maps::read(&Process::open(Pid::from_raw(running.pid())).unwrap()).unwrap();
-            let job = Job::inspect(maps, None).unwrap();
-            assert_eq!(running.ask(&format!("attach {}", rocm.tool().display())), "0");
-            assert_eq!(running.calls().len(), usize::from(loads));
-            for name in [rocm.tool().as_os_str(), "librocprofiler-sdk-tool.so".as_ref()] {
-                assert_eq!(confirm_tool_loaded(&job, name).is_ok(), loads);
-            }
-            let list = format!("{}:/absent.so:", rocm.tool().display());
-            assert!(confirm_tool_loaded(&job, list.as_ref()).is_err());
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! All that knows AMD's software: names, settings, install layouts and status codes.
 
 mod attach_status;
+mod collection;
 pub mod counters;
 mod decoder;
 pub mod devices;
@@ -10,6 +11,7 @@ mod hardware;
 mod in_use;
 pub mod install;
 mod job;
+mod late_start;
 pub mod launch;
 mod libraries;
 mod listener;
@@ -30,9 +32,12 @@ pub use attach_status::AttachStatus;
 pub use decoder::{Decoder, DecoderSearch};
 pub use frozen::FirstAttach;
 pub use job::{Job, choose_register, explain, load};
+pub use late_start::can_start_late;
 pub use listener::Listener;
+pub use loading::confirm_tool_loaded;
 pub use record::{
-    Block, Call, Description, FirstTool, Mark, Record, SWITCHES, State, Wanted, is_own_array, region,
+    Block, Call, Description, FirstTool, Mark, Record, SWITCHES, SdkCalls, State, Wanted, is_own_array,
+    region,
 };
 pub use request::Request;
 pub use settings::{Settings, is_true};

@@ -17,6 +17,12 @@ pub const DECODER_LIBRARY: &str = "librocprof-trace-decoder.so";
 pub const ATTACH: &str = "rocprofiler_register_attach";
 /// `int (void)`.
 pub const DETACH: &str = "rocprofiler_register_detach";
+/// `int (void)`: hands the runtimes' tables to an SDK that starts late.
+pub const LATE_START: &str = "rocprofiler_register_invoke_all_registrations";
+/// The SDK's own attach, `int (void)`.
+pub const SDK_ATTACH: &str = "rocprofiler_attach";
+/// The SDK's own detach, `int (void)`.
+pub const SDK_DETACH: &str = "rocprofiler_detach";
 /// What a runtime calls to make itself known to the register library.
 pub const REGISTER_TABLE: &str = "rocprofiler_register_library_api_table";
 /// What the register library needs of the SDK.

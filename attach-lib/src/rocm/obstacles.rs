@@ -17,7 +17,7 @@ const MOST_DESCRIPTORS: usize = 4096;
 const OPTED_IN: &str = "with ROCP_TOOL_ATTACH=1";
 
 /// One reason.
-struct Obstacle {
+pub(super) struct Obstacle {
     cause: Cause,
     /// What is wrong, after the process's name.
     title: &'static str,
@@ -74,7 +74,7 @@ fn restart(obstacles: &[Obstacle]) -> String {
 }
 
 /// The variables with which a job started, as far as they can be told from what the SDK set later.
-fn startup_variables(job: &Job) -> Vec<&'static str> {
+pub(super) fn startup_variables(job: &Job) -> Vec<&'static str> {
     let mut variables = blocking_variables(&job.environment);
     if job.loaded(names::SDK_LIBRARY).is_some() {
         let at_start = start_environment(job.process(), &job.environment).unwrap_or_default();
@@ -100,7 +100,7 @@ pub(super) fn is_disabled(environment: &Environment) -> bool {
 }
 
 /// The SDK sets this variable when a program starts it.
-fn own_profiler(job: &Job) -> Option<Obstacle> {
+pub(super) fn own_profiler(job: &Job) -> Option<Obstacle> {
     job.loaded(names::SDK_LIBRARY)?;
     let name = names::REGISTER_FORCE_LOAD;
     if !is_true(job.environment.get(name)) || startup_variables(job).contains(&name) {
@@ -120,6 +120,25 @@ fn own_profiler(job: &Job) -> Option<Obstacle> {
 /// Refuses a job that has started the SDK itself.
 pub(super) fn refuse_own_profiler(job: &Job) -> Result<(), Problem> {
     report(job, own_profiler(job).as_slice()).map_or(Ok(()), Err)
+}
+
+/// Refuses a job that has had a tool attached by someone else, and has cleared the variables of that attach.
+pub(super) fn refuse_unknown_tool(job: &Job) -> Result<(), Problem> {
+    if job.loaded(names::SDK_LIBRARY).is_none() {
+        return Ok(());
+    }
+    let is_tool = |object: &&Object| {
+        Library::of(&job.maps, object).is_ok_and(|library| library.function(names::CONFIGURE_ATTACH).is_ok())
+    };
+    let Some(tool) = job.maps.objects().iter().take(MOST_OBJECTS).find(is_tool) else { return Ok(()) };
+    // A later release's record may say all that is needed.
+    job.record()?;
+    let message =
+        format!("pid {} seems to have been attached to, with unknown settings", job.process().pid());
+    Err(Problem::new(Cause::Settings, message)
+        .detail(format!("It has loaded the SDK and {}.", shown(job.spelled(&tool.file.path))))
+        .detail("The variables of that attach are gone, and ROCm aborts the job if the next one's differ.")
+        .fix("start the job again, and attach with rocattach, which does not depend on those variables."))
 }
 
 /// Refuses a first attach to a job whose SDK has started, or seems to have, and so would load no tool.
@@ -239,7 +258,7 @@ fn lookalike(job: &Job, libraries: Option<&mut Libraries<'_>>, has_struck: bool)
 }
 
 /// Whether the job has the GPU's driver open.
-fn uses_gpu(job: &Job) -> bool {
+pub(super) fn uses_gpu(job: &Job) -> bool {
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", job.process().pid()));
     let Ok(descriptors) = descriptors else { return false };
     let mut files = descriptors.flatten().take(MOST_DESCRIPTORS).flat_map(|entry| entry.path().read_link());
@@ -247,9 +266,13 @@ fn uses_gpu(job: &Job) -> bool {
 }
 
 /// Whether the SDK has left its traces in the environment. Being loaded says little: PyTorch links it.
-fn has_started_sdk(job: &Job) -> bool {
+pub(super) fn has_started_sdk(job: &Job) -> bool {
     let at_start = start_environment(job.process(), &job.environment).unwrap_or_default();
-    let is_new = |name| job.environment.filled(name).is_some() && at_start.filled(name).is_none();
+    let is_new = |name: &str| {
+        job.environment.filled(name).is_some()
+            && at_start.filled(name).is_none()
+            && !job.was_sent(name.as_ref())
+    };
     job.loaded(names::SDK_LIBRARY).is_some() && (is_new(names::REGISTER_SDK) || is_new(names::V1_TOOLS))
 }
 
@@ -263,7 +286,7 @@ pub(super) fn why_not_listening(job: &Job) -> Problem {
         certain.push(Obstacle::new("has ROCm's register library disabled", details, remedy));
     }
     certain.extend(own_profiler(job));
-    let is_explained = !certain.is_empty() || !startup_variables(job).is_empty();
+    let is_explained = !certain.is_empty() || job.is_late_started() || !startup_variables(job).is_empty();
     if !is_true(job.environment.get(names::OPT_IN)) {
         certain.push(opt_in(job));
     }

@@ -3,13 +3,11 @@
 use std::ffi::{OsStr, OsString};
 
 use super::loading::{first_tool_path, named_tools};
-use super::options::option;
 use super::setting_kinds::collects;
 use super::{
-    FirstAttach, FirstTool, Job, Settings, Tool, ToolOptions, exec_room, hardware, is_true, names, options,
+    FirstAttach, FirstTool, Job, Listener, Settings, Tool, ToolOptions, collection, exec_room, names, options,
 };
-use crate::problem::{Cause, Diagnostics, Problem, fix};
-use crate::text::clipped;
+use crate::problem::{Cause, Diagnostics, Problem};
 
 /// The arguments of `rocprofiler_register_attach` for one job.
 #[derive(Clone, Debug)]
@@ -24,12 +22,15 @@ pub struct Request {
     pub first: bool,
     /// The profiler that the path stands for.
     pub tool: Tool,
+    /// The options that stay in force from the job's variables.
+    pub inherited: Vec<String>,
 }
 
 impl Request {
     /// Works out the request, and refuses one that would abort the job or fail in it.
     pub fn new(
         job: &Job,
+        listener: Listener,
         tool_options: &ToolOptions,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Problem> {
@@ -43,10 +44,15 @@ impl Request {
         };
         let path = match &first {
             Some(first) => repeat(first, tool_options, named.as_deref())?,
-            None => first_tool_path(job, tool_options, named, &mut settings, diagnostics)?,
+            None => first_tool_path(job, listener, tool_options, named, &mut settings, diagnostics)?,
         };
+        let mut inherited = Vec::new();
         if tool == Tool::Rocprofv3 {
-            choose_collection(job, tool_options, first.as_ref(), &mut settings, diagnostics)?;
+            collection::choose(job, listener, tool_options, &mut settings, diagnostics)?;
+            inherited = collection::inherited(job, &settings, diagnostics);
+        } else if listener == Listener::Absent {
+            return Err(Problem::new(Cause::Settings, "rocprof-sys needs a job that listens for an attach")
+                .fix("use rocprofv3's tool, or start the job with `rocattach run -- COMMAND`."));
         } else if settings.iter().any(collects) {
             diagnostics.warn(Problem::new(
                 Cause::Settings,
@@ -55,14 +61,17 @@ impl Request {
         }
         tool.complete(job, &mut settings);
         settings.set(names::ATTACH_TOOL_LIBRARY, &path);
+        if listener == Listener::Absent && first.is_none() {
+            settings.set(names::TOOL_LIBRARIES, &path);
+        }
         exec_room::check(job, &settings)?;
         let libraries = first.as_ref().map_or(&path, |first| &first.tools).clone();
-        Ok(Self { path, libraries, settings, first: first.is_none(), tool })
+        Ok(Self { path, libraries, settings, first: first.is_none(), tool, inherited })
     }
 
     /// The tool, as the job is to remember it.
     pub fn first_tool(&self) -> FirstTool {
-        FirstTool { path: self.path.clone(), libraries: self.libraries.clone() }
+        FirstTool { path: self.path.clone(), libraries: self.libraries.clone(), sdk: None }
     }
 
     /// The value that the job will have for a variable: the one sent, or else its own.
@@ -83,70 +92,4 @@ fn repeat(
         (None, None) => {}
     }
     Ok(first.path.clone())
-}
-
-/// Chooses what rocprofv3's tool collects. After a first attach, nothing frozen may change.
-fn choose_collection(
-    job: &Job,
-    tool_options: &ToolOptions,
-    first: Option<&FirstAttach<'_>>,
-    settings: &mut Settings,
-    diagnostics: &mut Diagnostics,
-) -> Result<(), Problem> {
-    if let Some(first) = first {
-        // Only the decoder's directory is not final yet.
-        let mut others = settings.clone();
-        others.take(names::ATT_LIBRARY_PATH);
-        first.check_settings(&others)?;
-        let collected = first.collected();
-        if settings.iter().filter(|pair| collects(*pair)).count() < collected.len() {
-            let (shown, more) = collected.split_at(collected.len().min(3));
-            let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
-            diagnostics.note(format!(
-                "keeping what the first attach chose to collect: {}{more}",
-                clipped(&shown.join(", "), 200)
-            ));
-        }
-    } else {
-        options::vet_inherited(&job.environment, settings, diagnostics)?;
-        collect_something(job, tool_options, settings, diagnostics)?;
-    }
-    hardware::choose_decoder(job, tool_options, first.is_some(), settings, diagnostics)?;
-    if let Some(first) = first {
-        first.check_settings(settings)?;
-    }
-    if settings.get(names::SYNC_OUTPUT).is_some_and(|value| !is_true(Some(value))) {
-        diagnostics.note(
-            "output is written during the detach all the same, so that exit code 0 means that it is complete",
-        );
-    }
-    hardware::check_devices(job, settings, diagnostics)
-}
-
-/// Falls back on `--runtime-trace`, less what is turned off: a first attach that collects nothing
-/// would leave the job unable to collect anything.
-fn collect_something(
-    job: &Job,
-    tool_options: &ToolOptions,
-    settings: &mut Settings,
-    diagnostics: &mut Diagnostics,
-) -> Result<(), Problem> {
-    let own = job.environment.iter().filter(|(name, _)| settings.get(name).is_none());
-    if settings.iter().chain(own).any(collects) {
-        return Ok(());
-    }
-    let mut defaults = options::switched_by("runtime-trace");
-    defaults.retain(|name| !tool_options.declined.contains(name) && settings.get(name).is_none());
-    if defaults.is_empty() {
-        return Err(Problem::new(Cause::Settings, "everything that is collected by default is turned off")
-            .detail("The first attach fixes what is collected for the life of the job.")
-            .fix(fix!["name something to collect, such as ", option("kernel-trace"), "."]));
-    }
-    for name in defaults {
-        settings.set(name, "1");
-    }
-    diagnostics.note(
-        "nothing to collect was named, so --runtime-trace is used; that choice stays for the life of the job",
-    );
-    Ok(())
 }

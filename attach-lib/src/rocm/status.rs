@@ -7,6 +7,9 @@ use crate::problem::{Control, Fix, fix};
 pub struct RegisterStatus(pub i32);
 
 impl RegisterStatus {
+    /// What the register library makes of any failure of the SDK's, whose own numbers are others.
+    pub const OF_THE_SDK: Self = Self(6);
+
     /// Whether the call did what it was asked.
     pub fn is_success(self) -> bool {
         self.0 == 0

@@ -32,6 +32,7 @@ pub fn rust_spelling(control: Control) -> Option<&'static str> {
     Some(match control {
         Control::ToolLibrary => "Options::tool_library",
         Control::OutputDirectory => "Options::output_directory",
+        Control::ApiOnly => "Options::api_only",
         Control::Timeout => "Options::timeout",
         Control::ToolOption => "--",
         Control::Stop => "rocattach stop --pid",

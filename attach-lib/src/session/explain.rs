@@ -87,7 +87,7 @@ pub(super) fn no_session(job: &Job, state: State) -> Problem {
             "Its last {} failed with status {} ({}).",
             call.name(),
             status.0,
-            status.explained().0
+            explained(job, status).0
         )),
         _ => problem.detail("ROCm would write the last session's results a second time."),
     }
@@ -196,10 +196,7 @@ pub(super) fn of_preparation(job: &Job, ending: Ending) -> Result<(), Error> {
         Ending::Killed(signal) => killed(job, signal, "preparation of a call"),
         Ending::Rescued(fault) => Problem::new(
             Cause::System,
-            format!(
-                "the C library of pid {pid} raised {} in the preparation of a call",
-                signal_name(fault.signal)
-            ),
+            format!("pid {pid} raised {} in the preparation of a call", signal_name(fault.signal)),
         )
         .detail("The signal was dropped, and the job runs on."),
         Ending::Stopped => process.stopped(),
@@ -306,9 +303,14 @@ pub(super) fn of_call(
     }
 }
 
+fn explained(job: &Job, status: RegisterStatus) -> (&'static str, &'static str, Option<Fix>) {
+    let is_the_sdks = job.record().is_ok_and(|record| record.description.sdk().is_some());
+    if is_the_sdks { RegisterStatus::OF_THE_SDK.explained() } else { status.explained() }
+}
+
 /// The error of a call that has returned a failure.
 pub(super) fn failed(job: &Job, call: Call, status: RegisterStatus) -> Error {
-    let (name, meaning, fix) = status.explained();
+    let (name, meaning, fix) = explained(job, status);
     let message = format!("the {} in pid {} failed with status {} ({name})", call.name(), pid(job), status.0);
     let mut problem = Problem::new(Cause::Status, message).detail(meaning);
     problem.fix = fix;

@@ -94,7 +94,8 @@ impl Group {
         interrupt: &Interrupt,
         report: impl FnMut(Option<&Identity>, Event),
     ) -> Self {
-        let selected = Selection { force: plan.force, ..selection.clone() }.find(&|| interrupt.must_finish());
+        let selected = Selection { force: plan.force, api_only: plan.api_only, ..selection.clone() }
+            .find(&|| interrupt.must_finish());
         let check = |worker, diagnostics: &mut _| Ready::check(worker, plan, diagnostics).map(Stage::Ready);
         Self::of(selected, plan, interrupt, check, report)
     }

@@ -7,7 +7,7 @@ use crate::delivery::Leftover;
 use crate::discover::{Identity, Selection, container_names};
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Sighting;
-use crate::rocm::{Call, Job, Listener, State};
+use crate::rocm::{Call, Job, Listener, State, can_start_late};
 use crate::text::unicode;
 
 /// Whether a process can be attached to.
@@ -42,6 +42,8 @@ pub struct Listed {
     pub state: Standing,
     /// Why it is unavailable, or how its last call failed.
     pub reason: Option<Problem>,
+    /// Whether it does not listen for an attach, and its API calls can be captured all the same.
+    pub api_only: bool,
 }
 
 /// The ROCm processes, and what kept us from seeing more.
@@ -77,13 +79,21 @@ fn listed(identity: Identity, seen: &Sighting, job: Result<Job, Problem>) -> Opt
         Err(problem) if matches!(problem.cause, Cause::Gone | Cause::NotRocm) => return None,
         Err(problem) => (Standing::Unavailable, Some(problem)),
     };
+    let is_absent =
+        |job: &Job| job.is_late_started() || reason.as_ref().is_some_and(|it| it.cause.is_not_listening());
+    let may_be_called = reason.as_ref().is_none_or(|it| it.cause.is_not_listening());
+    let api_only = may_be_called && job.as_ref().is_ok_and(|job| is_absent(job) && can_start_late(job));
     let install = job.ok().map(|job| unicode(job.install()));
     let command = unicode(seen.open().and_then(|process| process.command()).unwrap_or_default());
-    Some(Listed { identity, install, command, state, reason })
+    Some(Listed { identity, install, command, state, reason, api_only })
 }
 
 fn standing(job: &Job) -> Result<(Standing, Option<Problem>), Problem> {
-    let listener = Listener::of(job, &mut Diagnostics::default())?;
+    let listener = Listener::of(job, &mut Diagnostics::default());
+    let (listener, refusal) = match listener {
+        Err(problem) if job.is_late_started() => (Listener::Absent, Some(problem)),
+        listener => (listener?, None),
+    };
     let record = job.record()?;
     let state = record.state;
     match state {
@@ -93,8 +103,10 @@ fn standing(job: &Job) -> Result<(Standing, Option<Problem>), Problem> {
     }
     job.process().check_condition(listener.thread().unwrap_or(job.process().pid()))?;
     footing::check_threads(job, listener, &record)?;
-    let standing = if has_unfinished_session(job) { Standing::Undelivered } else { Standing::Ready };
-    Ok((standing, explain::last_failure(job, state)))
+    if has_unfinished_session(job) {
+        return Ok((Standing::Undelivered, explain::last_failure(job, state)));
+    }
+    refusal.map_or_else(|| Ok((Standing::Ready, explain::last_failure(job, state))), Err)
 }
 
 /// Whether there is anything for `stop` to do or to report: a session, a call, or results to deliver.

@@ -11,6 +11,7 @@ mod interrupt;
 mod list;
 mod options;
 mod ready;
+mod sdk;
 mod signals;
 mod sleep;
 mod target;

@@ -30,6 +30,7 @@ pub struct Options {
     max_size: Option<u64>,
     timeout: Option<Duration>,
     force: bool,
+    api_only: bool,
 }
 
 /// [`Options`] that have been read and found valid.
@@ -40,6 +41,7 @@ pub struct Plan {
     pub(crate) max_size: Option<u64>,
     pub(crate) timeout: Duration,
     pub(crate) force: bool,
+    pub(crate) api_only: bool,
     /// What a [`Group`](crate::Group) will warn of for every process, unless the caller takes it first.
     pub warnings: Vec<Problem>,
 }
@@ -113,6 +115,11 @@ impl Options {
         Self { force, ..self }
     }
 
+    /// Sets whether a job that does not listen for an attach is taken, for its API calls alone.
+    pub fn api_only(self, api_only: bool) -> Self {
+        Self { api_only, ..self }
+    }
+
     /// Reads the options and their files, and refuses what no job could take.
     pub fn plan(&self) -> Result<Plan, Problem> {
         let mut plan = self.unchecked_plan()?;
@@ -142,7 +149,8 @@ impl Options {
 
         let route = self.route(&mut tool_options)?;
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        Ok(Plan { tool_options, route, max_size: self.max_size, timeout, force: self.force, warnings })
+        let Self { max_size, force, api_only, .. } = *self;
+        Ok(Plan { tool_options, route, max_size, timeout, force, api_only, warnings })
     }
 
     fn route(&self, tool_options: &mut ToolOptions) -> Result<Route, Problem> {

@@ -14,7 +14,7 @@ use crate::delivery::{Destination, Pending, deliver_leftover};
 use crate::discover::Worker;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Pid;
-use crate::rocm::{Call, Mark, Request};
+use crate::rocm::{Call, Listener, Mark, Request};
 use crate::text::unicode;
 
 /// What an attach would do.
@@ -29,6 +29,9 @@ pub struct Preview {
     pub tool: String,
     /// The variables, with placeholders for what is chosen only then.
     pub variables: BTreeMap<String, String>,
+    /// The options that stay in force from an earlier attach, or from the job's own variables.
+    #[serde(default)]
+    pub inherited: Vec<String>,
 }
 
 /// A process that has passed the checks, and has no session of ours open.
@@ -48,7 +51,10 @@ impl Ready {
         let Worker { job, listener, place, via } = worker;
         let target = Target::new(job, listener, plan.force)?;
         target.check(Call::Attach, diagnostics)?;
-        let request = Request::new(&target.job, &plan.tool_options, diagnostics)?;
+        if plan.api_only && listener != Listener::Absent {
+            diagnostics.note("the job listens for an attach, so the capture is not limited to API calls");
+        }
+        let request = Request::new(&target.job, listener, &plan.tool_options, diagnostics)?;
         let destination =
             Destination::check(&target.job, &request, &plan.route, plan.max_size, &place, diagnostics)?;
         Ok(Self { target, request, destination, place, via, latest: None })
@@ -88,7 +94,7 @@ impl Ready {
         let since = Some(SystemTime::now());
         let mark = Mark { token: pending.token(), via: self.via, paths: pending.paths(), since };
 
-        if let Err(error) = self.target.attach(&self.request.first_tool(), &settings, mark, deadline) {
+        if let Err(error) = self.target.attach(self.request.first_tool(), &settings, mark, deadline) {
             if error.kind() != ErrorKind::Unknown {
                 pending.discard(job, deadline);
             }
@@ -138,6 +144,7 @@ impl Ready {
             thread_name: status.map(|status| unicode(status.name)),
             tool: unicode(&self.request.path),
             variables: settings.iter().map(|(name, value)| (unicode(name), unicode(value))).collect(),
+            inherited: self.request.inherited.clone(),
         }
     }
 }

@@ -7,12 +7,15 @@ use super::environment::install;
 use super::error::Error;
 use super::explain;
 use super::footing::{self, Footing};
+use super::sdk;
 use super::signals::Signals;
 use crate::call::{Chain, Deadline};
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Lock, LockGuard, Pid};
 use crate::rocm::region::{DESCRIPTION_ROOM, Region, Word};
-use crate::rocm::{Call, Description, FirstTool, Job, Listener, Mark, Record, Settings, State};
+use crate::rocm::{
+    Call, Description, FirstTool, Job, Listener, Mark, Record, Settings, State, confirm_tool_loaded, names,
+};
 
 /// A job, and all that is needed to call into it.
 pub struct Target {
@@ -82,31 +85,40 @@ impl Target {
     /// Calls attach, under the lock.
     pub(super) fn attach(
         &self,
-        tool: &FirstTool,
+        tool: FirstTool,
         settings: &Settings,
         mark: Mark,
         deadline: Deadline<'_>,
     ) -> Result<(), Error> {
-        let description = Description { tool: Some(tool.clone()), mark: Some(mark) }.bytes();
-        if description.len() as u64 > DESCRIPTION_ROOM {
+        let mut description = Description { tool: Some(tool.clone()), mark: Some(mark) };
+        if description.bytes().len() as u64 > DESCRIPTION_ROOM / 2 {
             let message =
-                format!("the paths of the tool and the results take more than {DESCRIPTION_ROOM} bytes");
+                format!("the paths of the tool and the results exceed {} bytes", DESCRIPTION_ROOM / 2);
             return Err(Problem::new(Cause::Settings, message).into());
         }
         let (caller, footing, record) = self.caller(deadline)?;
-        let signals = Signals::new(self.job.process(), footing, record.description.tool.is_none());
+        let (is_first, mut sdk) = (record.description.tool.is_none(), record.description.sdk());
+        let signals = Signals::new(self.job.process(), footing, is_first);
         let installed = install(&caller, footing, record, settings)?;
-        let region = installed.region;
+        let (region, mut late_start) = (installed.region, None);
+        if self.listener == Listener::Absent && sdk.is_none() {
+            late_start = Some(self.job.register_function(names::LATE_START)?);
+            sdk = Some(sdk::load(&caller, footing, settings.get(names::REGISTER_SDK).unwrap_or_default())?);
+        }
+        description.tool = Some(FirstTool { sdk, ..tool.clone() });
 
         let ending = caller.run(footing.threads(), &|stopped, chain| {
-            stopped.write(region.free_description(), &description)?;
+            stopped.write(region.free_description(), &description.bytes())?;
             begin(chain, region, Call::Attach);
             chain.store(region.address(Word::Description), region.free_description());
             signals.save(&caller, chain);
             installed.switch_on(&caller, stopped, chain)?;
+            if let Some(late_start) = late_start {
+                chain.call(late_start, &[], None);
+            }
             // The variables are in place, so ROCm's buffer holds a count of 0.
             let arguments = [chain.push(&[0; 4]), chain.push(tool.path.as_bytes())];
-            call(chain, region, self.job.attach, &arguments);
+            call(chain, region, sdk.map_or(self.job.attach, |sdk| sdk.attach), &arguments);
             signals.restore(&caller, chain);
             installed.switch_off(&caller, chain);
             end(chain, region);
@@ -124,12 +136,35 @@ impl Target {
                 let _ = install(&caller, footing, record, &Settings::default());
             }
         }
-        explain::of_call(&self.job, Call::Attach, footing.helper, ending, state, deadline)
+        explain::of_call(&self.job, Call::Attach, footing.helper, ending, state, deadline)?;
+        if is_first { self.confirm_tool(&tool, deadline) } else { Ok(()) }
+    }
+
+    /// Undoes a first attach that has loaded no tool, so that it does not pass for one that has.
+    fn confirm_tool(&self, tool: &FirstTool, deadline: Deadline<'_>) -> Result<(), Error> {
+        let problem = match confirm_tool_loaded(&self.job, &tool.libraries) {
+            Err(problem) if problem.cause == Cause::Library => problem,
+            // The session is open, and whatever kept us from looking will show at its end.
+            _ => return Ok(()),
+        };
+        self.detach(deadline)
+            .map_err(|error| error.map_refusal(|it| explain::not_detached(&self.job, it)))?;
+        let (caller, footing, _) = self.caller(deadline)?;
+        caller.prepare(footing.threads(), &|_, chain| {
+            chain.store(footing.region.address(Word::Description), 0);
+            Ok(())
+        })?;
+        Err(Error::failed(problem, "The job runs on, and the profiler is not attached."))
     }
 
     /// Calls detach, under the lock.
     pub(super) fn detach(&self, deadline: Deadline<'_>) -> Result<(), Error> {
         let (caller, footing, record) = self.caller(deadline)?;
+        let detach = match (record.description.sdk(), self.listener) {
+            (Some(sdk), _) => sdk.detach,
+            (None, Listener::Absent) => return Err(explain::no_session(&self.job, record.state).into()),
+            (None, _) => self.job.detach,
+        };
         if !record.is_stored || record.environment != record.entries.environment() {
             install(&caller, footing, record, &Settings::default())?;
         }
@@ -137,7 +172,7 @@ impl Target {
         let ending = caller.run(footing.threads(), &|_, chain| {
             begin(chain, footing.region, Call::Detach);
             signals.save(&caller, chain);
-            call(chain, footing.region, self.job.detach, &[]);
+            call(chain, footing.region, detach, &[]);
             signals.restore(&caller, chain);
             end(chain, footing.region);
             Ok(())

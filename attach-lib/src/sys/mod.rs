@@ -7,8 +7,6 @@ pub mod probes;
 pub mod ptrace;
 
 use std::ffi::CStr;
-use std::fs::File;
-use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
@@ -37,18 +35,6 @@ pub fn has_xattr(path: &Path, name: &CStr) -> bool {
         unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), std::ptr::null_mut(), 0) > 0 }
     })
     .unwrap_or(false)
-}
-
-/// A copy of a regular file's bytes. A real mapping would raise SIGBUS if the file shrank meanwhile.
-pub fn map_file(file: &File) -> io::Result<Vec<u8>> {
-    /// ROCm's profiling libraries are far smaller.
-    const LONGEST: u64 = 512 << 20;
-    if file.metadata()?.len() > LONGEST {
-        return Err(io::ErrorKind::FileTooLarge.into());
-    }
-    let mut bytes = Vec::new();
-    io::Read::read_to_end(&mut io::Read::take(file, LONGEST), &mut bytes)?;
-    Ok(bytes)
 }
 
 /// Where a feature's state starts in a standard-form XSAVE area.

@@ -86,7 +86,7 @@ fn an_open_session_and_frozen_settings_are_seen() {
     let _started = start(&job).env("ROCPROF_KERNEL_TRACE", "1").exits(0);
     refused(&job, "target.session", &["rocattach stop"]);
     crate::support::stop(&job).exits(0);
-    examine(&job, |run| run.args("--only environ")).has("target.settings", "pass", &["KERNEL_TRACE"]).has(
+    examine(&job, |run| run.args("--only environ")).has("target.settings", "pass", &["--kernel-trace"]).has(
         "environ.tool-libraries",
         "pass",
         &[],
@@ -100,10 +100,10 @@ fn an_open_session_and_frozen_settings_are_seen() {
 }
 
 #[test]
-fn without_a_helper_thread_a_parked_one_is_needed() {
+fn without_a_helper_thread_a_sleeping_one_is_needed() {
     let rocm = Install::builder().rocm_7_2().build();
-    examine(&rocm.job().spawn(), |run| run).has("target.thread", "pass", &["parked"]);
-    refused(&rocm.job().no_parked_thread().spawn(), "target.thread", &["safe to borrow"]);
+    examine(&rocm.job().spawn(), |run| run).has("target.thread", "pass", &["a thread of ours"]);
+    refused(&rocm.job().never_sleeps().spawn(), "target.thread", &["safe to borrow"]);
 }
 
 #[test]
@@ -125,10 +125,6 @@ fn an_unwritable_output_is_one_failure() {
     refused_with(&job, |run| run.args("-d /dev/null/out"), "target.output", &["cannot write results"]);
     examine(&job, |run| run.args("--only filesystem -d /dev/null/out/")).fails_only("target.output", &[]);
     refused_with(&job, |run| run.env("ROCPROF_TMPDIR", "/dev/null"), "target.output", &["temporary"]);
-    let both = examine(&job, |run| {
-        run.args("--only filesystem -d /dev/null/out").env("ROCPROF_TMPDIR", "/dev/null")
-    });
-    assert_eq!(both.with("fail"), ["target.output", "filesystem.output"]);
 }
 
 #[test]

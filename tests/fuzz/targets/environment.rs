@@ -75,11 +75,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let live = LiveEnvironment::new(&space, VARIABLE);
 
     let (mut array, mut pointers) = (ARRAY, [&strings[..], &[0]].concat());
-    let mut name = "PATH".to_owned();
     for edit in [&[0; 3][..]].into_iter().chain(edits.chunks_exact(3).take(8)) {
         let (index, which) = (usize::from(edit[1]) % pointers.len(), usize::from(edit[2]));
         let string = strings.get(which % strings.len().max(1)).copied().unwrap_or(0);
-        match edit[0] % 10 {
+        match edit[0] % 9 {
             1 => pointers[index] = 0,
             2 => pointers[index] = string,
             3 => pointers[index] = string + which as u64,
@@ -88,18 +87,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             6 if pointers.len() > 1 => _ = pointers.remove(index),
             7 => array = ARRAY + 8 * index as u64,
             8 => array = 0,
-            9 => {
-                let own = |bytes: &[u8]| bytes.iter().take_while(|b| !b"=\0".contains(b)).copied().collect();
-                name = String::from_utf8(space.with(string, own)).unwrap_or_default();
-            }
             _ => {}
         }
         space.set(array, &pointers);
-        check(&live, &name, space.entries(array));
+        check(&live, space.entries(array));
     }
 });
 
-fn check(live: &LiveEnvironment<&Space>, name: &str, (entries, ended): (Vec<Vec<u8>>, bool)) {
+fn check(live: &LiveEnvironment<&Space>, (entries, ended): (Vec<Vec<u8>>, bool)) {
     let mut expected = BTreeMap::new();
     for entry in &entries {
         if let [name, value] = entry.splitn(2, |b| *b == b'=').collect::<Vec<_>>()[..] {

@@ -6,7 +6,7 @@ use super::prelude::*;
 use super::tools::LAUNCHERS;
 use crate::doctor::facts::other_installs;
 use crate::doctor::viewpoint::read;
-use crate::elf::Image;
+use crate::elf::{Buffered, Image, OnDisk};
 use crate::problem::{Control, fix};
 use crate::process::{Entry, PathError};
 use crate::rocm::install::{Install, ROOT_VARIABLES, version_of, versions_of};
@@ -111,8 +111,8 @@ fn no_root(cx: &Context<'_>) -> Finding {
 /// A library's version: as its file's name has it, or else its SONAME.
 fn version(file: &Entry) -> Vec<u32> {
     let by_soname = || {
-        let bytes = crate::sys::map_file(&file.open().ok()?).ok()?;
-        Some(version_of(&Image::from_file(&bytes[..]).ok()?.soname().ok()??))
+        let image = Image::from_file(Buffered::new(OnDisk(file.open().ok()?))).ok()?;
+        Some(version_of(&image.soname().ok()??))
     };
     let by_name =
         Some(version_of(file.path.file_name().unwrap_or_default())).filter(|version| !version.is_empty());

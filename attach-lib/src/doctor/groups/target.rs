@@ -123,7 +123,7 @@ fn thread(cx: &Context<'_>) -> CheckResult {
 /// The request that an attach would make for `tool_options`, and its warnings.
 fn request(job: &Job, tool_options: &ToolOptions) -> Result<(Request, Vec<Problem>), Problem> {
     let mut diagnostics = Diagnostics::default();
-    Ok((Request::new(job, tool_options, &mut diagnostics)?, diagnostics.warnings))
+    Ok((Request::new(job, Listener::Threadless, tool_options, &mut diagnostics)?, diagnostics.warnings))
 }
 
 fn tool(cx: &Context<'_>) -> CheckResult {
@@ -159,14 +159,12 @@ fn settings(cx: &Context<'_>) -> CheckResult {
 
 fn output(cx: &Context<'_>) -> CheckResult {
     let (job, directory, mut diagnostics) = (job(cx)?, cx.options.output_directory(), Diagnostics::default());
-    let (mut request, _) = request(job, &cx.options.plan.tool_options)?;
-    let mut refusal = |request: &Request| {
-        Destination::check(job, request, &cx.options.plan.route, None, "", &mut diagnostics).err()
-    };
-    if let Some(problem) = refusal(&request) {
+    let (request, _) = request(job, &cx.options.plan.tool_options)?;
+    if let Err(problem) =
+        Destination::check(job, &request, &cx.options.plan.route, None, "", &mut diagnostics)
+    {
         // If the output directory is at fault, both checks give filesystem.output's problem, so it shows once.
-        request.settings.take(names::TMPDIR);
-        if problem.cause == Cause::Output && refusal(&request).as_ref() == Some(&problem) {
+        if problem.cause == Cause::Output {
             filesystem::output(cx)?;
         }
         return Err(problem.into());

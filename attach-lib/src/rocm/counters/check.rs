@@ -1,11 +1,11 @@
-//! Judges the counters that a job is asked for, and rewrites them so that every group fits a pass.
+//! Checks the counters that a job is asked for, and rewrites them so that every group fits a pass.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalog::{Catalog, Register};
 use super::limits::{is_measured, limit};
 use super::packing::{Need, pack};
-use super::source::{Definitions, METRICS_PATH, Site};
+use super::source::{Definitions, METRICS_PATH, Surroundings};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::rocm::devices::Gfx;
 use crate::rocm::options::{DEVICE_SUFFIX, counters_in, option};
@@ -19,7 +19,7 @@ const INTERVAL: &str = "ROCPROF_COUNTER_GROUPS_INTERVAL";
 const TOO_MANY: &str = "Counters that exceed one pass abort the job at its next kernel.";
 /// How many names a message lists.
 const MOST_SHOWN: usize = 8;
-/// The most counters that are judged. Only a job's own variable, let through by force, can have more.
+/// The most counters that are checked. Only a job's own variable, let through by force, can have more.
 const MOST_COUNTERS: usize = 1024;
 
 /// A counter that is asked for, on every GPU or on the one with an index.
@@ -59,9 +59,9 @@ pub(in crate::rocm) fn fit(
         (None, None) => return Ok(()),
     };
     let asked = parse(&text)?;
-    let judge = Judge { pid: job.process().pid().as_raw(), diagnostics };
+    let checker = Checker { pid: job.process().pid().as_raw(), diagnostics };
     let groups =
-        match judge.groups(Site::of(job, settings), asked.clone()) {
+        match checker.groups(Surroundings::of(job, settings), asked.clone()) {
             Ok(groups) => groups,
             Err(problem) if is_sent => return Err(problem),
             Err(problem) => {
@@ -119,22 +119,24 @@ fn spelled(group: &[Wanted]) -> String {
 }
 
 /// The checks of one job's counters.
-struct Judge<'a> {
+struct Checker<'a> {
     pid: i32,
     diagnostics: &'a mut Diagnostics,
 }
 
-impl Judge<'_> {
+impl Checker<'_> {
     /// The groups to send in place of those asked for.
     fn groups(
         mut self,
-        site: Result<Site<'_>, Problem>,
+        surroundings: Result<Surroundings<'_>, Problem>,
         mut groups: Vec<Vec<Wanted>>,
     ) -> Result<Vec<Vec<Wanted>>, Problem> {
-        if let Ok(site) = &site {
-            self.check_metrics_path(site)?;
+        if let Ok(surroundings) = &surroundings {
+            self.check_metrics_path(surroundings)?;
         }
-        let (definitions, gpus) = match site.and_then(|site| Ok((site.definitions()?, site.gpus()))) {
+        let (definitions, gpus) = match surroundings
+            .and_then(|surroundings| Ok((surroundings.definitions()?, surroundings.gpus())))
+        {
             Ok(found) => found,
             Err(why) => {
                 self.unchecked(&why, &format!("{TOO_MANY} A wrong name collects nothing."));
@@ -175,12 +177,12 @@ impl Judge<'_> {
     }
 
     /// ROCm aborts when the directory that it is pointed at holds no definitions.
-    fn check_metrics_path(&mut self, site: &Site<'_>) -> Result<(), Problem> {
-        let Some(value) = site.value(METRICS_PATH) else { return Ok(()) };
-        if !site.files_in(&site.directories()).is_empty() {
+    fn check_metrics_path(&mut self, surroundings: &Surroundings<'_>) -> Result<(), Problem> {
+        let Some(value) = surroundings.value(METRICS_PATH) else { return Ok(()) };
+        if !surroundings.files_in(&surroundings.directories()).is_empty() {
             return Ok(());
         }
-        let own = site.files_in(&site.install_directories());
+        let own = surroundings.files_in(&surroundings.install_directories());
         let directory = own.first().and_then(|file| file.parent()).map_or("DIR".into(), quoted);
         let setting = fix![Control::Variable, " "].or("").then(format!("{METRICS_PATH}={directory}"));
         self.diagnostics.guess(

@@ -11,4 +11,4 @@ mod source;
 
 pub use catalog::Catalog;
 pub(super) use check::fit;
-pub use source::Site;
+pub use source::Surroundings;

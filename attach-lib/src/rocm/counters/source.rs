@@ -26,7 +26,7 @@ const MOST_GPUS: usize = 128;
 const MOST_KINDS: usize = 8;
 
 /// Where a process runs: its files, its variables and its ROCm.
-pub struct Site<'a> {
+pub struct Surroundings<'a> {
     /// Its file system.
     pub view: &'a View,
     /// Its own variables.
@@ -47,19 +47,20 @@ pub struct Definitions {
     pub extra: Vec<Defined>,
 }
 
-impl<'a> Site<'a> {
-    /// The site of a job that is about to get `settings`.
+impl<'a> Surroundings<'a> {
+    /// The surroundings of a job that is about to get `settings`.
     pub fn of(job: &'a Job, settings: &'a Settings) -> Result<Self, Problem> {
         let view = job.view.as_ref().map_err(Clone::clone)?;
-        let mut site = Self { view, environment: &job.environment, settings, roots: Vec::new() };
+        let mut surroundings = Self { view, environment: &job.environment, settings, roots: Vec::new() };
         let loaded = job.loaded(names::SDK_LIBRARY).map(|sdk| job.spelled(&sdk.file.path));
-        let named = site.value(names::REGISTER_SDK).map(PathBuf::from).filter(|path| path.is_absolute());
+        let named =
+            surroundings.value(names::REGISTER_SDK).map(PathBuf::from).filter(|path| path.is_absolute());
         let files = match loaded.or(named) {
             Some(sdk) => vec![sdk],
             None => job.library_directories().iter().map(|lib| lib.join(names::SDK_LIBRARY)).collect(),
         };
-        site.roots = files.iter().map(|sdk| Install::holding(view, sdk).root).collect();
-        Ok(site)
+        surroundings.roots = files.iter().map(|sdk| Install::holding(view, sdk).root).collect();
+        Ok(surroundings)
     }
 
     /// The value that the process will have for a variable.

@@ -22,8 +22,7 @@ pub(super) use rules::{vet_in_force, vet_inherited};
 pub use syntax::boolean;
 pub(super) use syntax::{DEVICE_SUFFIX, counters_in};
 pub use table::{Definition, Takes};
-#[allow(unused_imports)]
-pub use words::in_option_words;
+pub use words::{in_frozen_words, in_option_words};
 
 use super::{Settings, Tool, ToolOptions, is_true, names};
 use crate::problem::{Cause, Control, Fix, Part, Problem, fix};

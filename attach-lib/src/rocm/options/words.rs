@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 
-use super::syntax::{GROUP_SEPARATOR, Syntax, items};
+use super::syntax::{GROUP_SEPARATOR, Syntax, counters_in, items};
 use super::table::{Definition, Effect, Takes};
 use super::{definition, is_unset, rows, switched_by, variable};
+use crate::rocm::setting_kinds::{is_frozen, short};
 use crate::rocm::{is_true, names};
 use crate::text::quoted;
 
@@ -18,7 +19,6 @@ type Variables<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
 
 /// The fewest of rocprofv3's options that say what `variables` say, each with its values and quoted for a
 /// shell. A variable without an option follows as `NAME=VALUE`. One that is off or empty is left out.
-#[cfg_attr(not(test), allow(dead_code))]
 pub fn in_option_words<'a>(variables: impl IntoIterator<Item = (&'a OsStr, &'a OsStr)>) -> Vec<String> {
     let mut left: Variables<'_> =
         variables.into_iter().filter(|(name, value)| !is_unset(name, value)).collect();
@@ -57,6 +57,29 @@ pub fn in_option_words<'a>(variables: impl IntoIterator<Item = (&'a OsStr, &'a O
     drop_implied(&mut words, "--summary-output-file stderr", |word| word == "--summary");
     words.extend(left.into_iter().map(|(name, value)| format!("{}={}", quoted(name), quoted(value))));
     words
+}
+
+/// The options for what is frozen among `variables`. Of two values the later counts, but counters add up,
+/// in one list, since an attach divides that into groups by itself.
+pub fn in_frozen_words<'a>(variables: impl IntoIterator<Item = (&'a OsStr, &'a OsStr)>) -> Vec<String> {
+    let (mut frozen, mut counters) = (Variables::new(), Vec::new());
+    for (name, value) in variables.into_iter().filter(|(name, value)| !is_unset(name, value)) {
+        match short(name) {
+            "COUNTERS" | "COUNTER_GROUPS" => {
+                counters.extend(value.to_str().unwrap_or_default().lines().flat_map(counters_in));
+            }
+            "COUNTER_GROUPS_INTERVAL" if value == "1" => {}
+            "ATT_LIBRARY_PATH" => {}
+            _ if is_frozen(name) => drop(frozen.insert(name, value)),
+            _ => {}
+        }
+    }
+    let mut seen = BTreeSet::new();
+    counters.retain(|name| seen.insert(*name));
+    let list = format!("pmc: {}", counters.join(" "));
+    let list = (!counters.is_empty()).then(|| ("ROCPROF_COUNTERS".as_ref(), list.as_ref()));
+    let frozen = frozen.into_iter().map(|(name, value): (&OsStr, &OsStr)| (name, value));
+    in_option_words(frozen.chain(list))
 }
 
 fn remove(left: &mut Variables<'_>, names: impl IntoIterator<Item = String>) {
@@ -220,22 +243,22 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-            #[test]
-            fn any_switches_come_back_the_same(dice in prop::collection::vec(0..100_u8, 200), share in 0..100_u8) {
-                let mut settings = Settings::default();
-                for (row, die) in rows().zip(dice) {
-                    match row.effect {
-                        Effect::On(own) if die < share => settings.set(variable(own), "1"),
-                        Effect::Off(own) if die < share => settings.set(variable(own), "0"),
-                        _ => {}
-                    }
+        #[test]
+        fn any_switches_come_back_the_same(dice in prop::collection::vec(0..100_u8, 200), share in 0..100_u8) {
+            let mut settings = Settings::default();
+            for (row, die) in rows().zip(dice) {
+                match row.effect {
+                    Effect::On(own) if die < share => settings.set(variable(own), "1"),
+                    Effect::Off(own) if die < share => settings.set(variable(own), "0"),
+                    _ => {}
                 }
-                if settings.get("ROCPROF_STATS_SUMMARY").is_some() {
-    settings.set("ROCPROF_STATS_SUMMARY_OUTPUT", "stderr");
-    }
-    prop_assert_eq!(set_by(&words(&settings)), settings);
             }
+            if settings.get("ROCPROF_STATS_SUMMARY").is_some() {
+                settings.set("ROCPROF_STATS_SUMMARY_OUTPUT", "stderr");
+            }
+            prop_assert_eq!(set_by(&words(&settings)), settings);
         }
+    }
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::state::{FirstTool, Mark, hex, via};
+use super::state::{FirstTool, Mark, SdkCalls, hex, via};
 
 /// The tool and the latest capture.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +17,11 @@ pub struct Description {
 }
 
 impl Description {
+    /// The SDK's functions, if it has had a late start.
+    pub fn sdk(&self) -> Option<SdkCalls> {
+        self.tool.as_ref()?.sdk
+    }
+
     /// The description as it is stored.
     pub fn bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -25,6 +30,10 @@ impl Description {
         if let Some(tool) = &self.tool {
             add("path", &tool.path);
             add("libraries", &tool.libraries);
+            if let Some(sdk) = tool.sdk {
+                add("sdk_attach", format!("{:x}", sdk.attach).as_ref());
+                add("sdk_detach", format!("{:x}", sdk.detach).as_ref());
+            }
         }
         if let Some(mark) = &self.mark {
             add("token", format!("{:016x}", mark.token).as_ref());
@@ -53,8 +62,14 @@ impl Description {
         let text = |key| get(key).map(|value| OsString::from(OsStr::from_bytes(value)));
         let path = |key| text(key).map(PathBuf::from).filter(|path| path.is_absolute());
         let since = get("since").and_then(hex).filter(|micros| *micros < 1 << 57).map(Duration::from_micros);
+        let sdk = get("sdk_attach").and_then(hex).zip(get("sdk_detach").and_then(hex));
+        let sdk = sdk.map(|(attach, detach)| SdkCalls { attach, detach });
         Self {
-            tool: text("path").zip(text("libraries")).map(|(path, libraries)| FirstTool { path, libraries }),
+            tool: text("path").zip(text("libraries")).map(|(path, libraries)| FirstTool {
+                path,
+                libraries,
+                sdk,
+            }),
             mark: get("token").and_then(hex).map(|token| Mark {
                 token,
                 via: get("via").and_then(via),
@@ -73,7 +88,11 @@ mod tests {
     #[test]
     fn the_stored_form_is_fixed() {
         let description = Description {
-            tool: Some(FirstTool { path: "/a.so".into(), libraries: "/b.so".into() }),
+            tool: Some(FirstTool {
+                path: "/a.so".into(),
+                libraries: "/b.so".into(),
+                sdk: Some(SdkCalls { attach: 16, detach: 32 }),
+            }),
             mark: Some(Mark {
                 token: 0xab,
                 via: Some((Pid::from_raw(7), 99)),
@@ -81,8 +100,8 @@ mod tests {
                 since: Some(SystemTime::UNIX_EPOCH + Duration::from_micros(255)),
             }),
         };
-        let stored =
-            b"path=/a.so\0libraries=/b.so\0token=00000000000000ab\0via=7@99\0since=ff\0directory=/out=\0working=/tmp/w\0";
+        let stored = b"path=/a.so\0libraries=/b.so\0sdk_attach=10\0sdk_detach=20\0\
+            token=00000000000000ab\0via=7@99\0since=ff\0directory=/out=\0working=/tmp/w\0";
         assert_eq!(description.bytes(), [&(stored.len() as u64).to_le_bytes()[..], stored].concat());
         assert_eq!(Description::parse(&[b"later=1\0", &stored[..]].concat()), description);
         assert_eq!(Description::parse(b"token=1\0directory=relative").mark.unwrap().paths, None);

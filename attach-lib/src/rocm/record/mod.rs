@@ -14,5 +14,5 @@ mod variables;
 pub use block::Block;
 pub use description::Description;
 pub use reader::Record;
-pub use state::{Call, FirstTool, Mark, State};
+pub use state::{Call, FirstTool, Mark, SdkCalls, State};
 pub use variables::{SWITCHES, Wanted, is_own_array};

@@ -134,7 +134,7 @@ fn tool_by_variables(environment: &Environment) -> Option<FirstTool> {
     }
     let (path, libraries) =
         (environment.filled(names::ATTACH_TOOL_LIBRARY), environment.filled(names::TOOL_LIBRARIES));
-    Some(FirstTool { path: path.or(libraries)?.into(), libraries: libraries.or(path)?.into() })
+    Some(FirstTool { path: path.or(libraries)?.into(), libraries: libraries.or(path)?.into(), sdk: None })
 }
 
 /// Makes an attached job's environment say what its tool was given, whatever the job has unset or changed.

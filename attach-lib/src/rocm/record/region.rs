@@ -171,3 +171,31 @@ impl Region {
         if next >= start && self.holds(next.saturating_add(size)) { next } else { start }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        let bases = [0x4745_6700_0000, 0x4845_6700_0000, 0x4945_6700_0000, 0x4a45_6700_0000];
+        assert!(places(0x7f12_3456_7890).eq(bases));
+
+        let mut region = Region::new(0, 7, 9);
+        let header = [*b"rocattch", 2_u64.to_le_bytes(), 7_u64.to_le_bytes()].concat();
+        assert!(region.bytes().starts_with(&header));
+        let offsets = [Word::Description, Word::Block, Word::Used, Word::Helper].map(|it| region.address(it));
+        assert_eq!((offsets, region.mutex().start), ([56, 64, 72, 80], 256));
+        for (words, state) in [
+            ([0, 0, 0, 0], State::Idle),
+            ([1, 1, 0, 0], State::Running(Call::Attach)),
+            ([0, 1, 1, 0], State::Attached),
+            ([0, 1, 1, 6], State::Failed(Call::Attach, RegisterStatus(6))),
+            ([0, 2, 0, 0], State::Crashed(Call::Detach)),
+            ([0, 2, 1, 1 << 32], State::Idle),
+        ] {
+            region.words[3..7].copy_from_slice(&words);
+            assert_eq!(region.state(), state);
+        }
+    }
+}

@@ -13,9 +13,9 @@ pub const STATE: &str = "ROCATTACH_STATE";
 /// One of the two calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
-    /// `rocprofiler_register_attach`.
+    /// An attach.
     Attach = 1,
-    /// `rocprofiler_register_detach`.
+    /// A detach.
     Detach = 2,
 }
 
@@ -81,6 +81,17 @@ pub struct FirstTool {
     pub path: OsString,
     /// The libraries that were loaded. AMD's 7.2 front end passes another path than these.
     pub libraries: OsString,
+    /// After a late start: the SDK's functions, which are called in place of the register library's.
+    pub sdk: Option<SdkCalls>,
+}
+
+/// The addresses of the SDK's own attach and detach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SdkCalls {
+    /// `rocprofiler_attach`.
+    pub attach: u64,
+    /// `rocprofiler_detach`.
+    pub detach: u64,
 }
 
 pub(super) fn hex(text: &[u8]) -> Option<u64> {
