@@ -6,7 +6,6 @@ use std::process::Command;
 use std::sync::Arc;
 
 use crate::files;
-use crate::job::{JobBuilder, Place};
 use crate::process::Process;
 use crate::root_fs::RootFs;
 
@@ -38,11 +37,6 @@ impl Image {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.0.name
-    }
-
-    /// A job in a new container without a network; see [`JobBuilder::docker_args`].
-    pub fn job(&self) -> JobBuilder {
-        JobBuilder::new(Place::Container(self.clone()))
     }
 
     pub(crate) fn root(&self) -> &RootFs {

@@ -7,9 +7,9 @@ use tempfile::TempDir;
 
 use crate::cc::Libc;
 use crate::files::{self, OrPanic};
-use crate::job::{JobBuilder, Place, Victim};
 use crate::rocr;
 use crate::standins::{self, REGISTER_FILE, REGISTER_SONAME};
+use crate::victim::Victim;
 
 /// Names the directory that `.ci/fetch-amd-register` has filled.
 pub const AMD_ROOT_VARIABLE: &str = "ROCATTACH_TEST_AMD_ROOT";
@@ -161,11 +161,6 @@ impl Install {
     /// Starts to describe another one.
     pub fn builder() -> InstallBuilder {
         InstallBuilder::default()
-    }
-
-    /// Starts to describe a job on this install.
-    pub fn job(&self) -> JobBuilder {
-        JobBuilder::new(Place::Host(self.clone()))
     }
 
     /// The top of the tree.

@@ -98,6 +98,7 @@ mod process;
 mod rocr;
 mod root_fs;
 mod standins;
+mod victim;
 mod wait;
 
 pub use bystanders::Bystander;
@@ -108,8 +109,9 @@ pub use extras::{add_systems_profiler, add_trace_decoder};
 pub use fault_injection::{KillAt, deny};
 pub use files::{files_under, scratch_dir};
 pub use install::{AMD_ROOT_VARIABLE, Install, InstallBuilder};
-pub use job::{Arrival, Disposition, Event, Job, JobBuilder, Victim, Wakeups};
+pub use job::{Arrival, Disposition, Event, Job, JobBuilder, Wakeups};
 pub use preloads::Preload;
 pub use process::{Footprint, Process};
 pub use root_fs::RootFs;
+pub use victim::Victim;
 pub use wait::{LONGEST_WAIT, wait_for, wait_until};

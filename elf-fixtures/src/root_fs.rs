@@ -10,8 +10,8 @@ use tempfile::TempDir;
 use crate::cc::Libc;
 use crate::files::{self, OrPanic};
 use crate::install::{InstallBuilder, amd_libraries};
-use crate::job::{JobBuilder, Place, Victim};
 use crate::standins;
+use crate::victim::Victim;
 
 pub(crate) const LAUNCHER: &str = "/usr/bin/launcher";
 pub(crate) const TORCH: &str = "/opt/torch/lib/libtorch_cpu.so";
@@ -68,17 +68,6 @@ impl RootFs {
     pub fn outside(&self, inside: impl AsRef<Path>) -> PathBuf {
         let inside = inside.as_ref();
         self.path().join(inside.strip_prefix("/").unwrap_or(inside))
-    }
-
-    /// A job with this root, in our namespaces and without `/proc`. Needs `unshare`, and root or
-    /// the wrapper `unshare --map-root-user`.
-    pub fn chrooted_job(&self) -> JobBuilder {
-        JobBuilder::new(Place::Root { root: self.clone(), namespaces: false })
-    }
-
-    /// The same, as pid 1 in mount and pid namespaces of its own, with a `/proc`.
-    pub fn unshared_job(&self) -> JobBuilder {
-        JobBuilder::new(Place::Root { root: self.clone(), namespaces: true })
     }
 
     /// Copies a program of the host to `inside`, with those of its libraries that are missing.

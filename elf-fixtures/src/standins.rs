@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::cc::{Cc, Libc, c_file};
-use crate::job::Victim;
+use crate::victim::Victim;
 
 pub(crate) const REGISTER_SONAME: &str = "librocprofiler-register.so.0";
 pub(crate) const REGISTER_FILE: &str = "librocprofiler-register.so.0.6.0";
@@ -59,9 +59,11 @@ pub(crate) fn torch(libc: Libc) -> PathBuf {
 
 /// A job whose RPATH is `search_path`. Unlike a RUNPATH, that also serves its libraries.
 pub(crate) fn job(victim: Victim, libc: Libc, search_path: &str) -> Cc {
-    Cc::program(victim.name(), c_file!("job/job.c"))
+    Cc::program(victim.name(), c_file!("job/main.c"))
         .libc(libc)
         .file("job.h", c_file!("job/job.h"))
+        .file("state.c", c_file!("job/state.c"))
+        .file("worker.c", c_file!("job/worker.c"))
         .file("commands.c", c_file!("job/commands.c"))
         .file("children.c", c_file!("job/children.c"))
         .file("dispositions.c", c_file!("job/dispositions.c"))

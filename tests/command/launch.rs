@@ -354,7 +354,7 @@ fn the_process_its_signals_and_its_exit_status_are_the_commands_own() {
 
     let signals = |before: &[&str]| {
         let mut command = Command::new("env");
-        command.args(["--ignore-signal=HUP", "--block-signal=USR1"]).args(before);
+        command.args(["--ignore-signal=HUP,PIPE", "--block-signal=USR1"]).args(before);
         command.args(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]).output().unwrap().stdout
     };
     assert!(signals(&[]).starts_with(b"SigBlk"));

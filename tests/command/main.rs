@@ -16,6 +16,7 @@ mod launch;
 mod limits;
 mod loading;
 mod manual;
+mod old_kernel;
 mod options;
 mod privileged;
 mod refusals;

@@ -2,12 +2,16 @@
 #pragma once
 #include "rocm.h"
 
-/* job.c */
+/* state.c */
+void keep_arguments(int argc, char **argv);
 /* The value of --NAME=VALUE, "" for a bare --NAME, or NULL. */
 const char *option(const char *name);
 long number_option(const char *name);
 extern struct api_table api_table;
 int register_table(const char *name);
+
+/* worker.c */
+void start_worker(void);
 bool worker_advances(void);
 
 /* runtime.c */

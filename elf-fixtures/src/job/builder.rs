@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::place::pair;
-use super::{Job, Place, Victim};
+#[cfg(doc)]
+use crate::Job;
+use crate::docker::Image;
+use crate::install::{Install, InstallBuilder};
+use crate::root_fs::RootFs;
+use crate::victim::Victim;
 
 /// A job to be started. It opts in to attaching, and inherits no variable but `PATH`.
 #[derive(Clone, Debug)]
@@ -24,7 +28,7 @@ pub struct JobBuilder {
 }
 
 impl JobBuilder {
-    pub(crate) fn new(place: Place) -> Self {
+    fn new(place: Place) -> Self {
         Self {
             place,
             victim: Victim::Plain,
@@ -37,12 +41,6 @@ impl JobBuilder {
             uid: None,
             cwd: None,
         }
-    }
-
-    /// Starts the job and waits until it is ready, with its idle threads parked.
-    #[track_caller]
-    pub fn spawn(&self) -> Job {
-        Job::start(self)
     }
 
     /// Sets a variable in the start-up environment.
@@ -217,4 +215,54 @@ impl JobBuilder {
         self.options.push(option.into());
         self
     }
+}
+
+/// Where a job runs.
+#[derive(Clone, Debug)]
+pub(super) enum Place {
+    Host(Install),
+    Root { root: RootFs, namespaces: bool },
+    Container(Image),
+}
+
+impl Place {
+    pub(super) fn options(&self) -> InstallBuilder {
+        match self {
+            Self::Host(install) => install.options,
+            Self::Root { root, .. } => root.options,
+            Self::Container(image) => image.root().options,
+        }
+    }
+}
+
+impl Install {
+    /// Starts to describe a job on this install.
+    pub fn job(&self) -> JobBuilder {
+        JobBuilder::new(Place::Host(self.clone()))
+    }
+}
+
+impl RootFs {
+    /// A job with this root, in our namespaces and without `/proc`. Needs `unshare`, and root or
+    /// the wrapper `unshare --map-root-user`.
+    pub fn chrooted_job(&self) -> JobBuilder {
+        JobBuilder::new(Place::Root { root: self.clone(), namespaces: false })
+    }
+
+    /// The same, as pid 1 in mount and pid namespaces of its own, with a `/proc`.
+    pub fn unshared_job(&self) -> JobBuilder {
+        JobBuilder::new(Place::Root { root: self.clone(), namespaces: true })
+    }
+}
+
+impl Image {
+    /// A job in a new container without a network; see [`JobBuilder::docker_args`].
+    pub fn job(&self) -> JobBuilder {
+        JobBuilder::new(Place::Container(self.clone()))
+    }
+}
+
+/// `NAME=VALUE`.
+pub(super) fn pair(name: impl Into<OsString>, value: impl Into<OsString>) -> OsString {
+    OsString::from_iter([name.into(), "=".into(), value.into()])
 }

@@ -18,8 +18,7 @@ use tempfile::TempDir;
 
 pub use builder::JobBuilder;
 pub use events::Event;
-pub(crate) use place::Place;
-pub use victim::{Arrival, Victim, Wakeups};
+pub use victim::{Arrival, Wakeups};
 
 use crate::dialogue::{Dialogue, NoAnswer};
 use crate::docker::Container;
@@ -333,4 +332,12 @@ fn unescape(text: &str) -> String {
         bytes.extend(rest.bytes());
     }
     String::from_utf8_lossy(&bytes).into_owned()
+}
+
+impl JobBuilder {
+    /// Starts the job and waits until it is ready, with its idle threads parked.
+    #[track_caller]
+    pub fn spawn(&self) -> Job {
+        Job::start(self)
+    }
 }

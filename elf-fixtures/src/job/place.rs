@@ -1,32 +1,16 @@
-//! Where a job runs, and the command that starts it there.
+//! The command that starts a job in its place.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{JobBuilder, Victim};
+use super::builder::{JobBuilder, Place, pair};
 use crate::docker::{Container, Image};
-use crate::install::{Install, InstallBuilder, amd_libraries};
+use crate::install::{Install, amd_libraries};
 use crate::root_fs::{self, RootFs};
+use crate::victim::Victim;
 use crate::{files, rocr, standins};
-
-#[derive(Clone, Debug)]
-pub(crate) enum Place {
-    Host(Install),
-    Root { root: RootFs, namespaces: bool },
-    Container(Image),
-}
-
-impl Place {
-    fn options(&self) -> InstallBuilder {
-        match self {
-            Self::Host(install) => install.options,
-            Self::Root { root, .. } => root.options,
-            Self::Container(image) => image.root().options,
-        }
-    }
-}
 
 /// How to start one job.
 pub(super) struct Plan {
@@ -153,9 +137,4 @@ impl JobBuilder {
 fn create_log(path: PathBuf) -> PathBuf {
     files::write(&path, "", 0o666);
     path
-}
-
-/// `NAME=VALUE`.
-pub(super) fn pair(name: impl Into<OsString>, value: impl Into<OsString>) -> OsString {
-    OsString::from_iter([name.into(), "=".into(), value.into()])
 }

@@ -1,57 +1,10 @@
-//! The application half of a job, and the questions that each kind answers.
+//! The questions that each kind of victim answers.
 
 use std::time::Duration;
 
 use super::Job;
-use crate::cc::c_file;
-
-/// What a job's application thread does. Unless said otherwise it is named `app-thread`, and on
-/// [ROCm 7.2](crate::InstallBuilder::rocm_7_2) it is the only thread in an untimed futex wait.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Victim {
-    /// Waits on a condition variable for ever.
-    #[default]
-    Plain,
-    /// Waits with known contents in its registers, flags, red zone, `errno`, signal mask, alternate
-    /// stack and fault handlers; see [`Job::verify`]. A handler exits with 128 plus the signal.
-    Exact,
-    /// [`Victim::Exact`], named `rocp-bg-attach` and blocking every signal. Needs ROCm 7.2.
-    ExactAsHelper,
-    /// [`Victim::Exact`], named `app-spinning` and spinning in user code instead of waiting.
-    ExactSpinning,
-    /// Alone takes SIGUSR1 and real-time signals. `send N` queues N more numbered ones to it,
-    /// and `report` answers `each once` or what went wrong; see also [`Job::signals_received`].
-    Signals,
-    /// Plays futex ping-pong, beside threads that notice being stopped; see [`Job::wakeups`].
-    Wakeups,
-}
-
-impl Victim {
-    pub(crate) fn name(self) -> &'static str {
-        self.program().0
-    }
-
-    pub(crate) fn source(self) -> &'static str {
-        self.program().1
-    }
-
-    pub(super) fn option(self) -> Option<&'static str> {
-        match self {
-            Self::ExactAsHelper => Some("--as-helper"),
-            Self::ExactSpinning => Some("--spin"),
-            _ => None,
-        }
-    }
-
-    fn program(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Plain => ("job", c_file!("job/plain.c")),
-            Self::Exact | Self::ExactAsHelper | Self::ExactSpinning => ("exact", c_file!("job/exact.c")),
-            Self::Signals => ("signals", c_file!("job/signals.c")),
-            Self::Wakeups => ("wakeups", c_file!("job/wakeups.c")),
-        }
-    }
-}
+#[cfg(doc)]
+use crate::Victim;
 
 /// A signal that reached the handler of [`Victim::Signals`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,49 +4,7 @@
 #include <poll.h>
 #include <sys/resource.h>
 
-static char **arguments;
-static atomic_ulong rounds;
 static pid_t forked_helper;
-
-static void unprofiled_call(const char *kind, const char *name) {}
-struct api_table api_table = {sizeof api_table, unprofiled_call};
-
-const char *option(const char *name) {
-    for (char **argument = arguments + 1; *argument; argument++) {
-        const char *rest = after(*argument, "--");
-        if (rest) rest = after(rest, name);
-        if (rest && (*rest == 0 || *rest == '=')) return rest + (*rest == '=');
-    }
-    return NULL;
-}
-
-long number_option(const char *name) { return option(name) ? atol(option(name)) : 0; }
-
-int register_table(const char *name) {
-    static void *tables[] = {&api_table};
-    uint64_t id;
-    return rocprofiler_register_library_api_table(strdup(name), NULL, 10100, tables, 1, &id);
-}
-
-static void spin_us(long us) {
-    uint64_t end = now_ns(CLOCK_MONOTONIC) + us * 1000;
-    while (now_ns(CLOCK_MONOTONIC) < end) {}
-}
-
-static void *work(void *unused) {
-    prctl(PR_SET_NAME, "app-worker");
-    for (;; rounds++) {
-        runtime_step(rounds);
-        if (option("never-sleep")) spin_us(1000);
-        else sleep_us(1000);
-    }
-    return NULL;
-}
-
-bool worker_advances(void) {
-    unsigned long before = rounds;
-    return option("idle") || eventually(rounds != before);
-}
 
 /* Returns when whoever started the job has gone. A launcher's workers outlive the launcher. */
 static void wait_for_hang_up(void) {
@@ -86,11 +44,6 @@ static void open_log(void) {
     close(file);
 }
 
-static void keep_arguments(int argc, char **argv) {
-    arguments = calloc(argc + 1, sizeof *arguments);
-    for (int i = 0; i < argc; i++) arguments[i] = strdup(argv[i]);
-}
-
 int main(int argc, char **argv) {
     keep_arguments(argc, argv);
     if (option("print-environ")) print_environment(), exit(0);
@@ -112,7 +65,7 @@ int main(int argc, char **argv) {
     if (option("fork-helper")) fork_helper();
 
     victim_start();
-    if (!option("idle")) start_thread(work, NULL);
+    if (!option("idle")) start_worker();
     if (option("event-threads")) start_event_threads();
     if (option("getenv-loop")) start_loop("getenv");
     if (option("setenv-loop")) start_loop("setenv");
