@@ -44,3 +44,12 @@ pub use settings::{Settings, is_true};
 pub use status::RegisterStatus;
 pub use tool::Tool;
 pub use tool_options::ToolOptions;
+
+/// The parsers of this layer, for the fuzz targets.
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use super::counters::{Catalog, Definitions};
+    pub use super::devices::Gfx;
+    pub use super::options::{defined_counters, parse_input};
+    pub use super::record::{Block, Description, format1_mark};
+}

@@ -66,6 +66,7 @@ fn answer(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
     let detail = match (args.verbose, args.quiet) {
         (true, _) => Detail::All,
         (_, true) => Detail::Trouble,
+        _ if args.only.is_empty() => Detail::Needed,
         _ => Detail::Groups,
     };
     Ok((exit, if args.json() { as_json(exit, &report) } else { text::report(&report, detail) }))

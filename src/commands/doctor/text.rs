@@ -9,6 +9,11 @@ use crate::console::{self, BOLD, ERROR, GOOD, WARNING};
 /// How many of several jobs' findings are spelled out for one check.
 const MOST_SHOWN: usize = 4;
 
+/// The groups and checks of parts that a capture does not need.
+const EXTRAS: [&str; 5] = ["python", "tools", "install.kokkos", "install.avail", "counters.enumeration"];
+/// The checks that pass only if an attach's own checks do.
+const DECISIVE: [&str; 2] = ["target.thread", "target.output"];
+
 /// How much of a report is shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -16,6 +21,8 @@ pub enum Detail {
     Trouble,
     /// That, and a line for what passed or was skipped in each group.
     Groups,
+    /// The same, but what a capture does not need takes one line in all.
+    Needed,
     /// Every check.
     All,
 }
@@ -97,7 +104,7 @@ impl Page {
     }
 
     /// One line for what passed in a group, and one for each reason to skip.
-    fn group_summary(&mut self, group: &[CheckReport]) {
+    fn group_summary(&mut self, group: &[&CheckReport]) {
         let name = group[0].check.group();
         let with = |status| group.iter().filter(move |entry| entry.finding.status == status);
         let share = |count: usize| match (count, group.len()) {
@@ -109,7 +116,7 @@ impl Page {
             self.status(Pass, &format!("{name}: {}", share(passed)));
         }
         // A check that needs a skipped one of its own group is skipped for that one's reason.
-        let reason = |entry: &CheckReport| {
+        let reason = |entry: &&CheckReport| {
             let first = with(Skip).find(|other| Some(other.check.id) == entry.finding.blocked_by);
             first.unwrap_or(entry).finding.message.clone()
         };
@@ -121,9 +128,9 @@ impl Page {
     }
 
     /// Each fix once, failures first. A command has a line of its own and is never broken.
-    fn fixes(&mut self, report: &DoctorReport) {
+    fn fixes(&mut self, checks: &[&CheckReport]) {
         let mut found = Vec::new();
-        for entry in &report.checks {
+        for entry in checks {
             found.extend(entry.distinct().into_iter().take(MOST_SHOWN).map(|one| (entry.check.id, one)));
         }
         found.retain(|(_, finding)| is_trouble(finding) && finding.fix.is_some());
@@ -156,18 +163,61 @@ fn pid_list(pids: &[i32]) -> String {
     format!("pid{} {}{more}", if pids.len() == 1 { "" } else { "s" }, shown.join(", "))
 }
 
+/// Whether the jobs can be attached to, if the checks that were run can tell.
+fn verdict(report: &DoctorReport) -> Option<(Style, String)> {
+    let (checks, pids) = (&report.checks, pid_list(&report.pids));
+    let is_passed = |id: &&str| {
+        checks.iter().any(|entry| entry.check.id == *id && matches!(entry.finding.status, Pass | Warn))
+    };
+    if DECISIVE.iter().all(is_passed) {
+        return Some((GOOD, format!("{pids} can be attached to.")));
+    }
+    let is_cause = |entry: &&CheckReport| {
+        let blocks = |other: &CheckReport| {
+            other.check.group() == "target" && other.finding.blocked_by == Some(entry.check.id)
+        };
+        entry.finding.status == Fail && (DECISIVE.contains(&entry.check.id) || checks.iter().any(blocks))
+    };
+    let cause = checks.iter().find(is_cause)?;
+    let failed = cause.processes().filter(|(_, finding)| finding.status == Fail).filter_map(|(pid, _)| pid);
+    let who = match Vec::from_iter(failed) {
+        failed if !failed.is_empty() => pid_list(&failed),
+        _ if report.pids.is_empty() => "the job".into(),
+        _ => pids,
+    };
+    Some((ERROR, format!("{who} cannot be attached to: {}.", cause.finding.message)))
+}
+
+/// How many checks ended each way, as in `1 warned, 7 passed`.
+fn counts<'a>(checks: impl Iterator<Item = &'a CheckReport> + Clone) -> String {
+    let words = [(Fail, "failed"), (Error, "broke"), (Warn, "warned"), (Pass, "passed"), (Skip, "skipped")];
+    let mut counts = Vec::new();
+    for (status, word) in words {
+        if let count @ 1.. = checks.clone().filter(|entry| entry.finding.status == status).count() {
+            counts.push(format!("{count} {word}"));
+        }
+    }
+    counts.join(", ")
+}
+
 /// The report of a run.
 pub fn report(report: &DoctorReport, detail: Detail) -> String {
     let mut page = Page::new();
     if detail != Detail::Trouble {
-        if !report.pids.is_empty() {
+        if let Some((style, verdict)) = verdict(report) {
+            page.put("Job   ", style, &verdict);
+        } else if !report.pids.is_empty() {
             page.put("Job   ", BOLD, &pid_list(&report.pids));
         }
         if let Some(rocm) = report.rocm() {
             page.put("ROCm  ", BOLD, &rocm);
         }
     }
-    for (n, group) in report.checks.chunk_by(|a, b| a.check.group() == b.check.group()).enumerate() {
+    let (extras, checks): (Vec<_>, Vec<_>) = report.checks.iter().partition(|entry| {
+        let is_extra = EXTRAS.contains(&entry.check.id) || EXTRAS.contains(&entry.check.group());
+        detail == Detail::Needed && is_extra && entry.finding.status <= Warn
+    });
+    for (n, group) in checks.chunk_by(|a, b| a.check.group() == b.check.group()).enumerate() {
         if !page.text.is_empty() && (n == 0 || detail == Detail::All) {
             page.text.push('\n');
         }
@@ -176,19 +226,18 @@ pub fn report(report: &DoctorReport, detail: Detail) -> String {
                 page.entry(entry);
             }
         }
-        if detail == Detail::Groups {
+        if matches!(detail, Detail::Groups | Detail::Needed) {
             page.group_summary(group);
         }
     }
-    if detail != Detail::Trouble {
-        let words =
-            [(Fail, "failed"), (Error, "broke"), (Warn, "warned"), (Pass, "passed"), (Skip, "skipped")];
-        let counts =
-            words.iter().map(|(status, word)| (report.count(*status), word)).filter(|(count, _)| *count > 0);
-        let counts: Vec<_> = counts.map(|(count, word)| format!("{count} {word}")).collect();
-        page.text += &format!("\n{}.\n", counts.join(", "));
+    if !extras.is_empty() {
+        let counts = counts(extras.into_iter());
+        page.put("-v    ", Style::new(), &format!("parts that a capture does not need: {counts}"));
     }
-    page.fixes(report);
+    if detail != Detail::Trouble {
+        page.text += &format!("\n{}.\n", counts(report.checks.iter()));
+    }
+    page.fixes(&checks);
     page.text
 }
 

@@ -246,3 +246,25 @@ fn a_container_is_checked_by_name_and_a_paused_one_is_frozen() {
     job.container().docker("unpause");
     report.has("target.condition", "fail", &["frozen", "docker unpause"]);
 }
+
+#[test]
+fn the_report_leads_with_the_verdict_and_folds_what_a_capture_does_not_need() {
+    let (rocm, machine) = (Install::new(), Machine::with_gpu());
+    let text = |job: &elf_fixtures::Job, options: &str| {
+        let ran = machine.doctor(&format!("-p {} {options}", job.pid())).run();
+        ran.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    let job = rocm.job().spawn();
+    let usual = text(&job, "");
+    assert!(usual.starts_with(&format!("Job pid {} can be attached to.", job.pid())), "{usual}");
+    assert!(usual.contains("parts that a capture does not need: "), "{usual}");
+    for id in ["install.kokkos", "tools.rocpd"] {
+        assert!(!usual.contains(id) && text(&job, "-v").contains(id), "{usual}");
+    }
+    assert!(text(&job, "--only tools").contains("tools.rocpd"));
+    assert!(!text(&job, "--only target.opt-in").contains("can be attached"));
+
+    let job = rocm.job().not_opted_in().spawn();
+    let verdict = format!("Job pid {0} cannot be attached to: pid {0} did not opt in", job.pid());
+    assert!(text(&job, "").starts_with(&verdict), "{}", text(&job, ""));
+}

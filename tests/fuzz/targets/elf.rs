@@ -5,8 +5,8 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 
-use attach_lib::fuzzing::{ElfError, Headers, Image, Segment, Source, Symbol, VersionNeed};
 use attach_lib::fuzzing::Mapping;
+use attach_lib::fuzzing::{Demands, ElfError, Headers, Image, Segment, Source, Symbol, VersionNeed};
 use attach_lib::fuzzing::{Mismatch, candidates};
 
 const NAMES: [&str; 3] = ["rocprofiler_register_attach", "fixture_data", "__cxa_finalize"];
@@ -26,7 +26,14 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let modest = headers.segments.iter().all(|s| s.addresses().end < 1 << 40 && s.offset < 1 << 40);
     check_bias(file, &headers, modest);
 
+    if let Ok(demands) = Demands::read(&file) {
+        assert!(demands.level <= 4);
+    }
+
     let Ok(image) = Image::from_file(file) else { return };
+    for import in image.references().unwrap_or_default().imports {
+        assert!(memchr::memmem::find(file, import.name.as_bytes()).is_some() || !import.name.is_ascii());
+    }
     let expected = answers(&image);
     check_contents(file, &expected);
 

@@ -11,4 +11,6 @@ mod source;
 
 pub use catalog::Catalog;
 pub(super) use check::fit;
+#[cfg(feature = "fuzzing")]
+pub use source::Definitions;
 pub use source::Surroundings;

@@ -15,7 +15,6 @@ use std::path::Path;
 
 pub use counter_file::{Defined, Rule, defined_counters};
 #[cfg(feature = "fuzzing")]
-#[allow(unused_imports)]
 pub use input::parse as parse_input;
 pub use rules::vet;
 pub(super) use rules::{vet_in_force, vet_inherited};

@@ -13,6 +13,8 @@ mod variables;
 
 pub use block::Block;
 pub use description::Description;
+#[cfg(feature = "fuzzing")]
+pub use format1::mark as format1_mark;
 pub use reader::Record;
 pub use state::{Call, FirstTool, Mark, SdkCalls, State};
 pub use variables::{SWITCHES, Wanted, is_own_array};
