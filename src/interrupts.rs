@@ -5,10 +5,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant};
 
-use attach_lib::Interrupt;
+use attach_lib::{Interrupt, without_tracing};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{getpgrp, getppid};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -32,7 +33,7 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
-    /// Starts to listen for SIGINT, SIGTERM, SIGHUP and SIGTSTP. Under `nohup` SIGHUP stays ignored.
+    /// Starts to listen for SIGINT, SIGTERM, SIGHUP and the signals that suspend. Under `nohup` SIGHUP stays ignored.
     ///
     /// This process must have no other thread yet.
     pub fn listen() -> io::Result<Arc<Self>> {
@@ -43,12 +44,14 @@ impl Interrupts {
             pipe: io::pipe()?,
             stdout_watch: Once::new(),
         });
-        // Every thread inherits the mask, so that SIGTSTP stops us only when we raise it.
-        SigSet::from(Signal::SIGTSTP).thread_block()?;
-        let listener = this.clone();
+        // Every thread inherits the mask. The signal is never read: it stays pending until it can act, and a
+        // SIGCONT that comes first takes it back.
+        suspending().thread_block()?;
+        let pending = SignalFd::with_flags(&suspending(), SfdFlags::SFD_CLOEXEC)?;
         std::thread::Builder::new().spawn(move || {
-            while SigSet::from(Signal::SIGTSTP).wait().is_ok() {
-                listener.suspend();
+            let mut watched = [PollFd::new(pending.as_fd(), PollFlags::POLLIN)];
+            while let Ok(_) | Err(Errno::EINTR) = poll(&mut watched, PollTimeout::NONE) {
+                suspendable(|| ());
             }
         })?;
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
@@ -74,18 +77,6 @@ impl Interrupts {
         if is_second && self.first.get().is_some_and(|first| first.elapsed() >= same_request) {
             self.let_go();
         }
-    }
-
-    /// Stops this process as Ctrl-Z would have, and returns when it is continued.
-    fn suspend(&self) {
-        let stop = || {
-            let signal = SigSet::from(Signal::SIGTSTP);
-            let _ = raise(Signal::SIGTSTP);
-            let _ = signal.thread_unblock();
-            let _ = signal.thread_block();
-        };
-        // TODO(lead): self.engine.suspended(stop);
-        stop();
     }
 
     /// Whether the next Ctrl-C is the second.
@@ -127,6 +118,22 @@ impl Interrupts {
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.pipe.0.as_fd()
     }
+}
+
+fn suspending() -> SigSet {
+    SigSet::from_iter([Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU])
+}
+
+/// Runs `work` while nothing is traced and Ctrl-Z acts at once. A program that is started elsewhere
+/// inherits a mask under which it cannot be suspended.
+pub fn suspendable<T>(work: impl FnOnce() -> T) -> T {
+    let mut result = None;
+    without_tracing(|| {
+        let _ = suspending().thread_unblock();
+        result = Some(work());
+        let _ = suspending().thread_block();
+    });
+    result.expect("the work has run")
 }
 
 fn is_ignored(signal: i32) -> bool {

@@ -4,6 +4,7 @@ mod amd;
 mod collect;
 mod counters;
 mod doctor;
+mod list;
 mod report;
 mod run;
 mod select;
@@ -22,6 +23,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use amd::{RocprofAttach, RocprofSysAttach};
 pub use counters::CountersArgs;
 pub use doctor::DoctorArgs;
+pub use list::ListArgs;
 pub use report::ReportArgs;
 pub use run::RunArgs;
 use select::{PROCESSES, SelectArgs};
@@ -303,13 +305,6 @@ impl CommonArgs {
             None => options,
         }
     }
-}
-
-#[derive(Debug, Args)]
-pub struct ListArgs {
-    /// Print one JSON result on stdout.
-    #[arg(long)]
-    pub json: bool,
 }
 
 #[derive(Debug, Args)]

@@ -1,7 +1,8 @@
 //! The arguments that say which processes are meant.
 
 use attach_lib::rocprofv3::boolean;
-use attach_lib::{Ranks, Selection, SlurmJob};
+use attach_lib::text::quoted;
+use attach_lib::{NamePattern, Ranks, Selection, SlurmJob};
 use clap::{ArgGroup, Args};
 
 use super::values::{Pids, distinct, named, pids};
@@ -9,15 +10,20 @@ use super::values::{Pids, distinct, named, pids};
 pub const PROCESSES: &str = "Which processes";
 
 #[derive(Debug, Args)]
-#[command(group(ArgGroup::new("selector").args(["pid", "container", "slurm_job"]).multiple(true).required(true)))]
+#[command(group(ArgGroup::new("selector").args(["pid", "name", "container", "slurm_job"]).multiple(true).required(true)))]
 pub struct SelectArgs {
     /// Processes, with their descendants.
     #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1..)]
     #[arg(help_heading = PROCESSES)]
     pid: Vec<Pids>,
+    /// Processes by title or command line.
+    ///
+    /// Any part will do, as in VLLM::Worker or 'ray::*Actor'. It narrows any other selection.
+    #[arg(long, value_name = "PATTERN", help_heading = PROCESSES)]
+    pub name: Option<NamePattern>,
     /// A container, by name or id.
     ///
-    /// --pid then means pids inside it.
+    /// A Compose service or an Apptainer instance will do too. --pid then means pids inside it.
     #[arg(long, value_name = "NAME", value_parser = named, help_heading = PROCESSES)]
     container: Option<String>,
     /// A Slurm job or step.
@@ -44,17 +50,19 @@ impl SelectArgs {
     /// The arguments that point at the same processes again.
     pub fn selector(&self) -> String {
         let pids: Vec<_> = self.selection().pids.iter().map(ToString::to_string).collect();
-        let container =
-            self.container.as_ref().map(|name| format!("--container {}", attach_lib::text::quoted(name)));
+        let container = self.container.as_ref().map(|name| format!("--container {}", quoted(name)));
         let slurm_job = self.slurm_job.map(|job| format!("--slurm-job {job}"));
         let pids = (!pids.is_empty()).then(|| format!("--pid {}", pids.join(",")));
-        [container, slurm_job, pids].into_iter().flatten().collect::<Vec<_>>().join(" ")
+        // With `=`, a pattern may start with a dash.
+        let name = self.name.as_ref().map(|name| format!("--name={}", quoted(name.to_string())));
+        [container, slurm_job, pids, name].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
     /// What these arguments point at.
     pub fn selection(&self) -> Selection {
         let mut selection = Selection::default();
         selection.pids = distinct(&self.pid);
+        selection.name = self.name.clone();
         selection.container = self.container.clone();
         selection.slurm_job = self.slurm_job;
         selection.ranks = self.ranks.clone();

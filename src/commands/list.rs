@@ -1,7 +1,12 @@
 //! `rocattach list`: every ROCm process that we may see, and where it stands. It never traces.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::SystemTime;
+
 use attach_lib::text::{clipped, shown};
-use attach_lib::{Cause, Listed, Selection, Standing};
+use attach_lib::{Cause, Listed, Problem, Standing};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::args::ListArgs;
@@ -10,8 +15,23 @@ use crate::render::Table;
 use crate::results::Envelope;
 use crate::{console, spelling};
 
+/// The JSON.
+#[derive(Serialize)]
+struct Body<'a> {
+    errors: &'a [Problem],
+    warnings: &'a [Problem],
+    processes: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    #[serde(flatten)]
+    listed: &'a Listed,
+    attached_at: Option<String>,
+}
+
 pub fn run(args: &ListArgs) -> Exit {
-    let mut listing = attach_lib::list(&Selection::default());
+    let mut listing = attach_lib::list(&args.select.selection());
     let reasons = listing.processes.iter_mut().filter_map(|listed| listed.reason.as_mut());
     for problem in reasons.chain(&mut listing.errors).chain(&mut listing.warnings) {
         *problem = problem.worded(spelling::rocattach);
@@ -22,18 +42,35 @@ pub fn run(args: &ListArgs) -> Exit {
         (false, false) => Exit::Partial,
     };
     if args.json {
-        console::print_json(&Envelope::new("list", exit, &listing));
+        let processes = listing.processes.iter().map(|listed| Entry {
+            listed,
+            attached_at: listed.attached_at.map(|time| humantime::format_rfc3339_micros(time).to_string()),
+        });
+        let body =
+            Body { errors: &listing.errors, warnings: &listing.warnings, processes: processes.collect() };
+        console::print_json(&Envelope::new("list", exit, body));
         return exit;
     }
+    let is_narrowed = !args.select.selector().is_empty() || args.select.ranks.is_some();
     if !listing.processes.is_empty() {
         print(&listing.processes);
-    } else if exit == Exit::Done && listing.warnings.is_empty() {
-        console::status("No process uses ROCm.");
     } else if exit == Exit::Done {
-        console::status("No ROCm process is among those that can be looked into.");
+        console::status(match (listing.warnings.is_empty(), is_narrowed) {
+            (false, _) => "No ROCm process is among those that can be looked into.",
+            (true, false) => "No process uses ROCm.",
+            (true, true) => "No ROCm process on this machine is selected.",
+        });
+    }
+    // Most of a machine's processes are closed to a user, which is worth saying only where it may be the reason.
+    if is_narrowed || listing.processes.is_empty() {
         for problem in &listing.warnings {
             console::warning(problem);
         }
+    }
+    if let Some(job) = args.select.slurm_job.filter(|_| listing.processes.is_empty()) {
+        console::note(&format!(
+            "`rocattach start --dry-run --slurm-job {job}` looks at all of the job's nodes"
+        ));
     }
     for problem in &listing.errors {
         console::error(problem);
@@ -41,14 +78,15 @@ pub fn run(args: &ListArgs) -> Exit {
     exit
 }
 
-/// A process's state, or why it is unavailable, in the words of the JSON.
+/// A process's state, or why it is unavailable, in the words of the JSON; or the flag that it needs.
 fn label(entry: &Listed) -> String {
     let name = match (entry.state, entry.reason.as_ref().map(|problem| problem.cause)) {
         (Standing::Unavailable, Some(Cause::Permission)) => json!("no permission"),
         (Standing::Unavailable, Some(cause)) => json!(cause),
         (state, _) => json!(state),
     };
-    name.as_str().unwrap_or_default().replace('_', " ")
+    let name = name.as_str().unwrap_or_default().replace('_', " ");
+    if entry.api_only && entry.state == Standing::Unavailable { "--api-only".into() } else { name }
 }
 
 fn print(entries: &[Listed]) {
@@ -67,16 +105,47 @@ fn print(entries: &[Listed]) {
                 .as_ref()
                 .map(|name| clipped(name, width.map_or(usize::MAX, |width| width / 5)))
                 .unwrap_or_default(),
+            entry.pod.clone().unwrap_or_default(),
             who.rank.map(|rank| rank.to_string()).unwrap_or_default(),
             label(entry),
+            entry.attached_at.map(since).unwrap_or_default(),
             entry.install.as_ref().map(shown).map(tail).unwrap_or_default(),
             shown(&entry.command),
         ]
     };
-    let titles = ["PID", "INSIDE", "CONTAINER", "RANK", "STATE", "ROCM", "COMMAND"];
+    let titles = ["PID", "INSIDE", "CONTAINER", "POD", "RANK", "STATE", "SINCE", "ROCM", "COMMAND"];
     console::print(&Table { titles, rows: entries.iter().map(cells).collect() }.render(width));
+    tell_directories(entries);
     let mut reasons = entries.iter().filter_map(|entry| Some((entry.identity.pid, entry.reason.as_ref()?)));
     if let Some((pid, problem)) = reasons.find(|(_, problem)| problem.cause != Cause::ForkedChild) {
         console::note(&format!("{}; `rocattach doctor --pid {pid}` says more", problem.message));
+    }
+}
+
+/// A local time, with its date unless that is today.
+fn since(time: SystemTime) -> String {
+    let Ok(time) = jiff::ZonedDateTime::try_from(time) else { return String::new() };
+    let format = if time.date() == jiff::ZonedDateTime::now().date() { "%H:%M:%S" } else { "%Y-%m-%dT%H:%M" };
+    time.strftime(format).to_string()
+}
+
+/// Says where the results of unfinished sessions will go, once for all that share an output directory.
+fn tell_directories(entries: &[Listed]) {
+    let mut outputs = BTreeMap::<_, Vec<_>>::new();
+    for entry in entries {
+        if let Some(directory) = entry.directory.as_ref().map(Path::new) {
+            outputs
+                .entry(directory.parent().unwrap_or(directory))
+                .or_default()
+                .push((entry.identity.pid, directory));
+        }
+    }
+    for (output, sessions) in outputs {
+        let (whose, place) = match sessions[..] {
+            [(pid, directory)] => (format!("pid {pid}"), directory),
+            [(pid, _), ..] => (format!("pid {pid} and {} more", sessions.len() - 1), output),
+            [] => continue,
+        };
+        console::status(&format!("The results of {whose} will go to {}", shown(place)));
     }
 }

@@ -10,6 +10,7 @@ use attach_lib::text::clipped;
 
 use super::nodes::Nodes;
 use super::wire::Order;
+use crate::interrupts::suspendable;
 
 /// How many of its last complaints are kept.
 const COMPLAINTS: usize = 4;
@@ -97,6 +98,8 @@ fn spawn(nodes: &Nodes) -> io::Result<Child> {
         "--input=all",
         "--mpi=none",
         "--cpu-bind=none",
+        // A step otherwise asks for all of its job's GPUs.
+        "--gres=none",
     ])
     // One node's failure or early end must not take the others down in the middle of a capture.
     .args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--quiet"])
@@ -104,7 +107,8 @@ fn spawn(nodes: &Nodes) -> io::Result<Child> {
     .args(std::env::args_os().skip(1))
     .arg("--fanned-out");
     // In a group of its own it does not see Ctrl-C, at which it would kill the nodes' attachers.
-    srun.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()
+    srun.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    suspendable(|| srun.spawn())
 }
 
 fn forward(stream: impl Read + Send + 'static, event: fn(String) -> Event, sender: Sender<Event>) {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Gate, Ran, capture, listed, need_root, start, stop};
+use crate::support::{Gate, Ran, capture, listed, need_root, rocattach, start, stop};
 use elf_fixtures::{Install, Job, KillAt, add_systems_profiler, wait_until};
 use nix::sys::signal::Signal;
 
@@ -33,6 +33,7 @@ fn the_offer_works(rocm: &Install, call: &str) {
         assert!(trace.contains(call) && !trace.contains("KERNEL_DISPATCH"), "{trace}");
         assert_eq!(job.calls(), ["attach", "detach"].repeat(round));
     }
+    assert!(rocattach(format!("list -p {}", job.pid())).exits(0).stdout.contains(" --api-only "));
     capture(&job).args("--api-only --cycles 20").exits(0);
     stop(&job).exits(3).says(&["no session"]);
 

@@ -52,8 +52,8 @@ fn ctrl_z_suspends_and_the_capture_goes_on_afterwards() {
     let mut run = rocattach(format!("--pid {}", job.pid()));
     run.command.process_group(0);
     let running = run.spawn().once_it_says("Attached");
-    for _ in 0..2 {
-        running.signal(Signal::SIGTSTP);
+    for signal in [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGTSTP] {
+        running.signal(signal);
         wait_until("it to stop", || running.process().threads().iter().all(|it| it.state() == Some('T')));
         running.signal(Signal::SIGCONT);
         wait_until("it to sleep", || running.process().threads().iter().all(|it| it.state() == Some('S')));
@@ -81,4 +81,21 @@ fn progress_is_drawn_only_in_the_foreground() {
     assert!(screen("\"$0\" \"$@\"; exit").contains("capturing: "));
     let background = screen("\"$0\" \"$@\" & wait $!");
     assert!(background.contains("Attached") && !background.contains("capturing: "), "{background}");
+}
+
+#[test]
+fn no_signal_that_suspends_leaves_a_thread_traced() {
+    let (job, gate) = (Install::new().job().spawn(), Gate::new());
+    let mut run = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour());
+    run.command.process_group(0);
+    let running = run.spawn();
+    job.wait_for_events("attach", 1);
+    for signal in [Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGTSTP] {
+        running.signal(signal);
+        wait_until("it to stop", || running.process().state() == Some('T'));
+        assert!(!job.is_traced(), "{signal}");
+        running.signal(Signal::SIGCONT);
+    }
+    gate.open();
+    assert_eq!(running.exits(0).files().len(), 1);
 }

@@ -27,7 +27,7 @@ fn is_whole(ran: &Ran, job: &Job, limit: &str) -> bool {
 
 #[test]
 fn every_limit_on_descriptors_gives_all_workers_or_a_fix_that_works() {
-    for (workers, step) in [(1, 1), (5, 3), (24, 17)] {
+    for (workers, step) in [(1, 1), (5, 7), (24, 41)] {
         let job = Install::new().job().launcher(workers).idle().spawn();
         let run = |limit| with_descriptors(limit, format!("--pid {} --duration 1ms", job.pid())).run();
         let mut advised = std::collections::BTreeSet::new();

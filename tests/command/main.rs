@@ -3,6 +3,7 @@
 mod amd_commands;
 mod amd_register;
 mod api_only;
+mod apptainer;
 mod as_found;
 mod capture;
 mod counters;
@@ -16,8 +17,10 @@ mod launch;
 mod limits;
 mod loading;
 mod manual;
+mod names;
 mod old_kernel;
 mod options;
+mod podman;
 mod privileged;
 mod refusals;
 mod released;

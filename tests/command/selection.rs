@@ -53,7 +53,7 @@ fn each_of_several_pids_gets_its_own_installs_tool_once() {
     assert_eq!(rocattach(format!("--pid {a},{b} --duration 0s -p {c}, {a}")).exits(0).files().len(), 3);
     for (job, rocm) in jobs.iter().zip(&installs) {
         assert_eq!(job.calls(), ["attach", "detach"]);
-        assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").unwrap(), rocm.tool().to_str().unwrap());
+        assert_eq!(job.getenv("ROCPROF_ATTACH_TOOL_LIBRARY").unwrap(), rocm.tool().to_str().unwrap());
     }
 }
 

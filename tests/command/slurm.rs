@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
+use crate::names::Cgroup;
 use crate::support::{Gate, Ran, Run, rocattach};
 use elf_fixtures::{Event, Install, Process, files_under, scratch_dir, wait_for, wait_until};
 use nix::sys::signal::Signal;
@@ -199,6 +200,9 @@ fn after_a_killed_srun_or_lead_every_session_ends_exactly_once() {
         let running = cluster.run("").spawn().once_it_says("Attached to 4 processes");
         let attachers = ["n1", "n2"].map(|node| cluster.attacher_on(node));
         let srun = fs::read_to_string(format!("/proc/{0}/task/{0}/children", running.child.id())).unwrap();
+        assert!(
+            fs::read_to_string(format!("/proc/{}/cmdline", srun.trim())).unwrap().contains("--gres=none")
+        );
         if kill_srun { Process::new(srun.trim().parse().unwrap()) } else { running.process() }
             .signal(Signal::SIGKILL);
         let ran = running.wait();
@@ -210,4 +214,65 @@ fn after_a_killed_srun_or_lead_every_session_ends_exactly_once() {
         assert_eq!((files_under(ran.cwd()).len(), cluster.events("detach").len()), (4, 4 * round));
         assert!(cluster.ranks.iter().all(Process::is_alive));
     }
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_name_narrows_a_job_on_every_node() {
+    let cluster = Cluster::start("");
+    assert_eq!(rows(&cluster.run("--duration 0s --json --name no-stdin").exits(0)).len(), 4);
+    cluster.run("--duration 0s --name absent").exits(3).says(&["no ROCm process has absent"]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn an_arrays_id_means_the_one_task_that_has_it() {
+    let (rocm, directory) = (Install::new(), scratch_dir());
+    let slurm = |program: &str, arguments: &[&str]| {
+        let output = Command::new(program).args(arguments).current_dir(&directory).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let script = format!("ROCP_TOOL_ATTACH=1 srun {} --no-stdin", rocm.job_program().display());
+    let id = slurm("sbatch", &["--parsable", "--hold", "--array=0-1", "--output=%a", "--wrap", &script]);
+    let id = id.trim();
+    let release = |task: usize, node: &str| {
+        slurm("scontrol", &["update", &format!("JobId={id}_{task}"), &format!("ReqNodeList={node}")]);
+        slurm("scontrol", &["release", &format!("{id}_{task}")]);
+        let output = directory.path().join(task.to_string());
+        wait_until("a task", || fs::read_to_string(&output).is_ok_and(|text| text.contains("ready")));
+    };
+    // The last task to be split off keeps the array's id.
+    release(0, "n1");
+    rocattach(format!("--slurm-job {id}")).exits(3).says(&["not running", "an id of its own"]);
+    release(1, "n2");
+    for selector in [id.into(), format!("{id}.0")] {
+        let ran = rocattach(format!("--slurm-job {selector} --duration 0s --json")).exits(0);
+        assert_eq!(rows(&ran), ["0 n2 done"]);
+    }
+    slurm("scancel", &[id]);
+}
+
+#[test]
+#[ignore = "needs root, and the cgroups' pids controller"]
+fn a_cgroup_that_is_named_by_a_sluid_is_tied_to_its_job_by_the_step_daemon() {
+    let id = 4_000_000 + std::process::id();
+    let group = Cgroup::new("slurmstepd.scope/sEKNKTV3WPV500/step_3/user/task_0");
+    // The daemon takes its title once it has started the job.
+    let script = format!("exec 3<&0; \"$@\" <&3 & exec -a 'slurmstepd: [{id}.3]' tail -f --pid $! /dev/null");
+    let builder = Install::new().job().env("SLURM_JOB_ID", (id + 1).to_string());
+    let job = builder.wrapper(group.wrapper()).wrapper(["bash", "-c", &script, "bash"]).spawn();
+    let by = |selector: String| rocattach(format!("--slurm-job {selector} --this-node --duration 0s"));
+    by(format!("{id} --wait 1m")).exits(0);
+    by(format!("{id}.3")).exits(0);
+    by(format!("{id}.0")).exits(3);
+    by(format!("{}", id + 1)).exits(3);
+    assert_eq!(job.count("attach"), 2);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_name_need_not_be_on_every_node() {
+    let cluster = Cluster::start("test $SLURM_PROCID != 3 || exec \"$0\" --no-stdin --set-title > rank3");
+    assert_eq!(rows(&cluster.run("--duration 0s --json --name VLLM::Worker").exits(0)), ["3 n2 done"]);
 }

@@ -11,7 +11,7 @@ fn done(ran: &Ran) -> usize {
 }
 
 /// Waits until it has paused between two looks several times.
-fn after_some_looks(running: Running) -> Running {
+pub fn after_some_looks(running: Running) -> Running {
     let call = format!("/proc/{}/syscall", running.child.id());
     let is_pausing = || std::fs::read_to_string(&call).is_ok_and(|call| call.starts_with("230 "));
     let switches = || running.process().status("voluntary_ctxt_switches");

@@ -134,7 +134,8 @@ fn with_no_tool_named_the_jobs_own_is_used_and_results_stay_where_amds_would() {
     host.gives("detach_tree", job.pid(), 2);
     host.gives("detach", job.pid(), 0);
     assert_eq!(files_under(out.path()), [out.path().join("run_trace.csv")]);
-    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").as_deref(), rocm.tool().to_str());
+    assert_eq!(job.getenv("ROCPROF_ATTACH_TOOL_LIBRARY").as_deref(), rocm.tool().to_str());
+    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").as_deref(), Some(""));
     host.gives("detach", job.pid(), 2);
     assert_eq!(job.calls(), ["attach", "detach"]);
     job.assert_healthy();

@@ -13,6 +13,9 @@ use crate::process::ProcessError;
 const STACK: usize = 256 << 10;
 /// How long a thread that cannot be started is tried again, once no other tracer is at work.
 const FOR_ROOM: Duration = Duration::from_secs(1);
+/// How long the kernel may take over a tracer's exit. Among hundreds on busy processors that is seconds, and
+/// until then the next call would find the thread traced.
+const FOR_ITS_END: Duration = Duration::from_secs(60);
 /// How many tracers this process has at work.
 static TRACERS: AtomicU32 = AtomicU32::new(0);
 
@@ -58,7 +61,7 @@ impl Tracer {
         };
         // A join returns a moment before the kernel releases the thread's tracees.
         let mut pace = Pace::new();
-        while crate::sys::own_thread_exists(tid) && pace.elapsed() < Duration::from_secs(1) {
+        while crate::sys::own_thread_exists(tid) && pace.elapsed() < FOR_ITS_END {
             if pace.elapsed() < Duration::from_micros(30) { std::hint::spin_loop() } else { pace.pause() }
         }
         Ok(result)

@@ -13,7 +13,7 @@ use crate::text::{clipped, shown};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// What is asked about a container, as both engines spell it.
-const FIELDS: &str = "{{.Id}} {{.State.Pid}} {{.Name}}";
+const FIELDS: &str = "{{.Id}} {{.State.Pid}} {{.Name}} {{json .Config.Labels}}";
 
 /// A container engine's command.
 #[derive(Clone, Copy)]
@@ -23,8 +23,10 @@ pub(super) struct Engine(&'static str);
 pub(super) struct Known {
     pub id: String,
     pub name: String,
-    /// Its first process, if it runs.
-    pub first: Option<Pid>,
+    /// Its first process, or 0 unless it runs.
+    pub first: Pid,
+    /// The Compose project and service that it runs.
+    pub service: Option<(String, String)>,
 }
 
 impl fmt::Display for Engine {
@@ -40,14 +42,21 @@ impl Engine {
         child::run(Command::new(self.0).args(arguments), limit)
     }
 
-    /// The container with this name, if the engine answers and has one.
-    pub fn inspect(self, name: &str) -> Option<Known> {
-        let answer = self.ask(&["container", "inspect", "--format", FIELDS, "--", name], TIMEOUT).ok()?;
-        Known::parse(answer.stdout.trim_end())
+    /// Those of the containers with these names or ids that the engine knows, if it answers.
+    pub fn inspect(self, names: &[&str]) -> Vec<Known> {
+        let mut known = Vec::new();
+        // What is kept of an answer has room for this many, with all their labels.
+        for names in names.chunks(64) {
+            let arguments = [&["container", "inspect", "--format", FIELDS, "--"], names].concat();
+            if let Ok(answer) = self.ask(&arguments, TIMEOUT) {
+                known.extend(answer.stdout.lines().filter_map(Known::parse));
+            }
+        }
+        known
     }
 
-    /// The ids of the running containers, or nothing if the engine is not installed.
-    pub fn running(self) -> Result<Option<Vec<String>>, Problem> {
+    /// The running containers, or nothing if the engine is not installed.
+    pub fn running(self) -> Result<Option<Vec<Known>>, Problem> {
         let answer = match self.ask(&["ps", "--no-trunc", "--quiet"], TIMEOUT) {
             Ok(answer) => answer,
             // A directory of PATH that we may not search gives the second.
@@ -57,7 +66,7 @@ impl Engine {
             Err(error) => return Err(ProcessError::System(error).into_problem(&format!("cannot run {self}"))),
         };
         if answer.succeeded() {
-            return Ok(Some(answer.stdout.split_whitespace().map(String::from).collect()));
+            return Ok(Some(self.inspect(&Vec::from_iter(answer.stdout.split_whitespace()))));
         }
         let said = answer.stderr.lines().find(|line| !line.trim().is_empty()).unwrap_or("nothing, in time");
         let by_id = "name the container by its id, which `rocattach list` shows and which needs no engine";
@@ -73,14 +82,22 @@ impl Engine {
 
 impl Known {
     fn parse(line: &str) -> Option<Self> {
-        let [id, pid, name] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let first = pid.parse().ok().filter(|pid| *pid > 0).map(Pid::from_raw);
-        Some(Self { id: shown(id), name: shown(name.trim_start_matches('/')), first })
+        let [id, pid, name, labels] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else { return None };
+        let labels: HashMap<String, String> = serde_json::from_str(labels).unwrap_or_default();
+        let label = |name| labels.get(&format!("com.docker.compose.{name}")).map(shown);
+        // An image that Compose has built hands the service's name to any container, and so does `compose run`.
+        let is_replica = label("container-number").is_some() && label("oneoff").as_deref() != Some("True");
+        Some(Self {
+            id: shown(id),
+            name: shown(name.trim_start_matches('/')),
+            first: Pid::from_raw(pid.parse().ok()?),
+            service: if is_replica { label("project").zip(label("service")) } else { None },
+        })
     }
 }
 
 /// The names of running containers by id, as far as an engine will tell.
-pub fn container_names() -> HashMap<String, String> {
+pub(super) fn container_names() -> HashMap<String, String> {
     let arguments = ["ps", "--no-trunc", "--format", "{{.ID}} {{.Names}}"];
     let ask = |engine: Engine| engine.ask(&arguments, Duration::from_secs(2)).ok();
     let answers: Vec<_> = Engine::ALL.into_iter().filter_map(ask).collect();

@@ -76,10 +76,11 @@ impl Selection {
     fn look(&self) -> Selected {
         let descriptors = Descriptors::now();
         let mut selected = Selected { diagnostics: Diagnostics::new(self.force), ..Selected::default() };
-        let mut candidates = HashSet::new();
+        let (mut candidates, mut members) = (HashSet::new(), Vec::new());
         for scope in Scope::all_of(self) {
             if let Ok(scope) = &scope {
-                candidates.extend(scope.members.iter().filter(|it| it.threads > 1).map(|it| it.pid));
+                candidates.extend(scope.named().filter(|it| it.threads > 1).map(|it| it.pid));
+                members.extend(&scope.members);
                 // Whoever gets a pid that is free now is a stranger.
                 if scope.root.is_none() && !self.pids.is_empty() && self.container.is_none() {
                     selected.hopeless.push(scope.empty.clone());
@@ -95,6 +96,13 @@ impl Selection {
         }
         if self.orphans {
             selected.left_out.clear();
+        }
+        if let Some(name) = &self.name
+            && (self.ranks.is_none() || candidates.is_empty())
+            && selected.found.is_empty()
+            && selected.missing.is_empty()
+        {
+            selected.missing.push(name.absent(&members));
         }
         // The other ranks of a Slurm job are on other nodes.
         if let Some(ranks) = &self.ranks

@@ -1,10 +1,13 @@
-//! From what the user points at (pids, a container, a Slurm job) to the GPU processes meant.
+//! From what the user points at (pids, a name, a container, a Slurm job) to the GPU processes meant.
 
 mod container;
 mod engine;
 mod find;
 mod hints;
+mod instance;
 mod launch;
+mod name;
+mod pods;
 mod ranks;
 mod scope;
 mod siblings;
@@ -20,9 +23,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use container::Container;
-pub use engine::container_names;
+pub use container::name_containers;
 use hints::hidden_processes;
 pub use hints::{open_named, pid_of};
+pub use name::NamePattern;
+pub use pods::pod_names;
 pub use ranks::Ranks;
 pub use slurm::SlurmJob;
 
@@ -35,7 +40,9 @@ use crate::rocm::{Job, Listener};
 pub struct Selection {
     /// Processes: ours, or with a container those inside it.
     pub pids: Vec<i32>,
-    /// A container's name or id.
+    /// What a process's title or command line must match. Alone, it searches the whole machine.
+    pub name: Option<NamePattern>,
+    /// A container's name or id, a Compose service, or an Apptainer instance.
     pub container: Option<String>,
     /// A Slurm job, on this node.
     pub slurm_job: Option<SlurmJob>,
@@ -75,7 +82,7 @@ pub struct Identity {
     pub container_id: Option<String>,
     /// Its rank in a parallel job.
     pub rank: Option<u32>,
-    /// What it calls itself, as in `VLLM::Worker_TP0`.
+    /// The title that it has given itself, as in `VLLM::Worker_TP0`, or else its program and script.
     #[serde(default)]
     pub title: String,
 }
@@ -163,9 +170,9 @@ impl Identity {
             pid: process.pid().as_raw(),
             inner_pid: process.status().inner_pid,
             container: container.as_ref().map(ToString::to_string),
-            container_id: container.map(|container| container.id),
+            container_id: container.and_then(|container| container.id),
             rank: job.and_then(Job::rank).map(|(rank, _)| rank),
-            title: crate::text::unicode(&process.status().name),
+            title: process.title(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Container, Selection, cannot_look, hints, host_name, rocm_processes, tree};
+use super::{Container, Selection, cannot_look, hints, host_name, instance, rocm_processes, tree};
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::{Maps, Pid, ProcessError, Sighting, unless_gone};
 use crate::rocm::Job;
@@ -13,6 +13,8 @@ pub(super) struct Scope {
     /// The process that was named, which is also the first member.
     pub root: Option<Sighting>,
     pub members: Vec<Sighting>,
+    /// The members that have the name which is wanted, if one is.
+    named: Option<HashSet<Pid>>,
     pub container: Option<Container>,
     /// What to say if no member uses ROCm and no root can speak for them.
     pub empty: Problem,
@@ -20,7 +22,10 @@ pub(super) struct Scope {
 
 /// The process that each named pid stood for when it was first seen. Its clones share their state.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Pins(Arc<Mutex<HashMap<(Option<String>, Pid), u64>>>);
+pub(crate) struct Pins(Arc<Mutex<HashMap<NamedPid, u64>>>);
+
+/// A pid, and the container in which it is meant.
+type NamedPid = (Option<String>, Pid);
 
 impl Pins {
     /// Refuses a process that has taken over the pid of an earlier one, and says that an earlier one has gone.
@@ -31,7 +36,7 @@ impl Pins {
         now: Result<Sighting, Problem>,
     ) -> Result<Sighting, Problem> {
         let mut pins = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (container.map(|container| container.id.clone()), pid);
+        let key = (container.map(ToString::to_string), pid);
         let gone = Problem::new(Cause::Gone, format!("pid {pid} has exited"));
         match (pins.get(&key), now) {
             (None, Ok(root)) => {
@@ -69,9 +74,24 @@ impl Scope {
                 scopes.push(
                     job.processes().map(|members| Self::of_group(members, what, None)).map_err(cannot_look),
                 );
+            } else if selection.name.is_some() {
+                scopes.push(Self::of_machine());
             }
         }
-        scopes
+        let Some(name) = &selection.name else { return scopes };
+        let narrowed =
+            |scope: Self| Ok(Self { named: Some(name.among(&scope.members).map_err(cannot_look)?), ..scope });
+        scopes.into_iter().map(|scope| scope.and_then(narrowed)).collect()
+    }
+
+    /// Whether a member has the name that is wanted, or any will do.
+    pub fn is_named(&self, member: &Sighting) -> bool {
+        self.named.as_ref().is_none_or(|named| named.contains(&member.pid))
+    }
+
+    /// The members of which that is so.
+    pub fn named(&self) -> impl Iterator<Item = &Sighting> {
+        self.members.iter().filter(|member| self.is_named(member))
     }
 
     /// Every process that can be seen.
@@ -84,7 +104,7 @@ impl Scope {
             fix!["if it is still starting, wait for it with ", Control::Wait, " 5m."]
                 .or("if it is still starting, try again later."),
         );
-        Self { root: None, members, container, empty: hints::mind_hidden(empty) }
+        Self { root: None, members, named: None, container, empty: hints::mind_hidden(empty) }
     }
 
     fn of_pid(
@@ -105,6 +125,11 @@ impl Scope {
             Err(problem) if problem.cause == Cause::System => return Err(problem),
             Err(_) => Vec::new(),
         };
+        if let (Ok(root), true) = (&root, selection.children) {
+            let known: HashSet<_> = members.iter().map(|member| member.pid).collect();
+            let joined = instance::members_by_first(root).map_err(cannot_look)?;
+            members.extend(joined.into_iter().filter(|member| !known.contains(&member.pid)));
+        }
         if selection.orphans && selection.children {
             let known: HashSet<_> = members.iter().map(|member| member.pid).collect();
             members.extend(orphans_of(pid, root.as_ref().ok(), &known)?);
@@ -113,7 +138,7 @@ impl Scope {
             Ok(root) => Problem::new(Cause::Gone, format!("pid {} has exited", root.pid)),
             Err(problem) => problem.clone(),
         };
-        Ok(Self { root: root.ok(), members, container, empty })
+        Ok(Self { root: root.ok(), members, named: None, container, empty })
     }
 }
 

@@ -26,7 +26,7 @@ impl Scope {
         // A GPU runtime has threads, so a forked helper with one needs no closer look.
         let is_plain_fork =
             |member: &Sighting| member.threads == 1 && member.is_fork && !self.is_root(member);
-        let examined = in_parallel(self.members.iter().filter(|member| !is_plain_fork(member)), |member| {
+        let examined = in_parallel(self.named().filter(|member| !is_plain_fork(member)), |member| {
             let mut diagnostics = Diagnostics::new(selection.force && self.is_root(member));
             (self.examine(member, selection, false, &mut diagnostics), diagnostics)
         });
@@ -45,6 +45,10 @@ impl Scope {
             }
         }
         if workers.is_empty() && !has_other_ranks {
+            // A name need not be in every scope, so its absence is judged over all.
+            if selection.name.is_some() && others.is_empty() && !self.members.is_empty() {
+                return Ok(());
+            }
             return self.explain(others, selection, selected);
         }
 
@@ -107,7 +111,9 @@ impl Scope {
     ) -> Result<HashSet<i32>, ProcessError> {
         let seated = workers.iter().filter_map(|found| Some((found.seen.pid, found.seat.as_ref()?)));
         let before = selected.missing.len();
-        for (launch, problem) in launch::shortfalls(seated) {
+        // A name may be meant to pick some of a launcher's workers.
+        let shortfalls = if selection.name.is_some() { Vec::new() } else { launch::shortfalls(seated) };
+        for (launch, problem) in shortfalls {
             let is_whole_job =
                 selection.slurm_job.is_some() && self.root.is_none() && self.container.is_none();
             if is_whole_job || self.holds_launcher(launch, workers)? {
@@ -122,7 +128,7 @@ impl Scope {
         let mut twins = Vec::new();
         for (sibling, likeness) in siblings::of(&self.members, &seen)? {
             match likeness {
-                Likeness::Twin => twins.push(sibling.pid.as_raw()),
+                Likeness::Twin if self.is_named(&sibling) => twins.push(sibling.pid.as_raw()),
                 _ => selected.may_grow = true,
             }
         }

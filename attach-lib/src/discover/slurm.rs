@@ -29,14 +29,32 @@ pub struct SlurmJob {
 impl SlurmJob {
     /// Asks Slurm for the names of the nodes that it runs on. Gives nothing where Slurm is not installed.
     pub fn nodes(&self) -> Result<Option<Vec<String>>, Problem> {
-        let selector = format!("{}={self}", if self.step.is_some() { "--steps" } else { "--jobs" });
-        let Some(list) = self.ask("squeue", &["--noheader", "--format=%N", &selector])? else {
-            return Ok(None);
-        };
-        let list = list.split_whitespace().collect::<Vec<_>>().join(",");
+        let squeue =
+            |selector: String, format| self.ask("squeue", &["--noheader", &selector, "--format", format]);
+        let Some(jobs) = squeue(format!("--jobs={}", self.id), "%A %i %N")? else { return Ok(None) };
+        // The id of an array, or of a heterogeneous job, also selects all of its other parts.
+        let (mut list, mut others) = (String::new(), Vec::new());
+        for line in jobs.lines() {
+            let [id, name, nodes] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
+            if id.parse() != Ok(self.id) {
+                others.push(id);
+            } else if let Some(step) = self.step {
+                let job = if name.contains('_') { name } else { id };
+                let steps = squeue(format!("--steps={job}.{step}"), "%N")?.unwrap_or_default();
+                list = steps.split_whitespace().collect::<Vec<_>>().join(",");
+            } else {
+                list = nodes.into();
+            }
+        }
         if list.is_empty() {
-            return Err(Problem::new(Cause::NotFound, format!("Slurm job {self} is not running"))
-                .fix("`squeue --me --steps` shows what is."));
+            let problem = Problem::new(Cause::NotFound, format!("Slurm job {self} is not running"));
+            others.truncate(8);
+            return Err(if others.is_empty() {
+                problem.fix("`squeue --me --steps` shows what is.")
+            } else {
+                problem
+                    .fix(format!("each task of an array has an id of its own; name {}.", others.join(" or ")))
+            });
         }
         let names = self.ask("scontrol", &["show", "hostnames", &list])?.unwrap_or_default();
         let mut names: Vec<_> = names.split_whitespace().map(String::from).collect();
@@ -106,21 +124,41 @@ impl SlurmJob {
     }
 
     fn by_cgroup(&self, process: &Process) -> Result<Option<bool>, ProcessError> {
-        // Some controllers go down to the job only.
-        Ok(process.cgroups()?.iter().filter_map(|group| self.owns_cgroup(&group.pathname)).max())
-    }
-
-    fn owns_cgroup(&self, path: &str) -> Option<bool> {
-        let part = |prefix: &str| path.split('/').find_map(|part| part.strip_prefix(prefix));
-        if !path.contains("slurm") {
-            return None;
+        let mut holds = None;
+        for group in process.cgroups()? {
+            let Some((job, step)) = job_and_step(&group.pathname) else { continue };
+            let id = match job.strip_prefix("job_") {
+                Some(id) => id.parse().ok(),
+                None => process.find_ancestor(|ancestor| id_by_step_daemon(ancestor, job))?,
+            };
+            // Some controllers go down to the job only.
+            holds = holds.max(id.map(|id| id == self.id && self.step.is_none_or(|own| step == Some(own))));
         }
-        let id: u64 = part("job_")?.parse().ok()?;
-        Some(
-            id == self.id
-                && self.step.is_none_or(|step| part("step_").and_then(|own| own.parse().ok()) == Some(step)),
-        )
+        Ok(holds)
     }
+}
+
+/// The name of the job's directory in the path of one of Slurm's cgroups, and the step's number.
+///
+/// That name is `job_ID`, or since Slurm 26.05 the job's SLUID, as in `sEKNKTV3WPV500`.
+fn job_and_step(path: &str) -> Option<(&str, Option<u32>)> {
+    let below = || path.split('/').skip_while(|part| !part.contains("slurm")).skip(1);
+    let by_sluid = || below().zip(below().skip(1)).find(|(_, next)| next.starts_with("step_"));
+    let job = below().find(|part| part.starts_with("job_")).or_else(|| Some(by_sluid()?.0))?;
+    Some((job, below().find_map(|part| part.strip_prefix("step_")?.parse().ok())))
+}
+
+/// The id of the job whose cgroup is called `job`, if this process is Slurm's daemon for one of its steps.
+fn id_by_step_daemon(process: &Process, job: &str) -> Result<Option<u64>, ProcessError> {
+    // As in `slurmstepd: [1234.batch]`.
+    let title = process.title();
+    let id = title.strip_prefix("slurmstepd: [").and_then(|rest| rest.split('.').next()?.parse().ok());
+    if id.is_none() || process.status().uids[0] != 0 {
+        return Ok(None);
+    }
+    let is_its =
+        |group: &procfs::ProcessCGroup| job_and_step(&group.pathname).is_some_and(|(its, _)| its == job);
+    Ok(if process.cgroups()?.iter().any(is_its) { id } else { None })
 }
 
 impl FromStr for SlurmJob {
@@ -156,17 +194,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_cgroup_layouts_are_understood() {
-        let owns = |job: &str, path| job.parse::<SlurmJob>().unwrap().owns_cgroup(path);
-        for path in [
-            "/slurm/uid_1000/job_12/step_3/task_0",
-            "/system.slice/slurmstepd.scope/job_12/step_3/user/task_0",
+    fn every_cgroup_layout_is_understood() {
+        for (path, expected) in [
+            ("/slurm/uid_1000/job_12/step_3/task_0", Some(("job_12", Some(3)))),
+            ("/slurm_n1/uid_1000/job_12", Some(("job_12", None))),
+            ("/system.slice/slurmstepd.scope/job_12/step_3/user/task_0", Some(("job_12", Some(3)))),
+            ("/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_3/user", Some(("sEKNKTV3WPV500", Some(3)))),
+            ("/system.slice/n1_slurmstepd.scope/sEKNKTV3WPV500/step_batch", Some(("sEKNKTV3WPV500", None))),
+            ("/system.slice/slurmstepd.scope/system", None),
+            ("/user.slice/job_12", None),
         ] {
-            assert_eq!(
-                ["12", "12.3", "12.0", "1"].map(|job| owns(job, path)),
-                [true, true, false, false].map(Some)
-            );
+            assert_eq!(job_and_step(path), expected, "{path}");
         }
-        assert_eq!(owns("12", "/user.slice/job_12"), None);
     }
 }

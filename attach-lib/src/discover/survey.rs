@@ -20,6 +20,9 @@ pub struct Unseen {
 /// Some process that we may not look into, and how many there are.
 type Denied = Option<(Problem, usize)>;
 
+/// A process, and it as a ROCm process or why it is none.
+type Inspected = (Identity, Result<Job, Problem>);
+
 impl Selection {
     /// Hands each selected process that seems to use ROCm to `visit`, or with no selector each of the machine's.
     pub(crate) fn survey(&self, mut visit: impl FnMut(Identity, &Sighting, Result<Job, Problem>)) -> Unseen {
@@ -33,7 +36,7 @@ impl Selection {
                 if scope.members.is_empty() && !self.pids.is_empty() {
                     return Err(scope.empty);
                 }
-                for member in scope.members.iter().filter(|member| seen.insert(member.pid)) {
+                for member in scope.named().filter(|member| seen.insert(member.pid)) {
                     let found =
                         unless_gone(self.inspect(&scope, member, &mut denied)).map_err(cannot_look)?;
                     if let Some((identity, job)) = found.flatten() {
@@ -60,7 +63,7 @@ impl Selection {
         scope: &Scope,
         member: &Sighting,
         denied: &mut Denied,
-    ) -> Result<Option<(Identity, Result<Job, Problem>)>, ProcessError> {
+    ) -> Result<Option<Inspected>, ProcessError> {
         let process = member.open()?;
         let job = match Maps::read(&process) {
             Ok(maps) if Job::is_likely(&maps) => Job::inspect(maps, self.register_library.as_deref()),

@@ -24,7 +24,19 @@ impl Process {
 
     /// The id of the container that it runs in, whatever the runtime.
     pub fn container(&self) -> Result<Option<String>, ProcessError> {
-        Ok(self.cgroups()?.iter().find_map(container_id).map(str::to_owned))
+        if let Some(id) = self.cgroups()?.iter().find_map(container_id) {
+            return Ok(Some(id.into()));
+        }
+        // Rootless Podman may make no cgroup.
+        if !self.status.nested {
+            return Ok(None);
+        }
+        Ok(self.find_ancestor(Self::monitored)?.map(|container| container.id))
+    }
+
+    /// Whether the path of one of its cgroups holds `word`, such as `libpod` or `kubepods`.
+    pub fn is_in_cgroup(&self, word: &str) -> bool {
+        self.cgroups().is_ok_and(|groups| groups.iter().any(|group| group.pathname.contains(word)))
     }
 
     /// The mounts in its view. A line that cannot be parsed is left out.

@@ -1,5 +1,7 @@
 //! Says in words why a process cannot be entered, whatever it runs.
 
+use std::path::Path;
+
 use super::permission::Obstacle;
 use super::{Pid, Process, ProcessError};
 use crate::problem::{Cause, Problem};
@@ -59,7 +61,10 @@ impl Process {
     /// The problem of a process in a frozen cgroup.
     pub fn frozen(&self) -> Problem {
         let how = match self.container() {
-            Ok(Some(id)) => format!(
+            Ok(Some(id)) if self.is_in_cgroup("libpod") => {
+                format!("unpause its container, as the user who started it: `podman unpause {}`.", &id[..12])
+            }
+            Ok(Some(id)) if !self.is_in_cgroup("kubepods") => format!(
                 "unpause its container: `docker unpause {}`, or your runtime's equivalent.",
                 &id[..12]
             ),
@@ -88,9 +93,15 @@ impl Process {
     /// The problem of a process that the kernel does not let us trace.
     pub fn denied(&self) -> Problem {
         let problem = Problem::new(Cause::Permission, format!("no permission to trace pid {}", self.pid));
+        // Kubernetes gives every container this variable.
+        let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let contained =
-            ["/.dockerenv", "/run/.containerenv"].iter().any(|file| std::path::Path::new(file).exists());
-        let privileged = if contained {
+            in_pod || ["/.dockerenv", "/run/.containerenv"].iter().any(|file| Path::new(file).exists());
+        let privileged = if in_pod {
+            // Kubernetes gives an added capability to root alone.
+            "run rocattach in a container of the pod whose securityContext has `runAsUser: 0` and adds the \
+             capability SYS_PTRACE"
+        } else if contained {
             "run rocattach on the host with sudo, or in a container that has --cap-add SYS_PTRACE"
         } else {
             "run this one command with sudo"
@@ -106,6 +117,12 @@ impl Process {
                      there.",
                 )
                 .fix("run rocattach outside that namespace, or inside the job's own."),
+            Obstacle::OtherUser(_) | Obstacle::OtherGroup(_) if in_pod => {
+                let (uid, gid) = (self.status.uids[1], self.status.gids[1]);
+                problem.detail(format!("It runs as uid {uid} and gid {gid}, and rocattach does not.")).fix(format!(
+                    "give rocattach's container `runAsUser: {uid}` and `runAsGroup: {gid}`; or {privileged}."
+                ))
+            }
             Obstacle::OtherUser(uid) if contained => problem
                 .detail(format!("It runs as another user, uid {uid}."))
                 .fix(format!("run rocattach as that user (`docker exec -u {uid} ...`), or {privileged}.")),

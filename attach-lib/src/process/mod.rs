@@ -12,12 +12,14 @@ mod lock;
 mod mapping;
 mod maps;
 mod memory;
+mod monitor;
 mod namespace;
 mod permission;
 mod shortage;
 mod sighting;
 mod status;
 mod threads;
+mod title;
 mod view;
 
 use std::ffi::OsString;
@@ -53,6 +55,8 @@ pub use view::{PathError, View};
 
 /// The longest `/proc` file that is read whole. A mount table with 50,000 entries fits.
 const LONGEST_FILE: u64 = 16 << 20;
+/// How far up a tree of processes is looked.
+const MOST_ANCESTORS: usize = 256;
 /// The flag in `stat` of a process that has not called `exec` since it was forked.
 const PF_FORKNOEXEC: u32 = 0x40;
 /// The flag in `stat` of a thread that has begun to exit.
@@ -188,12 +192,35 @@ impl Process {
         self.is_alive().then_some(descriptor)
     }
 
-    /// The start of its command line, with spaces between the words.
-    pub fn command(&self) -> Result<OsString, ProcessError> {
+    /// The words at the start of its command line that are not empty.
+    fn arguments(&self) -> Result<Vec<Vec<u8>>, ProcessError> {
         let mut bytes = Vec::new();
         File::from(self.open_live("cmdline", OFlag::O_RDONLY)?).take(4096).read_to_end(&mut bytes)?;
-        let words: Vec<_> = bytes.split(|b| *b == 0).filter(|word| !word.is_empty()).collect();
+        Ok(bytes.split(|b| *b == 0).filter(|word| !word.is_empty()).map(Vec::from).collect())
+    }
+
+    /// The start of its command line, with spaces between the words.
+    pub fn command(&self) -> Result<OsString, ProcessError> {
+        let words = self.arguments()?;
         Ok(if words.is_empty() { self.status.name.clone() } else { OsString::from_vec(words.join(&b' ')) })
+    }
+
+    /// The nearest of its ancestors of which `pick` makes something, among those that `/proc` shows us.
+    pub fn find_ancestor<T>(
+        &self,
+        mut pick: impl FnMut(&Self) -> Result<Option<T>, ProcessError>,
+    ) -> Result<Option<T>, ProcessError> {
+        let mut parent = self.status.parent;
+        for _ in 0..MOST_ANCESTORS {
+            let step = Self::open(Pid::from_raw(parent)).and_then(|it| Ok((pick(&it)?, it.status.parent)));
+            match step {
+                Ok((None, next)) => parent = next,
+                Ok((found, _)) => return Ok(found),
+                Err(ProcessError::Gone | ProcessError::Denied) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 
     /// Whether it runs a 32-bit program.

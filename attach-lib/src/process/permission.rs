@@ -57,10 +57,13 @@ impl Process {
         let owner = fstatat(&self.directory, "status", AtFlags::empty()).map(|stat| stat.st_uid);
         // A map reads differently from inside its namespace than from anywhere else.
         let map = |process: &Self| process.read("uid_map").unwrap_or_default();
+        // Two containers of one user can have the same map, but no mount has the same id in both.
+        let mounts = |process: &Self| process.mounts().first().map(|mount| mount.mnt_id);
+        let is_elsewhere = || map(&us) != map(self) || mounts(&us) != mounts(self);
         Ok(obstacle_of(&Facts {
             ours: &us.status,
             theirs: &self.status,
-            outside_our_namespace: !map(&us).ends_with(b" 4294967295\n") && map(&us) != map(self),
+            outside_our_namespace: !map(&us).ends_with(b" 4294967295\n") && is_elsewhere(),
             may_look,
             files_reassigned: owner.is_ok_and(|owner| owner != self.status.uids[1]),
             yama: yama_scope().unwrap_or(0),

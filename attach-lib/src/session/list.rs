@@ -1,10 +1,12 @@
 //! Every ROCm process that we may see, and where it stands. Nothing is traced.
 
+use std::time::SystemTime;
+
 use serde::Serialize;
 
 use super::{explain, footing};
 use crate::delivery::Leftover;
-use crate::discover::{Identity, Selection, container_names};
+use crate::discover::{Identity, Selection, name_containers, pod_names};
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Sighting;
 use crate::rocm::{Call, Job, Listener, State, can_start_late};
@@ -34,6 +36,8 @@ pub struct Listed {
     /// Who it is.
     #[serde(flatten)]
     pub identity: Identity,
+    /// Its Kubernetes pod, as `NAMESPACE/NAME`, where this machine is that pod's node.
+    pub pod: Option<String>,
     /// The root of its ROCm install, as it sees it.
     pub install: Option<String>,
     /// Its command line.
@@ -44,6 +48,11 @@ pub struct Listed {
     pub reason: Option<Problem>,
     /// Whether it does not listen for an attach, and its API calls can be captured all the same.
     pub api_only: bool,
+    /// When its unfinished session began, if it has one and that is known.
+    #[serde(skip)]
+    pub attached_at: Option<SystemTime>,
+    /// Where that session's results will go, as its attacher spelled it, if that is known.
+    pub directory: Option<String>,
 }
 
 /// The ROCm processes, and what kept us from seeing more.
@@ -62,13 +71,10 @@ pub struct Listing {
 pub fn list(selection: &Selection) -> Listing {
     let mut processes = Vec::new();
     let unseen = selection.survey(|identity, seen, job| processes.extend(listed(identity, seen, job)));
-    if processes.iter().any(|listed| listed.identity.container.is_some()) {
-        let names = container_names();
-        for Listed { identity, .. } in &mut processes {
-            if let Some(name) = identity.container_id.as_ref().and_then(|id| names.get(id)) {
-                identity.container = Some(name.clone());
-            }
-        }
+    name_containers(processes.iter_mut().map(|listed| &mut listed.identity).collect());
+    let pods = pod_names();
+    for listed in &mut processes {
+        listed.pod = listed.identity.container_id.as_ref().and_then(|id| pods.get(id)).cloned();
     }
     Listing { errors: unseen.errors, warnings: unseen.warnings, processes }
 }
@@ -79,13 +85,21 @@ fn listed(identity: Identity, seen: &Sighting, job: Result<Job, Problem>) -> Opt
         Err(problem) if matches!(problem.cause, Cause::Gone | Cause::NotRocm) => return None,
         Err(problem) => (Standing::Unavailable, Some(problem)),
     };
-    let is_absent =
-        |job: &Job| job.is_late_started() || reason.as_ref().is_some_and(|it| it.cause.is_not_listening());
-    let may_be_called = reason.as_ref().is_none_or(|it| it.cause.is_not_listening());
-    let api_only = may_be_called && job.as_ref().is_ok_and(|job| is_absent(job) && can_start_late(job));
+    let mark = match (state, &job) {
+        (Standing::Attached | Standing::InFlight | Standing::Undelivered, Ok(job)) => {
+            job.record().ok().and_then(|record| record.description.mark)
+        }
+        _ => None,
+    };
+    let attached_at = mark.as_ref().and_then(|mark| mark.since);
+    let directory = mark.and_then(|mark| mark.paths).map(|(directory, _)| unicode(directory));
+    let api_only = job.as_ref().is_ok_and(|job| match &reason {
+        Some(reason) => reason.cause.is_not_listening() && can_start_late(job),
+        None => job.is_late_started(),
+    });
     let install = job.ok().map(|job| unicode(job.install()));
     let command = unicode(seen.open().and_then(|process| process.command()).unwrap_or_default());
-    Some(Listed { identity, install, command, state, reason, api_only })
+    Some(Listed { identity, pod: None, install, command, state, reason, api_only, attached_at, directory })
 }
 
 fn standing(job: &Job) -> Result<(Standing, Option<Problem>), Problem> {
