@@ -38,6 +38,16 @@ pub fn print_json(value: &impl serde::Serialize) {
     let _ = writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
+/// Writes one JSON object on one line.
+pub fn print_json_line(value: &impl serde::Serialize) {
+    let _ = io::stdout().write_all((serde_json::to_string(value).unwrap_or_default() + "\n").as_bytes());
+}
+
+/// Writes lines to stderr as they are.
+pub fn aside(text: &str) {
+    write_message(text);
+}
+
 fn write_message(text: &str) {
     // Made plain first, so that it goes out in one write.
     let plain = anstream::AutoStream::choice(&io::stderr()) == anstream::ColorChoice::Never;

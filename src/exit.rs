@@ -5,7 +5,7 @@
 pub enum Exit {
     /// All was done.
     Done = 0,
-    /// Something failed in or after a call.
+    /// Something failed in or after a call, or the command after `--` did.
     Failed = 1,
     /// The command line is wrong.
     Usage = 2,

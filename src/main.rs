@@ -5,7 +5,9 @@ mod commands;
 mod console;
 mod exit;
 mod fleet;
+mod history;
 mod interrupts;
+mod keep;
 mod keyboard;
 mod render;
 mod report;
@@ -13,6 +15,7 @@ mod reserve;
 mod results;
 mod runner;
 mod spelling;
+mod workload;
 
 use std::process::ExitCode;
 

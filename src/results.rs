@@ -1,6 +1,7 @@
 //! The result of a command that calls into jobs, as `--json` prints it. Its fields are a promise.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use attach_lib::text::unicode;
@@ -8,9 +9,51 @@ use attach_lib::{Capture, ErrorKind, Event, Identity, Preview, Problem, Spelling
 use serde::{Deserialize, Serialize};
 
 use crate::exit::Exit;
+use crate::report::Contents;
 
 /// The version of every JSON result. Fields may be added without a change of it.
 pub const SCHEMA_VERSION: u32 = 1;
+
+/// What stdout gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    /// One JSON object at the end.
+    Json,
+    /// One JSON object for each [`Update`], and one for the result.
+    Lines,
+}
+
+/// What a run has to say on one machine before its end.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Update {
+    /// A window has begun.
+    Attached { cycle: u64, host: String, processes: Vec<Identity> },
+    /// A cycle has ended, with these results of its own.
+    Window {
+        cycle: u64,
+        host: String,
+        #[serde(flatten)]
+        results: Results,
+    },
+    /// `--keep` has removed these captures.
+    Removed { host: String, directories: Vec<String> },
+}
+
+/// An update as `--json-lines` prints it.
+#[derive(Serialize)]
+pub struct Line<'a> {
+    schema_version: u32,
+    #[serde(flatten)]
+    update: &'a Update,
+}
+
+impl<'a> Line<'a> {
+    pub fn new(update: &'a Update) -> Self {
+        Self { schema_version: SCHEMA_VERSION, update }
+    }
+}
 
 /// What became of all processes.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -27,10 +70,42 @@ pub struct Results {
     /// Whether a node that may have attached was not heard from again.
     #[serde(skip)]
     pub lost: bool,
+    /// What became of the command after `--`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ran: Option<Box<Ran>>,
+    /// The captures on this machine that hold the newest window's traces.
+    #[serde(skip)]
+    pub latest: Vec<PathBuf>,
+}
+
+/// What became of the command after `--`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ran {
+    pub command: Vec<String>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Why it counts as failed.
+    pub error: Option<Problem>,
+}
+
+/// All that a process has delivered in a run, whether or not it is still listed or kept.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub captures: u64,
+    pub files: u64,
+    pub bytes: u64,
+}
+
+impl Totals {
+    pub fn add(&mut self, more: Self) {
+        self.captures = self.captures.saturating_add(more.captures);
+        self.files = self.files.saturating_add(more.files);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+    }
 }
 
 /// A process that is no worker, such as an API server.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeftOut {
     #[serde(flatten)]
     pub who: Identity,
@@ -75,6 +150,8 @@ pub struct Row {
     pub warnings: Vec<Problem>,
     pub notes: Vec<String>,
     pub captures: Vec<CaptureRow>,
+    #[serde(default)]
+    pub totals: Totals,
     /// What an attach would do, after `--dry-run`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Preview>,
@@ -87,6 +164,8 @@ pub struct CaptureRow {
     pub attached_at: Option<String>,
     pub detached_at: Option<String>,
     pub files: Vec<FileRow>,
+    /// What its traces hold, if they are in rocpd or CSV.
+    pub contents: Option<Contents>,
 }
 
 /// One file of a capture.
@@ -101,8 +180,8 @@ fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_micros(time).to_string()
 }
 
-impl From<Capture> for CaptureRow {
-    fn from(capture: Capture) -> Self {
+impl From<&Capture> for CaptureRow {
+    fn from(capture: &Capture) -> Self {
         Self {
             directory: (!capture.files.is_empty()).then(|| unicode(&capture.directory)),
             attached_at: capture.attached.map(timestamp),
@@ -112,6 +191,7 @@ impl From<Capture> for CaptureRow {
                 .iter()
                 .map(|file| FileRow { path: unicode(&file.path), bytes: file.bytes })
                 .collect(),
+            contents: None,
         }
     }
 }
@@ -128,7 +208,11 @@ impl Results {
         let succeeded = self.processes.iter().filter(|row| row.error.is_none()).count();
         if succeeded > 0 {
             let is_whole = succeeded == self.processes.len() && self.errors.is_empty();
-            return if is_whole { Exit::Done } else { Exit::Partial };
+            if !is_whole {
+                return Exit::Partial;
+            }
+            let has_failed = self.ran.as_ref().is_some_and(|ran| ran.error.is_some());
+            return if has_failed { Exit::Failed } else { Exit::Done };
         }
         if any(Outcome::Unknown) || self.lost {
             Exit::Unknown
@@ -145,6 +229,8 @@ pub struct Recorder {
     pub results: Results,
     /// Notes that concern no one process.
     pub notes: Vec<String>,
+    /// The captures with files, and whose they are.
+    pub delivered: Vec<(Identity, Capture)>,
     spelling: Spelling,
     /// The index of each pid's row.
     rows: HashMap<i32, usize>,
@@ -153,7 +239,18 @@ pub struct Recorder {
 impl Recorder {
     /// No results yet. Problems are put into the words of `spelling`.
     pub fn new(spelling: Spelling) -> Self {
-        Self { results: Results::default(), notes: Vec::new(), spelling, rows: HashMap::new() }
+        Self {
+            results: Results::default(),
+            notes: Vec::new(),
+            delivered: Vec::new(),
+            spelling,
+            rows: HashMap::new(),
+        }
+    }
+
+    /// The results so far. It begins again with none.
+    pub fn take(&mut self) -> Results {
+        std::mem::replace(self, Self::new(self.spelling)).results
     }
 
     /// The row of a process.
@@ -167,6 +264,7 @@ impl Recorder {
                 warnings: Vec::new(),
                 notes: Vec::new(),
                 captures: Vec::new(),
+                totals: Totals::default(),
                 plan: None,
             });
             rows.len() - 1
@@ -180,6 +278,12 @@ impl Recorder {
         match (process, event) {
             (Some(process), Event::LeftOut(reason)) => {
                 self.results.left_out.push(LeftOut { who: process.clone(), reason: reason.worded(spelling) })
+            }
+            (Some(process), Event::Delivered(capture)) => {
+                self.row(process).deliver(&capture);
+                if !capture.files.is_empty() {
+                    self.delivered.push((process.clone(), capture));
+                }
             }
             (Some(process), event) => self.row(process).record(event, spelling),
             (None, Event::Note(note)) => self.notes.push(note),
@@ -207,11 +311,8 @@ impl Row {
                     attached_at: Some(timestamp(at)),
                     detached_at: None,
                     files: Vec::new(),
+                    contents: None,
                 });
-            }
-            Event::Delivered(capture) => {
-                self.forget_open_capture();
-                self.captures.push(capture.into());
             }
             Event::Detached if self.error.is_none() => self.outcome = Outcome::Done,
             Event::Failed(error) => {
@@ -220,6 +321,13 @@ impl Row {
             }
             _ => {}
         }
+    }
+
+    fn deliver(&mut self, capture: &Capture) {
+        self.forget_open_capture();
+        let bytes = capture.files.iter().map(|file| file.bytes).fold(0, u64::saturating_add);
+        self.totals.add(Totals { captures: 1, files: capture.files.len() as u64, bytes });
+        self.captures.push(capture.into());
     }
 
     fn forget_open_capture(&mut self) {
@@ -231,6 +339,8 @@ impl Row {
 #[derive(Serialize)]
 pub struct Envelope<'a, T> {
     schema_version: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<&'a str>,
     command: &'a str,
     exit_code: u8,
     #[serde(flatten)]
@@ -239,6 +349,11 @@ pub struct Envelope<'a, T> {
 
 impl<'a, T> Envelope<'a, T> {
     pub fn new(command: &'a str, exit: Exit, body: T) -> Self {
-        Self { schema_version: SCHEMA_VERSION, command, exit_code: exit as u8, body }
+        Self { schema_version: SCHEMA_VERSION, event: None, command, exit_code: exit as u8, body }
+    }
+
+    /// The same as the last line of `--json-lines`.
+    pub fn into_event(self) -> Self {
+        Self { event: Some("result"), ..self }
     }
 }

@@ -1,23 +1,47 @@
 //! Drives the engine for a command: shows progress, tells what happens, and keeps the results.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use attach_lib::{Cause, Error, Event, Group, Identity, Plan, Problem, Selection, Spelling};
+use attach_lib::{Capture, Cause, Error, Event, Group, Identity, Plan, Problem, Selection, Spelling};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
-use crate::console;
+use crate::history::History;
 use crate::interrupts::Interrupts;
 use crate::keyboard::{self, Typed};
 use crate::render::{self, News, seconds};
 use crate::reserve::Reserve;
 use crate::results::{Outcome, Recorder, Results};
+use crate::{console, report};
+
+/// What the latest look at a selection has shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// Processes, though they may have been refused.
+    Present,
+    /// Nothing that listens, for now.
+    Absent,
+    /// Nothing, and nothing can come.
+    Over,
+}
 
 /// The processes of one command, on this node.
 pub struct Runner<'a> {
     group: Group,
+    /// The results of the window that is not over yet.
     recorder: Recorder,
+    /// Those of the windows before it.
+    pub history: History,
+    /// Nothing, unless the selection is followed.
+    sight: Option<Sight>,
+    /// How many windows have ended.
+    windows: u64,
     interrupts: &'a Arc<Interrupts>,
     /// Nothing, if it is for the rocattach that started us to tell what happens.
     news: Option<News>,
@@ -30,6 +54,9 @@ impl<'a> Runner<'a> {
         Self {
             group: Group::default(),
             recorder: Recorder::new(spelling),
+            history: History::default(),
+            sight: None,
+            windows: 0,
             interrupts,
             news: speak.then(News::default),
             reserve: Reserve::default(),
@@ -38,11 +65,46 @@ impl<'a> Runner<'a> {
 
     /// Finds the processes, and checks them for an attach.
     pub fn check(&mut self, selection: &Selection, plan: &Plan) {
+        self.select(selection, plan);
+        self.tell();
+    }
+
+    /// The same, in place of the processes so far. That nothing is there for now is only a warning.
+    pub fn follow(&mut self, selection: &Selection, plan: &Plan) {
+        let is_first = self.sight.is_none();
+        self.group = Group::default();
+        self.recorder.take();
+        self.select(selection, plan);
+        let sight =
+            if self.is_empty() { sight_of(&self.recorder.results, selection) } else { Sight::Present };
+        if sight == Sight::Absent || (sight == Sight::Over && !is_first) {
+            let Results { errors, mut warnings, processes, .. } = self.recorder.take();
+            warnings.extend(errors.into_iter().chain(processes.into_iter().filter_map(|row| row.error)));
+            self.recorder.results.warnings = warnings;
+        }
+        self.sight = Some(sight);
+        self.tell();
+    }
+
+    /// What the latest look has shown.
+    pub fn sight(&self) -> Sight {
+        self.sight.unwrap_or(Sight::Present)
+    }
+
+    /// Whether another cycle is worth beginning. A refusal ends a followed run only at its start.
+    pub fn has_work(&self) -> bool {
+        match self.sight {
+            Some(Sight::Absent) => true,
+            Some(Sight::Present) if self.windows > 0 => true,
+            _ => !self.is_empty(),
+        }
+    }
+
+    fn select(&mut self, selection: &Selection, plan: &Plan) {
         let line = |elapsed| format!("waiting for the job to become attachable: {}", seconds(elapsed));
         let report = |process: Option<&Identity>, event| self.recorder.record(process, event);
         let check = || Group::check(selection, plan, &self.interrupts.engine, report);
         self.group = with_reminders(self.news.is_some(), line, check);
-        self.tell();
     }
 
     /// Finds the processes in which there is something to stop.
@@ -73,6 +135,39 @@ impl<'a> Runner<'a> {
             let row = self.recorder.row(process);
             (row.outcome, row.error) = (Outcome::Failed, Some(problem.clone()));
         }
+    }
+
+    /// Lets go of processes that have only been checked, which then count as refused for this reason.
+    pub fn withdraw(&mut self, why: &str) {
+        for process in std::mem::take(&mut self.group).processes() {
+            if self.recorder.row(process).outcome == Outcome::Checked {
+                let problem =
+                    Problem::new(Cause::Abandoned, format!("pid {} was not attached to: {why}", process.pid));
+                self.recorder.record(Some(process), Event::Failed(Error::from(problem)));
+            }
+        }
+        self.tell();
+    }
+
+    /// Lists only this many of each process's captures in the results.
+    pub fn list_at_most(&mut self, captures: usize) {
+        self.history.listed = captures;
+    }
+
+    /// Whether nothing that was selected has been missed or has failed in this window.
+    pub fn is_whole(&self) -> bool {
+        let results = &self.recorder.results;
+        results.errors.is_empty() && results.processes.iter().all(|row| row.error.is_none())
+    }
+
+    /// Whether any session is open.
+    pub fn is_attached(&self) -> bool {
+        self.recorder.results.processes.iter().any(|row| row.outcome == Outcome::Attached)
+    }
+
+    /// The processes that have not dropped out.
+    pub fn processes(&self) -> impl Iterator<Item = &Identity> {
+        self.group.processes()
     }
 
     /// The pids of the processes that have not dropped out.
@@ -120,34 +215,50 @@ impl<'a> Runner<'a> {
                 Some(until) => format!("capturing: {} left (Ctrl-C ends it now)", left(until)),
                 None => format!("capturing: {}", seconds(elapsed)),
             };
-            return console::with_progress(line, || self.sleep(until, false));
+            return console::with_progress(line, || self.sleep(until, false, None));
         }
         // There is no progress, because Enter would leave a line of it behind.
-        self.sleep(until, true);
+        self.sleep(until, true, None);
+    }
+
+    /// Holds the sessions open until the time has come or `ended` is readable. The terminal is another's.
+    pub fn hold_beside(&mut self, until: Option<Instant>, ended: BorrowedFd<'_>) {
+        self.sleep(until, false, Some(ended));
     }
 
     /// Waits between captures. `what` is what happens at the end, as in `next cycle`.
     pub fn pause(&mut self, until: Instant, what: &str) {
-        console::with_progress(|_| format!("{what} in {}", left(until)), || self.sleep(Some(until), false));
+        if until <= Instant::now() {
+            return;
+        }
+        let wait = || {
+            self.interrupts.watch_stdout();
+            let mut finish = [PollFd::new(self.interrupts.descriptor(), PollFlags::POLLIN)];
+            while let Some(left) = until.checked_duration_since(Instant::now())
+                && matches!(ppoll(&mut finish, Some(left.into()), None), Ok(0) | Err(Errno::EINTR))
+            {
+            }
+        };
+        console::with_progress(|_| format!("{what} in {}", left(until)), wait);
     }
 
-    fn sleep(&mut self, until: Option<Instant>, mut enter: bool) {
-        const STDIN: usize = 1;
+    fn sleep(&mut self, until: Option<Instant>, mut enter: bool, also: Option<BorrowedFd<'_>>) {
         if until.is_some_and(|until| until <= Instant::now()) {
             return;
         }
         self.interrupts.watch_stdout();
         let stdin = io::stdin();
         loop {
-            let wake = [self.interrupts.descriptor(), stdin.as_fd()];
-            let woken = self.group.hold(until, &wake[..STDIN + usize::from(enter)], |process, event| {
+            let mut wake = vec![self.interrupts.descriptor()];
+            wake.extend(if enter { Some(stdin.as_fd()) } else { also });
+            let woken = self.group.hold(until, &wake, |process, event| {
                 let has_failed = matches!(event, Event::Failed(_));
                 self.recorder.record(process, event);
                 if has_failed && let Some(news) = &mut self.news {
                     news.tell(&self.recorder.results);
                 }
             });
-            if woken != Some(STDIN) {
+            if !enter || woken != Some(1) {
                 return;
             }
             match keyboard::read() {
@@ -166,20 +277,77 @@ impl<'a> Runner<'a> {
         self.recorder.results
     }
 
-    /// The results. A process that has only been checked counts as refused.
-    pub fn finish(mut self) -> Results {
-        for process in self.group.processes() {
-            if self.recorder.row(process).outcome == Outcome::Checked {
-                let message = format!("interrupted before the attach to pid {}", process.pid);
-                self.recorder.record(
-                    Some(process),
-                    Event::Failed(Error::from(Problem::new(Cause::Abandoned, message))),
-                );
+    /// Counts what the window's traces hold, warns of secrets in them, and gives its captures.
+    ///
+    /// `alone` says that no other window or node has results beside these.
+    pub fn read_traces(&mut self, alone: bool) -> Vec<Capture> {
+        let (owners, captures): (Vec<_>, Vec<_>) = self.recorder.delivered.drain(..).unzip();
+        if captures.is_empty() || self.interrupts.engine.must_abandon() {
+            return captures;
+        }
+        let directories: Vec<_> = captures.iter().map(|capture| capture.directory.clone()).collect();
+        let all = console::with_progress(render::reading, || report::contents(&directories));
+        for ((owner, directory), contents) in owners.iter().zip(&directories).zip(all) {
+            let Some(contents) = contents else { continue };
+            if !contents.secrets.is_empty() {
+                let paths: Vec<&Path> = directories.iter().map(AsRef::as_ref).collect();
+                let warning = report::secrets_warning(&contents.secrets, &render::paths_of(&paths, alone));
+                self.recorder.record(Some(owner), Event::Warning(warning));
+            }
+            self.recorder.results.latest.push(directory.clone());
+            if let Some(capture) = self.recorder.row(owner).captures.last_mut() {
+                capture.contents = Some(contents);
             }
         }
         self.tell();
-        self.recorder.results
+        captures
     }
+
+    /// Ends a window, and gives its results, which are for the history.
+    pub fn take_window(&mut self) -> Results {
+        let window = self.recorder.take();
+        self.windows += 1;
+        if let Some(news) = &mut self.news {
+            news.trim(window.processes.len());
+        }
+        window
+    }
+
+    /// The results. If nothing was ever attached to, a process that has only been checked counts as refused.
+    pub fn finish(mut self) -> Results {
+        if self.history.results.processes.iter().all(|row| row.totals.captures == 0) {
+            self.withdraw("interrupted before the attach");
+        }
+        let is_blank = |results: &Results| results.processes.is_empty() && results.errors.is_empty();
+        if self.sight.is_some() && is_blank(&self.history.results) && is_blank(&self.recorder.results) {
+            let problem = Problem::new(Cause::NotFound, "there was nothing to capture in any cycle");
+            self.recorder.record(None, Event::Failed(problem.into()));
+        }
+        self.tell();
+        self.history.add(self.recorder.take());
+        self.history.results
+    }
+}
+
+/// What it means that a look at `selection` has left no process to attach to.
+fn sight_of(results: &Results, selection: &Selection) -> Sight {
+    let of_rows = results.processes.iter().filter_map(|row| row.error.as_ref());
+    let causes: Vec<_> = results.errors.iter().chain(of_rows).map(|problem| problem.cause).collect();
+    // A container gives out its pids again. Here, whoever gets one of them next is a stranger.
+    if selection.container.is_none() && !selection.pids.is_empty() {
+        let is_free = |pid: &i32| kill(Pid::from_raw(*pid), None) == Err(Errno::ESRCH);
+        // A worker that dies below a named launcher has a row, with a pid of its own.
+        let are_named = results.processes.iter().all(|row| selection.pids.contains(&row.who.pid));
+        let are_gone = are_named && !causes.is_empty() && causes.iter().all(|cause| *cause == Cause::Gone);
+        if are_gone || selection.pids.iter().all(is_free) {
+            return Sight::Over;
+        }
+    }
+    let may_pass = |cause: &Cause| {
+        cause.is_not_listening()
+            || matches!(cause, Cause::NotFound | Cause::NotRocm | Cause::Gone | Cause::Unresolved)
+    };
+    if causes.iter().all(may_pass) { Sight::Absent } else { Sight::Present }
 }
 
 fn left(until: Instant) -> String {

@@ -1,4 +1,4 @@
-//! Starts a stand-in GPU job, runs the real command against it, and shows what came out.
+//! Starts a stand-in GPU job of four workers, one of them slow, and has the real command find that one.
 //!
 //! `cargo run --release --example demo` needs no GPU, no ROCm and no root.
 
@@ -7,29 +7,43 @@ mod release;
 
 use std::process::{Command, ExitCode};
 
-use elf_fixtures::{Install, files_under, scratch_dir};
+use elf_fixtures::{Install, scratch_dir};
+
+const SLOW_RANK: usize = 2;
 
 fn main() -> ExitCode {
-    let binary = release::binary();
-    let job = Install::new().job().spawn();
-    println!("A stand-in job is running with ROCP_TOOL_ATTACH=1, as pid {}.", job.pid());
+    let (binary, here) = (release::binary(), scratch_dir());
+    let rocattach = |arguments: &str| {
+        let mut command = Command::new(&binary);
+        command.args(arguments.split(' ')).current_dir(&here);
+        command
+    };
+    let shown = |arguments: &str| {
+        println!("\n$ rocattach {arguments}");
+        rocattach(arguments).status().expect("rocattach runs").success()
+    };
+    let rocm = Install::new();
+    let job = rocm.job().launcher(4).wipes_environ().env("STANDIN_SLOW_RANK", SLOW_RANK.to_string()).spawn();
+    println!("A stand-in job is running as pid {}: four workers, of which one is slow.", job.pid());
 
-    let here = scratch_dir();
-    let arguments = ["--pid", &job.pid().to_string(), "--duration", "1s", "-d", "out"];
-    println!("\n$ rocattach {}", arguments.join(" "));
-    let status = Command::new(binary).args(arguments).current_dir(&here).status().expect("rocattach runs");
-    let traces = files_under(here.path().join("out"));
-    if !status.success() || traces.is_empty() {
-        eprintln!("The demo failed: rocattach ended with {status} and {} files.", traces.len());
+    if !shown(&format!("--pid {} --duration 2s --kernel-trace -f csv -d out", job.pid()))
+        || !shown("report out")
+    {
+        eprintln!("The demo failed: rocattach did not exit with 0.");
         return ExitCode::FAILURE;
     }
-
-    for trace in traces {
-        let text = std::fs::read_to_string(&trace).expect("the trace can be read");
-        println!("\nThe trace has {} lines, and begins:", text.lines().count());
-        text.lines().take(6).for_each(|line| println!("  {line}"));
+    let json = rocattach("report out --json").output().expect("rocattach runs").stdout;
+    let report: serde_json::Value = serde_json::from_slice(&json).expect("the report is JSON");
+    let slow = job.workers()[SLOW_RANK].pid();
+    let named = report["skew"]["slowest"].as_u64().map(|index| &report["processes"][index as usize]["pid"]);
+    if named != Some(&slow.into()) {
+        eprintln!("The demo failed: pid {slow} is slow, and the report does not name it.");
+        return ExitCode::FAILURE;
     }
     job.assert_healthy();
-    println!("\nThe job is still running, and answers. The demo now ends it and removes the trace.");
+    println!(
+        "\nRank {SLOW_RANK}, pid {slow}, is the one that was made slow. The job still runs, and answers."
+    );
+    println!("The demo now ends it and removes the traces.");
     ExitCode::SUCCESS
 }

@@ -47,8 +47,12 @@
 //!   level, and thread-trace parameters that do not go together. PC sampling that a gfx942 lacks
 //!   calls `exit(1)`.
 //!
-//! **Files.** A capture is one `*_trace.csv`, whatever the format. Counter collection adds
+//! **Files.** A capture is one `*_trace.csv`, which stands for every format. Counter collection adds
 //! `*_counter_collection.csv`, with a row for each counter in force.
+//! - With the format `csv` and the kernel trace on, these have AMD's names and columns instead, and
+//!   modelled times. The trace is `*_kernel_trace.csv`; the HIP trace adds `*_hip_api_trace.csv`, except as
+//!   part of the runtime trace.
+//!   With `STANDIN_SLOW_RANK=N` a job also runs a collective, in which the others wait for that `RANK`.
 //! - Temporary files go to `.rocprofv3/` in the first attach's `ROCPROF_TMPDIR`, or else in the working
 //!   directory. It is made again when missing; where that fails, a thread of the tool's aborts. The
 //!   directory stays, and the file of counter values in it grows until the job exits.

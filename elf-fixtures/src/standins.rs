@@ -43,6 +43,7 @@ pub(crate) fn tool(libc: Libc) -> PathBuf {
         .file("counters.c", c_file!("rocm/counters.c"))
         .file("failure.c", c_file!("rocm/failure.c"))
         .file("results.c", c_file!("rocm/results.c"))
+        .file("csv.c", c_file!("rocm/csv.c"))
         .file("behaviour.c", c_file!("rocm/behaviour.c"))
         .link(sdk(libc).build())
         .flags(["-Wl,--enable-new-dtags,-rpath,$ORIGIN/.."])

@@ -27,20 +27,23 @@ pub use list::ListArgs;
 pub use report::ReportArgs;
 pub use run::RunArgs;
 use select::{PROCESSES, SelectArgs};
-pub use values::distinct;
-use values::{duration, instant, milliseconds, pid, timeout, variable};
+pub use values::{Cycles, distinct};
+use values::{count, cycles, duration, instant, milliseconds, pid, timeout, variable};
+
+use crate::results::Format;
+use crate::workload::STANDBY;
 
 const WHEN: &str = "When";
 const RESULTS: &str = "Tool and results";
 
-/// `-h` leaves out the headings, to fit one screen.
-const SHORT_HELP: &str = "{about}\n{usage-heading} {usage}\n\nCommands:\n{subcommands}\nOptions:\n{options}";
+/// `-h` leaves out the headings and the rarer commands, to fit one screen.
+const SHORT_HELP: &str = "{about}\n{usage-heading} {usage}\n\nCommands:\n{subcommands}\n  `--help` also has counters, resolve, completions and --version\nOptions:\n{options}";
 const SHORT_HELP_OF_START: &str = "{about}\n{usage-heading} {usage}\n\n{options}";
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0  all done, and the files are complete
-  1  failed in or after a call
+  1  failed in or after a call, or the command after -- failed
   2  wrong usage
   3  refused; the job was not touched
   4  timed out or let go; the outcome is not known yet
@@ -52,6 +55,8 @@ pub enum Invocation {
     Own(Box<Cli>),
     RocprofAttach(RocprofAttach),
     RocprofSysAttach(RocprofSysAttach),
+    /// The process that becomes the command after `--`.
+    Standby(Vec<OsString>),
 }
 
 impl Invocation {
@@ -67,6 +72,7 @@ impl Invocation {
                     std::process::exit(error.use_stderr().into())
                 }))
             }
+            Some(STANDBY) => Self::Standby(std::env::args_os().skip(1).collect()),
             _ => Self::Own(Box::new(Cli::from_command_line())),
         }
     }
@@ -85,7 +91,7 @@ impl Invocation {
 )]
 #[command(disable_help_subcommand = true, args_override_self = true)]
 #[command(
-    override_usage = "rocattach (--pid PID | --container NAME | --slurm-job ID) [OPTIONS]\n       rocattach <COMMAND>"
+    override_usage = "rocattach (--pid|--name|--container|--slurm-job) WHICH [OPTIONS] [-- CMD]\n       rocattach <COMMAND>"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -97,36 +103,66 @@ pub struct Cli {
 impl Cli {
     fn from_command_line() -> Self {
         let mut command = Self::command();
-        if std::env::args_os().len() < 2 || std::env::args_os().any(|argument| argument == "-h") {
+        let mut own = std::env::args_os().take_while(|word| word != "--");
+        if std::env::args_os().len() < 2 || own.any(|word| word == "-h") {
             command = command
                 .help_template(SHORT_HELP)
+                .disable_version_flag(true)
                 .mut_subcommand("start", |start| start.help_template(SHORT_HELP_OF_START));
+            for name in ["counters", "resolve", "completions"] {
+                command = command.mut_subcommand(name, |rare| rare.hide(true));
+            }
         }
         let parsed = command.try_get_matches_from_mut(std::env::args_os());
-        parsed.and_then(|mut matches| Self::from_arg_matches_mut(&mut matches)).unwrap_or_else(|error| {
-            // What follows `--` is a program to rocprofv3, and an unknown command to clap.
-            if error.get(ContextKind::InvalidSubcommand).is_some()
-                && std::env::args_os().any(|argument| argument == "--")
-            {
-                let message = "a capture starts no job: start it with `rocattach run`, and name its pid";
-                command.error(ErrorKind::UnknownArgument, message).exit();
-            }
-            let word = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
-            if let Some(pid) = word.and_then(|word| pid(&word).ok()) {
-                command
-                    .error(ErrorKind::UnknownArgument, format!("a pid follows -p: rocattach -p {pid}"))
-                    .exit();
-            }
-            error.exit()
-        })
+        let parsed = parsed.and_then(|mut matches| Self::from_arg_matches_mut(&mut matches));
+        let mut cli = parsed.unwrap_or_else(|error| match better_message(&error) {
+            Some(message) => command.error(ErrorKind::UnknownArgument, message).exit(),
+            None => error.exit(),
+        });
+        // A node gets the lead's command line with one more word at its end.
+        if cli.capture.command.len() > 1
+            && cli.capture.command.pop_if(|word| word == "--fanned-out").is_some()
+        {
+            cli.capture.start.common.fanned_out = true;
+        }
+        if !cli.capture.command.is_empty() && cli.capture.cycles != Cycles::Count(1) {
+            let message = "a command after -- is captured once: leave out --cycles, or repeat it in a script";
+            command.error(ErrorKind::ArgumentConflict, message).exit();
+        }
+        cli
     }
+}
+
+/// What to say in place of clap's message, where the mistake is a known one.
+fn better_message(error: &clap::Error) -> Option<String> {
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    let is_capture = words.first().is_some_and(|word| word.as_encoded_bytes().starts_with(b"-"));
+    let has_command = words.iter().any(|word| word == "--");
+    let missing = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    // To rocprofv3, what follows `--` is the job itself.
+    if is_capture
+        && has_command
+        && error.kind() == ErrorKind::MissingRequiredArgument
+        && missing.contains("--pid")
+    {
+        return Some(
+            "a capture starts no job: start it with `rocattach run`, and name it with --pid. What follows -- \
+             runs beside it, as a benchmark does"
+                .into(),
+        );
+    }
+    let word = error.get(ContextKind::InvalidSubcommand).map_or(missing, ToString::to_string);
+    if !matches!(error.kind(), ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument) {
+        return None;
+    }
+    pid(&word).ok().map(|pid| format!("a pid follows -p: rocattach -p {pid}"))
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Attach and return, leaving the session open.
     #[command(args_override_self = true)]
-    #[command(override_usage = "rocattach start (--pid PID | --container NAME | --slurm-job ID) [OPTIONS]")]
+    #[command(override_usage = "rocattach start (--pid|--name|--container|--slurm-job) WHICH [OPTIONS]")]
     Start(Box<StartArgs>),
     /// Start a job so that it can be attached to.
     Run(RunArgs),
@@ -167,15 +203,24 @@ pub struct CaptureArgs {
     #[arg(long, value_name = "N", value_parser = milliseconds, conflicts_with = "duration")]
     #[arg(help_heading = WHEN, hide_short_help = true)]
     pub attach_duration_msec: Option<Duration>,
-    /// Attach and detach this many times.
-    #[arg(long, value_name = "K", default_value = "1")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000), help_heading = WHEN)]
+    /// Attach and detach this many times, or `forever`.
+    #[arg(long, value_name = "K", default_value = "1", value_parser = cycles, help_heading = WHEN)]
     #[arg(hide_short_help = true)]
-    pub cycles: u32,
+    pub cycles: Cycles,
     /// Pause this long between cycles.
     #[arg(long, value_name = "TIME", value_parser = duration, requires = "cycles", help_heading = WHEN)]
     #[arg(hide_short_help = true)]
     pub interval: Option<Duration>,
+    /// Select afresh for each cycle, so that a restarted worker or container is captured again.
+    #[arg(long, requires = "cycles", help_heading = WHEN, hide_short_help = true)]
+    pub follow: bool,
+    /// Remove all but the newest N windows of this run.
+    #[arg(long, value_name = "N", value_parser = count, requires = "cycles", help_heading = RESULTS)]
+    #[arg(hide_short_help = true)]
+    pub keep: Option<u32>,
+    /// Run this once all are attached, and detach when it ends.
+    #[arg(last = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments, num_args = 1..)]
+    pub command: Vec<OsString>,
 }
 
 impl CaptureArgs {
@@ -286,10 +331,22 @@ pub struct CommonArgs {
     pub force: bool,
     /// Print one JSON result on stdout.
     #[arg(long, help_heading = None, hide_short_help = true)]
-    pub json: bool,
+    json: bool,
+    /// Print a line of JSON on stdout for each event, as it happens.
+    #[arg(long, conflicts_with = "json", help_heading = None, hide_short_help = true)]
+    json_lines: bool,
 }
 
 impl CommonArgs {
+    /// What stdout gets.
+    pub fn format(&self) -> Format {
+        match (self.json, self.json_lines) {
+            (true, _) => Format::Json,
+            (_, true) => Format::Lines,
+            _ => Format::Text,
+        }
+    }
+
     /// What these arguments point at.
     pub fn selection(&self) -> Selection {
         let mut selection = self.select.selection();

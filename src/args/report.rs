@@ -33,9 +33,6 @@ pub struct ReportArgs {
     /// Remove the job's environment, but for its rank, from every database, and report nothing.
     #[arg(long, conflicts_with_all = ["window", "top", "timeline"])]
     pub scrub: bool,
-    /// Say of these capture directories what is said after a capture.
-    #[arg(long, hide = true, conflicts_with_all = ["scrub", "json", "timeline"])]
-    pub glance: bool,
     /// Be the process that parses the file on standard input.
     #[arg(long, hide = true, exclusive = true)]
     pub child: Option<Task>,

@@ -14,6 +14,33 @@ const LATENESS: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 pub struct Pids(pub Vec<i32>);
 
+/// How often to capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cycles {
+    Count(u32),
+    Forever,
+}
+
+impl Cycles {
+    /// Whether this cycle, counted from 1, is the last.
+    pub fn ends_with(self, cycle: u64) -> bool {
+        matches!(self, Self::Count(count) if cycle >= count.into())
+    }
+}
+
+pub fn cycles(text: &str) -> Result<Cycles, String> {
+    let text = text.trim().to_lowercase();
+    match (text.as_str(), text.parse()) {
+        ("forever" | "inf" | "infinite" | "infinity", _) => Ok(Cycles::Forever),
+        (_, Ok(count @ 1..=1_000_000)) => Ok(Cycles::Count(count)),
+        _ => Err("write a number from 1 to 1000000, or `forever`".into()),
+    }
+}
+
+pub fn count(text: &str) -> Result<u32, String> {
+    text.trim().parse().ok().filter(|count| *count > 0).ok_or_else(|| "write a whole number above 0".into())
+}
+
 /// The pids of several arguments, each once.
 pub fn distinct(lists: &[Pids]) -> Vec<i32> {
     let mut seen = std::collections::HashSet::new();

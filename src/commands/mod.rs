@@ -24,6 +24,7 @@ pub fn run(invocation: Invocation) -> Exit {
         Invocation::Own(cli) => run_own(*cli),
         Invocation::RocprofAttach(args) => rocprof_attach::run(&args),
         Invocation::RocprofSysAttach(args) => rocprof_sys_attach::run(&args),
+        Invocation::Standby(arguments) => crate::workload::stand_by(&arguments),
     }
 }
 

@@ -8,9 +8,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::args::CommonArgs;
 use crate::exit::Exit;
-use crate::fleet::{self, Uplink};
+use crate::fleet::{self, Orders, Uplink};
 use crate::interrupts::Interrupts;
-use crate::results::{Envelope, Results};
+use crate::results::{Envelope, Format, Results, Update};
 use crate::runner::Runner;
 use crate::{console, render, spelling};
 
@@ -20,6 +20,10 @@ pub struct Context<'a> {
     pub interrupts: &'a Arc<Interrupts>,
     /// The line to the rocattach that started us, if we are one node of a fan-out.
     pub uplink: Option<&'a Uplink>,
+    /// The outline of the command.
+    pub orders: &'a Orders,
+    /// What stdout gets.
+    pub format: Format,
 }
 
 impl Context<'_> {
@@ -32,6 +36,17 @@ impl Context<'_> {
     pub fn status(&self, text: &str) {
         if self.uplink.is_none() {
             console::status(text);
+        }
+    }
+
+    /// Shows an update or sends it up, if the run is shown as it goes.
+    pub fn publish(&self, update: &Update) {
+        if !self.orders.streams {
+            return;
+        }
+        match self.uplink {
+            Some(uplink) => uplink.update(update),
+            None => render::update(update, self.format, false),
         }
     }
 }
@@ -56,30 +71,51 @@ pub fn prepare() -> Result<Arc<Interrupts>, Problem> {
 pub fn execute(
     command: &str,
     args: &CommonArgs,
-    fan_out: fleet::Orders,
+    orders: Orders,
     work: impl FnOnce(&Context<'_>) -> Results,
 ) -> Exit {
     let interrupts = match prepare() {
         Ok(interrupts) => interrupts,
         Err(problem) => return stop_short(command, args, problem, Exit::Refused),
     };
+    let context = Context { interrupts: &interrupts, uplink: None, orders: &orders, format: args.format() };
     if args.fanned_out {
         let uplink = Uplink::open(&interrupts);
-        uplink.send(&work(&Context { interrupts: &interrupts, uplink: Some(&uplink) }));
+        uplink.send(&work(&Context { uplink: Some(&uplink), ..context }));
         // The report says how it went; any other code would only make srun complain.
         return Exit::Done;
     }
-    let report = match fleet::nodes_to_reach(args) {
-        Ok(Some(nodes)) => fleet::fan_out(&nodes, args, fan_out, &interrupts),
-        Ok(None) => work(&Context { interrupts: &interrupts, uplink: None }),
+    let (mut results, is_remote) = match fleet::nodes_to_reach(args) {
+        Ok(Some(nodes)) => (fleet::fan_out(&nodes, args, &orders, &interrupts), true),
+        Ok(None) => (work(&context), false),
         Err(problem) => return stop_short(command, args, problem, Exit::Refused),
     };
-    if args.json {
-        console::print_json(&Envelope::new(command, report.exit(), &report));
-    } else {
-        render::summary(&report);
+    results.ran = orders.workload.as_ref().map(|workload| Box::new(workload.finish(&interrupts)));
+    print_json(command, args, results.exit(), &results);
+    if args.format() == Format::Text {
+        render::summary(&results, orders.streams);
     }
-    report.exit()
+    if !orders.streams {
+        render::counts(&results, is_remote);
+    }
+    if !interrupts.engine.must_abandon() {
+        render::first_lines(&results);
+    }
+    render::hint(&results);
+    if let Some(problem) = results.ran.as_ref().and_then(|ran| ran.error.as_ref()) {
+        console::error(problem);
+    }
+    results.exit()
+}
+
+/// Prints the result as JSON, if that is asked for.
+fn print_json(command: &str, args: &CommonArgs, exit: Exit, results: &Results) {
+    let envelope = Envelope::new(command, exit, results);
+    match args.format() {
+        Format::Text => {}
+        Format::Json => console::print_json(&envelope),
+        Format::Lines => console::print_json_line(&envelope.into_event()),
+    }
 }
 
 /// Lets us open as many files as we may: each process takes about twelve descriptors.
@@ -91,12 +127,6 @@ pub fn raise_descriptor_limit() {
 /// Ends a command that has not got as far as any process.
 pub fn stop_short(command: &str, args: &CommonArgs, problem: Problem, exit: Exit) -> Exit {
     console::error(&problem);
-    if args.json {
-        console::print_json(&Envelope::new(
-            command,
-            exit,
-            Results::of_error(problem.worded(spelling::rocattach)),
-        ));
-    }
+    print_json(command, args, exit, &Results::of_error(problem.worded(spelling::rocattach)));
     exit
 }

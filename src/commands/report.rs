@@ -1,7 +1,6 @@
 //! `rocattach report`: says what is slow, from the files of a capture.
 
 use std::io;
-use std::path::PathBuf;
 
 use attach_lib::Problem;
 use attach_lib::text::{shown, unicode};
@@ -10,7 +9,7 @@ use serde::Serialize;
 use crate::args::ReportArgs;
 use crate::console;
 use crate::exit::Exit;
-use crate::render::size;
+use crate::render::{reading, size};
 use crate::report::{self, Layout, Messages, Report, Scrubbed, Window};
 use crate::results::Envelope;
 
@@ -40,9 +39,6 @@ pub fn run(args: &ReportArgs) -> Exit {
         report::serve(task);
         return Exit::Done;
     }
-    if args.glance {
-        return glance(&args.paths);
-    }
     if args.scrub {
         return scrub(args);
     }
@@ -51,7 +47,6 @@ pub fn run(args: &ReportArgs) -> Exit {
     {
         return finish(args, &Report::of_error(problem), None, Exit::Usage);
     }
-    let reading = |time| format!("Reading the traces ({})", crate::render::seconds(time));
     let mut report = console::with_progress(reading, || Report::read(&args.paths, args.window));
     if !args.json {
         let layout = Layout { width: console::width(io::stdout()).unwrap_or(80), top: args.top };
@@ -122,16 +117,4 @@ fn scrub(args: &ReportArgs) -> Exit {
     }
     tell(&messages);
     exit
-}
-
-fn glance(captures: &[PathBuf]) -> Exit {
-    for (capture, contents) in captures.iter().zip(report::contents(captures)) {
-        let Some(contents) = contents else { continue };
-        console::status(&format!("{}: {contents}", shown(capture)));
-        if let Some(warning) = report::secrets_warning(&contents.secrets, capture) {
-            console::warning(&warning);
-        }
-    }
-    console::print(&report::first_lines(captures, 80).unwrap_or_default());
-    Exit::Done
 }

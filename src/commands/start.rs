@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use attach_lib::{Cause, Problem};
+use attach_lib::{Cause, Plan, Problem, Selection};
 
 use super::node::{Context, execute, stop_short};
 use crate::args::StartArgs;
@@ -12,8 +12,14 @@ use crate::render::{self, seconds};
 use crate::results::Results;
 use crate::runner::Runner;
 
+/// The processes that a command means, and what it asks of them.
+pub struct Wanted {
+    pub selection: Selection,
+    pub plan: Plan,
+}
+
 pub fn run(args: &StartArgs) -> Exit {
-    with_checked("start", args, None, Orders::default(), |mut runner, context| {
+    with_checked("start", args, None, Orders::default(), |mut runner, context, _| {
         wait_for_start(&mut runner, args, context);
         if context.interrupts.must_finish() {
             return runner.finish();
@@ -36,7 +42,7 @@ pub fn with_checked(
     args: &StartArgs,
     duration: Option<Duration>,
     orders: Orders,
-    work: impl FnOnce(Runner<'_>, &Context<'_>) -> Results,
+    work: impl for<'a> FnOnce(Runner<'a>, &'a Context<'a>, &'a Wanted) -> Results,
 ) -> Exit {
     let plan = match args.options(duration).plan() {
         Ok(plan) => plan,
@@ -48,15 +54,24 @@ pub fn with_checked(
     let orders = if args.dry_run { Orders::default() } else { orders };
     execute(command, &args.common, Orders { start_at: args.start_at, wait: args.wait, ..orders }, |context| {
         let mut runner = context.runner();
-        runner.check(&selection, &plan);
-        if args.dry_run { runner.preview() } else { work(runner, context) }
+        if context.orders.follow {
+            runner.follow(&selection, &plan);
+        } else {
+            runner.check(&selection, &plan);
+        }
+        if args.dry_run {
+            return runner.preview();
+        }
+        // Later looks do not wait. They share with the first which process each named pid stood for.
+        selection.wait = None;
+        work(runner, context, &Wanted { selection, plan })
     })
 }
 
 /// Waits for the time at which every node attaches, if there is one and it is still to come, and gives it.
 pub fn wait_for_start(runner: &mut Runner<'_>, args: &StartArgs, context: &Context<'_>) -> Option<Instant> {
-    let time = context.uplink.map_or(args.start_at, |uplink| uplink.ready(!runner.is_empty()))?;
-    if runner.is_empty() {
+    let time = context.uplink.map_or(args.start_at, |uplink| uplink.ready(runner.has_work()))?;
+    if !runner.has_work() {
         return None;
     }
     let left = match time.duration_since(SystemTime::now()) {

@@ -15,6 +15,7 @@ pub fn run(args: &StopArgs) -> Exit {
         let mut runner = context.runner();
         runner.take_over(&args.selection(), &plan);
         runner.detach();
+        runner.read_traces(context.uplink.is_none());
         runner.finish()
     })
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use attach_lib::{Cause, Problem};
 
 use super::Orders;
-use super::merge::{Node, merge};
+use super::merge::{Node, localize, merge};
 use super::nodes::{Nodes, short};
 use super::srun::Srun;
 use super::wire::{Message, Order};
@@ -16,8 +16,8 @@ use crate::args::CommonArgs;
 use crate::console;
 use crate::interrupts::Interrupts;
 use crate::keyboard::{self, Typed};
-use crate::render::{News, left_open, processes, seconds};
-use crate::results::{Outcome, Results};
+use crate::render::{self, News, left_open, processes, seconds};
+use crate::results::{Outcome, Results, Update};
 
 /// How long after the last node is ready they all attach: time for the order to reach them.
 const NOTICE: Duration = Duration::from_millis(500);
@@ -28,25 +28,36 @@ const LAST_WORDS: Duration = Duration::from_secs(4);
 const LONGEST_REPORT: usize = 256 << 20;
 
 /// Runs this same command on every node, and gives the merged report.
-pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: Orders, interrupts: &Arc<Interrupts>) -> Results {
+pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: &Orders, interrupts: &Arc<Interrupts>) -> Results {
+    let mut news = News::from_nodes();
     let mut report = match Srun::start(nodes) {
         Ok(srun) => {
-            let mut lead = Lead::new(srun, nodes, args.timeout, &orders, interrupts);
+            let mut lead = Lead::new(srun, nodes, args, orders, interrupts);
             let line = |elapsed| format!("waiting for the nodes: {}", seconds(elapsed));
-            // Enter would leave a line of progress behind.
-            while let Some(news) =
-                if orders.enter { lead.listen() } else { console::with_progress(line, || lead.listen()) }
+            // Enter would leave a line of progress behind, and a command has the terminal to itself.
+            let is_quiet = orders.enter || orders.workload.is_some();
+            while let Some(heard) =
+                if is_quiet { lead.listen() } else { console::with_progress(line, || lead.listen()) }
             {
-                console::status(&news);
+                match heard {
+                    Heard::Attached(count) => lead.announce(count),
+                    Heard::Update(update) => {
+                        if let Update::Window { results, .. } = &*update {
+                            news.trim(nodes.names.len() * results.processes.len().max(1));
+                            news.tell(results);
+                        }
+                        render::update(&update, args.format(), true);
+                    }
+                }
             }
-            merge(lead.heard, &lead.srun.end(lead.letting_go.is_some()), nodes, args, &orders)
+            merge(lead.heard, &lead.srun.end(lead.letting_go.is_some()), nodes, args, orders)
         }
         Err(error) => Results::of_error(Problem::new(Cause::System, format!("cannot run srun: {error}"))),
     };
     report
         .processes
         .sort_by(|a, b| (a.who.rank, &a.who.host, a.who.pid).cmp(&(b.who.rank, &b.who.host, b.who.pid)));
-    News::default().tell(&report);
+    news.tell(&report);
     let open = report.processes.iter().filter(|row| row.outcome == Outcome::Attached).count();
     if open > 0 {
         console::status(&left_open(&processes(open), &args.select.selector()));
@@ -54,9 +65,17 @@ pub fn fan_out(nodes: &Nodes, args: &CommonArgs, orders: Orders, interrupts: &Ar
     report
 }
 
+/// Something to say.
+enum Heard {
+    /// Every node is past its first attach, to this many processes in all.
+    Attached(usize),
+    Update(Box<Update>),
+}
+
 struct Lead<'a> {
     srun: Srun,
     heard: BTreeMap<String, Node>,
+    args: &'a CommonArgs,
     orders: &'a Orders,
     interrupts: &'a Interrupts,
     /// How long the nodes may take once their holds have ended: an attach, a detach and a delivery.
@@ -64,6 +83,8 @@ struct Lead<'a> {
     launched: Instant,
     started: bool,
     announced: bool,
+    /// Whether the command will not be started.
+    called_off: bool,
     finishing: bool,
     /// When the nodes' holds end, once that is known.
     due: Option<Instant>,
@@ -74,7 +95,7 @@ impl<'a> Lead<'a> {
     fn new(
         srun: Srun,
         nodes: &Nodes,
-        timeout: Duration,
+        args: &'a CommonArgs,
         orders: &'a Orders,
         interrupts: &'a Arc<Interrupts>,
     ) -> Self {
@@ -97,17 +118,20 @@ impl<'a> Lead<'a> {
                 }
             });
         }
-        let (launched, overtime) = (Instant::now(), timeout.saturating_mul(3).saturating_add(STRAGGLERS));
+        let (launched, overtime) =
+            (Instant::now(), args.timeout.saturating_mul(3).saturating_add(STRAGGLERS));
         let due = orders.stopping.then_some(launched);
         Self {
             srun,
             heard,
+            args,
             orders,
             interrupts,
             overtime,
             launched,
             started: orders.stopping,
             announced: false,
+            called_off: false,
             finishing: false,
             due,
             letting_go: None,
@@ -115,50 +139,70 @@ impl<'a> Lead<'a> {
     }
 
     /// Listens and gives orders until there is something to say, or until `srun` has ended.
-    fn listen(&mut self) -> Option<String> {
+    fn listen(&mut self) -> Option<Heard> {
         while self.letting_go.is_none_or(|since| since.elapsed() < LAST_WORDS) {
-            match self.srun.line() {
+            let update = match self.srun.line() {
                 Ok(line) => self.hear(&line),
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) => None,
                 Err(RecvTimeoutError::Disconnected) => break,
-            }
+            };
             self.give_orders();
+            if let Some(update) = update {
+                return Some(Heard::Update(Box::new(update)));
+            }
             if !self.announced
                 && self.all(|node| node.attached.is_some() || node.ended || (self.started && !node.ready))
             {
                 self.announced = true;
-                let count =
-                    self.heard.values().filter_map(|node| node.attached).fold(0, usize::saturating_add);
-                if count > 0
-                    && let Some(until) = &self.orders.holding
-                {
-                    return Some(format!("Attached to {}. Capturing {until}", processes(count)));
-                }
+                let counts = self.heard.values().filter_map(|node| node.attached);
+                return Some(Heard::Attached(counts.fold(0, usize::saturating_add)));
             }
         }
         None
+    }
+
+    /// Says that the first window is open, and starts the command if there is one and no node is missing.
+    fn announce(&mut self, count: usize) {
+        let workload = self.orders.workload.as_ref();
+        self.called_off = workload.is_some()
+            && (count == 0 || self.finishing || !self.all(|node| node.is_whole(self.args, self.orders)));
+        if count == 0 || self.called_off {
+            return;
+        }
+        if let Some(until) = &self.orders.holding {
+            console::status(&format!("Attached to {}. Capturing {until}", processes(count)));
+        }
+        if let Some(Err(problem)) = workload.map(|workload| workload.start()) {
+            console::warning(&problem);
+            self.called_off = true;
+        }
     }
 
     fn all(&self, test: impl Fn(&Node) -> bool) -> bool {
         self.heard.values().all(test)
     }
 
-    fn hear(&mut self, line: &str) {
-        let Some((node, message)) =
-            Message::parse(line).and_then(|(name, message)| Some((self.heard.get_mut(name)?, message)))
-        else {
-            return;
-        };
+    fn hear(&mut self, line: &str) -> Option<Update> {
+        let (name, message) = Message::parse(line)?;
+        let node = self.heard.get_mut(name)?;
         match message {
             Message::Ready => node.ready = true,
             Message::Attached(count) => node.attached = Some(count),
             Message::Piece(piece) if node.json.len() < LONGEST_REPORT => node.json += &piece,
             Message::Piece(_) => {}
+            Message::Update => {
+                let mut update = serde_json::from_str(&std::mem::take(&mut node.json)).ok()?;
+                if let Update::Window { results, .. } = &mut update {
+                    localize(name, results, self.args, self.orders);
+                }
+                return Some(update);
+            }
             Message::End => node.ended = true,
         }
         if node.ended && self.all(|node| node.ended) {
             self.srun.dismiss();
         }
+        None
     }
 
     fn give_orders(&mut self) {
@@ -179,7 +223,8 @@ impl<'a> Lead<'a> {
         let never_began = (overdue || self.interrupts.must_finish())
             && !self.orders.stopping
             && self.all(|node| !node.ready);
-        if !self.finishing && (self.interrupts.must_finish() || never_began) {
+        let has_run = self.called_off || self.orders.workload.as_ref().is_some_and(|it| it.ends_within(0));
+        if !self.finishing && (self.interrupts.must_finish() || never_began || has_run) {
             self.srun.order(Order::Finish);
             (self.finishing, self.due) = (true, Some(Instant::now()));
         }

@@ -17,10 +17,37 @@ pub struct Node {
     pub ready: bool,
     /// To how many processes it has attached.
     pub attached: Option<usize>,
-    /// Its report so far.
+    /// The pieces of its next update, or of its report.
     pub json: String,
-    /// Whether that is complete.
+    /// Whether its report is complete.
     pub ended: bool,
+}
+
+impl Node {
+    /// Whether it has attached to all that it should, which may be nothing.
+    pub fn is_whole(&self, args: &CommonArgs, orders: &Orders) -> bool {
+        let had_nothing = |report: Results| {
+            report.processes.is_empty() && report.errors.iter().all(|it| is_partial_view(it, args, orders))
+        };
+        self.attached.is_some() || (self.ended && serde_json::from_str(&self.json).is_ok_and(had_nothing))
+    }
+}
+
+/// A node has only its own ranks, and may have nothing to stop. The whole is judged by [`merge`].
+fn is_partial_view(problem: &Problem, args: &CommonArgs, orders: &Orders) -> bool {
+    matches!(problem.cause, Cause::NotFound | Cause::NotRocm)
+        && (args.select.ranks.is_some() || orders.stopping)
+}
+
+/// Makes a node's own problems part of the whole. It gives those that may only be a partial view.
+pub fn localize(name: &str, results: &mut Results, args: &CommonArgs, orders: &Orders) -> Vec<Problem> {
+    for problem in results.errors.iter_mut().chain(&mut results.warnings) {
+        problem.message.insert_str(0, &format!("{name}: "));
+    }
+    if orders.follow {
+        results.warnings.retain(|problem| !is_partial_view(problem, args, orders));
+    }
+    results.errors.extract_if(.., |problem| is_partial_view(problem, args, orders)).collect()
 }
 
 pub fn merge(
@@ -32,24 +59,14 @@ pub fn merge(
 ) -> Results {
     let (mut merged, mut silent, mut absent) = (Results::default(), Vec::new(), Vec::new());
     for (name, node) in heard {
-        let (true, Ok(report)) = (node.ended, serde_json::from_str::<Results>(&node.json)) else {
+        let (true, Ok(mut report)) = (node.ended, serde_json::from_str::<Results>(&node.json)) else {
             merged.lost |= node.ready || orders.stopping;
             silent.push(name);
             continue;
         };
-        let named = |mut problem: Problem| {
-            problem.message = format!("{name}: {}", problem.message);
-            problem
-        };
-        // A node has only its own ranks, and may have nothing to stop. The whole is judged below.
-        let is_partial_view = |problem: &Problem| {
-            matches!(problem.cause, Cause::NotFound | Cause::NotRocm)
-                && (args.select.ranks.is_some() || orders.stopping)
-        };
-        let (partial, real): (Vec<_>, Vec<_>) = report.errors.into_iter().partition(is_partial_view);
-        absent.extend(partial.into_iter().map(named));
-        merged.errors.extend(real.into_iter().map(named));
-        merged.warnings.extend(report.warnings.into_iter().map(named));
+        absent.extend(localize(&name, &mut report, args, orders));
+        merged.errors.extend(report.errors);
+        merged.warnings.extend(report.warnings);
         merged.processes.extend(report.processes);
         merged.left_out.extend(report.left_out);
     }

@@ -10,11 +10,14 @@ mod srun;
 mod uplink;
 mod wire;
 
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 pub use lead::fan_out;
 pub use nodes::nodes_to_reach;
 pub use uplink::Uplink;
+
+use crate::workload::Workload;
 
 /// What the leading rocattach must know of the command that the nodes run.
 #[derive(Clone, Debug, Default)]
@@ -31,4 +34,10 @@ pub struct Orders {
     pub length: Option<Duration>,
     /// Whether the nodes end sessions, so that one that has none is no failure.
     pub stopping: bool,
+    /// Whether the nodes select afresh for each cycle.
+    pub follow: bool,
+    /// Whether each window is shown as it ends.
+    pub streams: bool,
+    /// The command to run, once and here, while all are attached.
+    pub workload: Option<Rc<Workload>>,
 }

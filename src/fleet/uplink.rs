@@ -9,7 +9,7 @@ use attach_lib::host_name;
 
 use super::wire::{Message, Order};
 use crate::interrupts::Interrupts;
-use crate::results::Results;
+use crate::results::{Results, Update};
 
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -64,11 +64,16 @@ impl Uplink {
         self.say(&[Message::Attached(count)]);
     }
 
+    /// Sends an update.
+    pub fn update(&self, update: &Update) {
+        self.say(&Message::carrying(&serde_json::to_string(update).unwrap_or_default(), Message::Update));
+    }
+
     /// Sends the final report, and stays until the lead has all reports or a moment has passed.
     ///
     /// Once any task has been killed, `srun` drops what output is still on its way when the last ends.
     pub fn send(&self, report: &Results) {
-        self.say(&Message::of_report(&serde_json::to_string(report).unwrap_or_default()));
+        self.say(&Message::carrying(&serde_json::to_string(report).unwrap_or_default(), Message::End));
         while self.start.recv_timeout(LINGER).is_ok() {}
     }
 }

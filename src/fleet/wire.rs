@@ -47,20 +47,22 @@ pub enum Message {
     Ready,
     /// It has attached to this many processes.
     Attached(usize),
-    /// A piece of its report, which is JSON.
+    /// A piece of an update or of its report, which are JSON.
     Piece(String),
-    /// Its report is complete.
+    /// The pieces so far are an update.
+    Update,
+    /// The pieces so far are its report, and it is done.
     End,
 }
 
 impl Message {
-    /// The messages that carry a report.
-    pub fn of_report(json: &str) -> Vec<Self> {
+    /// The messages that carry `json`, and then `last`, which says what it is.
+    pub fn carrying(json: &str, last: Self) -> Vec<Self> {
         let characters: Vec<_> = json.chars().collect();
         characters
             .chunks(PIECE_CHARACTERS)
             .map(|piece| Self::Piece(piece.iter().collect()))
-            .chain([Self::End])
+            .chain([last])
             .collect()
     }
 
@@ -69,6 +71,7 @@ impl Message {
             Self::Ready => format!("{TAG} {node} ready \n"),
             Self::Attached(count) => format!("{TAG} {node} attached {count}\n"),
             Self::Piece(text) => format!("{TAG} {node} piece {text}\n"),
+            Self::Update => format!("{TAG} {node} update \n"),
             Self::End => format!("{TAG} {node} end \n"),
         }
     }
@@ -80,6 +83,7 @@ impl Message {
             "ready" => Self::Ready,
             "attached" => Self::Attached(rest.parse().ok()?),
             "piece" => Self::Piece(rest.into()),
+            "update" => Self::Update,
             "end" => Self::End,
             _ => return None,
         };

@@ -3,16 +3,23 @@
 mod news;
 mod summary;
 mod table;
+mod updates;
 
 use std::time::Duration;
 
 pub use news::{News, tell_some};
-pub use summary::summary;
+pub use summary::{counts, first_lines, hint, paths_of, summary};
 pub use table::Table;
+pub use updates::update;
 
 /// A time in whole seconds, as in `1m 5s`.
 pub fn seconds(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs_f64().round() as u64)).to_string()
+}
+
+/// The line of progress while traces are read.
+pub fn reading(time: Duration) -> String {
+    format!("Reading the traces ({})", seconds(time))
 }
 
 /// A number of processes, in words.

@@ -18,16 +18,34 @@ pub fn tell_some(notes: &[String]) {
     }
 }
 
+/// How many messages are remembered from one telling to the next. Past that, they may be told again.
+const REMEMBERED: usize = 2000;
+
 /// What has been told so far.
 #[derive(Default)]
-pub struct News(HashSet<String>);
+pub struct News {
+    told: HashSet<String>,
+    /// Whether the processes are on other machines, which are then named.
+    from_nodes: bool,
+}
 
 impl News {
+    /// For the results of other machines.
+    pub fn from_nodes() -> Self {
+        Self { from_nodes: true, ..Self::default() }
+    }
+
+    /// Keeps the memory of a long run bounded. It is for the time between two windows.
+    pub fn trim(&mut self, processes: usize) {
+        if self.told.len() > REMEMBERED + 10 * processes {
+            self.told.clear();
+        }
+    }
+
     /// Tells whatever in the results has not been told yet.
     pub fn tell(&mut self, results: &Results) {
-        let rows = &results.processes;
-        let several_hosts = rows.iter().any(|row| row.who.host != rows[0].who.host);
-        let mut is_new = |owner: &str, text: &str| self.0.insert(format!("{owner} {text}"));
+        let (rows, several_hosts) = (&results.processes, self.from_nodes);
+        let mut is_new = |owner: &str, text: &str| self.told.insert(format!("{owner} {text}"));
         for note in rows.iter().flat_map(|row| &row.notes).filter(|note| is_new("", note)) {
             console::note(&shown(note));
         }
@@ -54,9 +72,9 @@ impl News {
             console::error(problem);
         }
         let errors = rows.iter().filter_map(|row| Some((row, row.error.as_ref()?)));
-        for problem in
-            grouped(errors.filter(|(row, _)| is_new(&row.who.host, &row.who.pid.to_string())), several_hosts)
-        {
+        let errors = errors
+            .filter(|(row, problem)| is_new(&row.who.host, &format!("{} {}", row.who.pid, problem.message)));
+        for problem in grouped(errors, several_hosts) {
             console::error(&problem);
         }
     }

@@ -183,10 +183,7 @@ impl Search<'_> {
             }
         };
         let capture = record.map(|record| {
-            let mut entries = fs::read_dir(real).into_iter().flatten().flatten().take(MOST_ENTRIES);
-            let is_unfinished =
-                entries.any(|entry| entry.file_name().to_string_lossy().starts_with(INCOMPLETE));
-            Arc::new(Capture { path: path.into(), record, is_unfinished })
+            Arc::new(Capture { path: path.into(), record, is_unfinished: is_unfinished(real) })
         });
         self.found.captures.extend(capture.clone());
         self.captures.insert(real.into(), capture.clone());
@@ -281,6 +278,12 @@ impl Found {
                 .fix("unpack a compressed file with gunzip; name a link itself."),
         )
     }
+}
+
+/// Whether a capture's directory is still marked as incomplete.
+pub fn is_unfinished(directory: &Path) -> bool {
+    let mut entries = fs::read_dir(directory).into_iter().flatten().flatten().take(MOST_ENTRIES);
+    entries.any(|entry| entry.file_name().to_string_lossy().starts_with(INCOMPLETE))
 }
 
 /// The error of a capture whose files were never all delivered.

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use attach_lib::text::quoted;
 use attach_lib::{Cause, Problem};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +33,7 @@ pub struct Contents {
     /// API calls and markers.
     pub calls: Option<u64>,
     /// The names in its databases' environments that look like secrets.
+    #[serde(skip)]
     pub secrets: Vec<String>,
 }
 
@@ -97,18 +97,15 @@ pub fn contents(captures: &[PathBuf]) -> Vec<Option<Contents>> {
     all
 }
 
-/// The warning for the [`Contents::secrets`] of the captures at or below `path`, if there are any.
-pub fn secrets_warning(names: &[String], path: &Path) -> Option<Problem> {
-    if names.is_empty() {
-        return None;
-    }
+/// The warning for the [`Contents::secrets`] of the captures that `paths`, words for a shell, name.
+pub fn secrets_warning(names: &[String], paths: &str) -> Problem {
     let mut listed = names[..names.len().min(SECRETS_SHOWN)].join(", ");
     if names.len() > SECRETS_SHOWN {
         listed += &format!(" and {} more", names.len() - SECRETS_SHOWN);
     }
     let problem =
         Problem::new(Cause::Output, format!("the results hold the job's environment, with {listed}"));
-    Some(problem.fix(format!("before you share them, run `rocattach report --scrub {}`.", quoted(path))))
+    problem.fix(format!("before you share them, run `rocattach report --scrub {paths}`."))
 }
 
 /// The start of the report on the captures of one window, styled, for a terminal of this width.

@@ -6,6 +6,7 @@
 //! A capture ends with [`contents`], [`secrets_warning`] and [`first_lines`].
 
 mod child;
+mod explain;
 mod find;
 mod glance;
 mod load;
@@ -20,13 +21,14 @@ mod skew;
 mod text;
 mod timeline;
 mod units;
-mod verdict;
 mod wire;
 
 pub use child::serve;
-pub use glance::{contents, first_lines, secrets_warning};
+pub use find::is_unfinished;
+pub use glance::{Contents, contents, first_lines, secrets_warning};
 pub use load::{Report, Window, Windows};
 pub use messages::Messages;
+pub use record::RECORD;
 pub use scrub::{Scrubbed, scrub};
 pub use text::{Layout, text};
 pub use timeline::check_timeline_path;

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anstyle::{AnsiColor, Style};
 use attach_lib::text::{clipped, shown};
 
+use super::explain::{described, explain};
 use super::load::Window;
 use super::names::{kernel_names, plain_names};
 use super::process::{Process, combined};
 use super::read::{GpuTime, Timing};
 use super::skew::Skew;
 use super::units::{amount, counted, grouped, percent, time};
-use super::verdict::{described, verdict};
 use crate::console::{BOLD, WARNING, paragraph};
 
 /// The lines of a terminal, less one for the prompt.
@@ -248,7 +248,7 @@ fn headline(window: &Window, layout: Layout) -> String {
 fn overview(window: &Window, layout: Layout) -> String {
     let mut text = String::new();
     if let Some(skew) = &window.skew {
-        let (finding, reasons) = verdict(&window.processes, skew);
+        let (finding, reasons) = explain(&window.processes, skew);
         let style = if skew.slowest.is_some() { WARNING } else { BOLD };
         let wrapped = |text: &str| paragraph("", Style::new(), text, Some(layout.width()));
         text += &format!("{style}{}{style:#}\n{}", wrapped(&finding).trim_end(), wrapped(&reasons));

@@ -156,9 +156,13 @@ fn only_safe_rocp_variables_are_forwarded() {
     let environment = job.environ();
     assert_eq!(environment["ROCP_C"], large);
     assert_eq!(environment["ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC"], "1");
-    assert!(environment["ROCPROF_OUTPUT_PATH"].starts_with(ran.cwd().to_str().unwrap()));
-    assert_eq!(environment["ROCPROF_TMPDIR"], environment["ROCPROF_OUTPUT_PATH"]);
-    for absent in ["HSA_X", "ROCPROFILER_REGISTER_LIBRARY", "ROCPROF_HIP_RUNTIME_API_TRACE"] {
+    // The job writes under a working name, which delivery has renamed, and keeps its buffers elsewhere.
+    let working = std::path::Path::new(&environment["ROCPROF_OUTPUT_PATH"]);
+    assert!(working.starts_with(ran.cwd()) && !working.exists(), "{working:?}");
+    assert!(!environment["ROCPROF_TMPDIR"].starts_with(ran.cwd().to_str().unwrap()));
+    assert_ne!(environment["ROCPROFILER_REGISTER_LIBRARY"], "/absent.so");
+    assert_eq!(environment["ROCP_TOOL_LIBRARIES"], "");
+    for absent in ["HSA_X", "ROCPROFILER_LIBRARY_CTOR", "ROCPROF_HIP_RUNTIME_API_TRACE"] {
         assert!(!environment.contains_key(absent), "{absent}");
     }
 }
@@ -182,7 +186,8 @@ fn a_bare_tool_name_is_passed_unchanged() {
     let rocm = Install::new();
     let job = rocm.job().env("LD_LIBRARY_PATH", rocm.tool().parent().unwrap()).spawn();
     capture(&job).args("-t librocprofiler-sdk-tool.so").exits(0);
-    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").unwrap(), "librocprofiler-sdk-tool.so");
+    assert_eq!(job.getenv("ROCPROF_ATTACH_TOOL_LIBRARY").unwrap(), "librocprofiler-sdk-tool.so");
+    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").unwrap(), "");
 }
 
 #[test]
@@ -191,7 +196,7 @@ fn a_wheel_gets_its_versioned_sdk_and_tool() {
     rocm.link_unversioned(&rocm.attach_file());
     let job = rocm.job().spawn();
     assert_eq!(capture(&job).exits(0).files().len(), 1);
-    assert_eq!(job.getenv("ROCP_TOOL_LIBRARIES").unwrap(), rocm.tool_file().to_str().unwrap());
+    assert_eq!(job.getenv("ROCPROF_ATTACH_TOOL_LIBRARY").unwrap(), rocm.tool_file().to_str().unwrap());
 }
 
 #[test]

@@ -87,3 +87,5 @@ void print_counters(FILE *out) {
     for (struct counter *counter = counters; counter < counters + counter_count; counter++)
         fprintf(out, "%d,%s\n", counter->group, counter->name);
 }
+
+const char *counter_name(size_t index) { return index < counter_count ? counters[index].name : NULL; }

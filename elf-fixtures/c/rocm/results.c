@@ -57,8 +57,8 @@ static void remove_temporary(const char *name) {
     free(path);
 }
 
-/* Only a database's write errors are noticed. The one trace file stands for every format. */
-static void close_result(FILE *file) {
+/* Only a database's write errors are noticed. */
+void close_result(FILE *file) {
     if (strstr(setting("ROCPROF_OUTPUT_FORMAT", ""), "rocpd")) close_output(file);
     else fclose(file);
 }
@@ -85,6 +85,7 @@ static void spool_on_another_thread(const struct capture *capture) {
     while (syscall(SYS_tgkill, getpid(), spooler, 0) == 0) sleep_us(10);
 }
 
+/* This one file stands for every format. */
 static void write_trace(void) {
     FILE *spooled = open_temporary("trace", "re"), *file = create_output(base, "_trace.csv");
     fputs(TRACE_HEADER, file);
@@ -92,7 +93,11 @@ static void write_trace(void) {
     for (size_t length; (length = fread(block, 1, sizeof block, spooled));) fwrite(block, 1, length, file);
     fclose(spooled);
     close_result(file);
-    remove_temporary("trace");
+    if (!is_on("ROCPROF_COUNTER_COLLECTION")) return;
+    file = create_output(base, "_counter_collection.csv");
+    fputs("Group,Counter_Name\n", file);
+    print_counters(file);
+    close_result(file);
 }
 
 /* The job has one code object. It is dumped once, and later captures look for it in that place. */
@@ -110,13 +115,9 @@ static void decode_thread_trace(void) {
 void write_results(const struct capture *capture) {
     if (is_on("ROCPROF_ADVANCED_THREAD_TRACE")) decode_thread_trace();
     spool_on_another_thread(capture);
-    write_trace();
-    if (is_on("ROCPROF_COUNTER_COLLECTION")) {
-        FILE *file = create_output(base, "_counter_collection.csv");
-        fputs("Group,Counter_Name\n", file);
-        print_counters(file);
-        close_result(file);
-    }
+    if (writes_real_csv()) write_csv(base, capture);
+    else write_trace();
+    remove_temporary("trace");
     if (is_on("ROCPROF_OUTPUT_CONFIG_FILE")) {
         FILE *file = create_output(base, "_config.json");
         print_settings(file);
@@ -128,6 +129,10 @@ void write_results(const struct capture *capture) {
 
 void write_last_results_again(void) {
     if (!last_written) return;
+    if (writes_real_csv()) {
+        write_csv(last_written, &(struct capture){0});
+        return;
+    }
     FILE *file = create_output(last_written, "_trace.csv");
     fputs(TRACE_HEADER, file);
     close_result(file);

@@ -29,7 +29,7 @@ static void record(const char *kind, const char *name) {
     if (recording && equal(kind, "KERNEL_DISPATCH")) count_kernel();
     lock();
     if (recording && row_count < COUNT(rows))
-        rows[row_count++] = (struct row){kind, name, now_ns(CLOCK_REALTIME)};
+        rows[row_count++] = (struct row){kind, name, now_ns(CLOCK_BOOTTIME)};
     unlock();
 }
 

@@ -34,6 +34,8 @@ void require_trace_decoder(void);
 void read_counters(void);
 void count_kernel(void);
 void print_counters(FILE *out);
+/* NULL past the last. */
+const char *counter_name(size_t index);
 
 /* failure.c */
 void install_failure_handlers(void);
@@ -42,9 +44,14 @@ void install_failure_handlers(void);
 void name_results(int earlier_attaches);
 /* What the paths of this capture's files begin with. */
 const char *output_base(void);
+void close_result(FILE *file);
 void write_results(const struct capture *capture);
 void write_last_results_again(void);
 void remove_counter_values(void);
+
+/* csv.c */
+bool writes_real_csv(void);
+void write_csv(const char *base, const struct capture *capture);
 
 /* behaviour.c */
 void misbehave(const char *behaviour);

@@ -15,11 +15,11 @@ use std::path::{Path, PathBuf};
 use attach_lib::text::shown;
 use attach_lib::{Cause, Problem};
 
+use super::explain::described;
 use super::messages::{Messages, cannot};
 use super::process::Process;
 use super::read::{Fault, Format, Kind, Part, Slice, is_communication};
 use super::sandbox::{Pace, format_of, parse_all};
-use super::verdict::described;
 use super::wire::Task;
 use lanes::Lanes;
 use perfetto::{Begin, Interned, Trace};

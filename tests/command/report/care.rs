@@ -179,9 +179,10 @@ fn slow_database(directory: &Path) -> std::path::PathBuf {
 
 #[test]
 fn a_capture_does_not_wait_long_for_a_slow_file() {
-    let dir = scratch_dir();
-    slow_database(dir.path());
-    assert_eq!(report(dir.path()).arg("--glance").exits(0).says(&["not counted", "HF_TOKEN"]).stdout, "");
+    let job = elf_fixtures::Install::new().job().spawn();
+    let (_started, working) = super::glance::open(&job);
+    slow_database(&working);
+    crate::support::stop(&job).exits(0).says(&["not counted", "HF_TOKEN"]);
 }
 
 #[test]

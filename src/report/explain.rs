@@ -38,7 +38,7 @@ pub fn described(process: &Process) -> String {
 }
 
 /// The finding in one sentence, and the reasons for it.
-pub fn verdict(processes: &[Process], skew: &Skew) -> (String, String) {
+pub fn explain(processes: &[Process], skew: &Skew) -> (String, String) {
     let suspects = listed(processes, &skew.suspects);
     let slow = skew.slowest.map(|index| described(&processes[index])).unwrap_or_default();
     let ratio = format!("{:.2} times as long", skew.kernel_time_ratio.unwrap_or(1.0));
