@@ -42,6 +42,8 @@ pub struct Runner<'a> {
     sight: Option<Sight>,
     /// How many windows have ended.
     windows: u64,
+    /// The number of the first, if the nodes have agreed on one.
+    first_window: Option<u32>,
     interrupts: &'a Arc<Interrupts>,
     /// Nothing, if it is for the rocattach that started us to tell what happens.
     news: Option<News>,
@@ -57,6 +59,7 @@ impl<'a> Runner<'a> {
             history: History::default(),
             sight: None,
             windows: 0,
+            first_window: None,
             interrupts,
             news: speak.then(News::default),
             reserve: Reserve::default(),
@@ -188,8 +191,21 @@ impl<'a> Runner<'a> {
         }
     }
 
+    /// The number that the next window would get here, or 0 without a process.
+    pub fn next_window(&self) -> u32 {
+        if self.is_empty() { 0 } else { self.group.next_window() }
+    }
+
+    /// Numbers the windows from `first` on, one for each cycle, unless that is 0.
+    pub fn number_from(&mut self, first: u32) {
+        self.first_window = (first > 0).then_some(first);
+    }
+
     /// Attaches to every process at once.
     pub fn attach(&mut self) {
+        if let Some(first) = self.first_window {
+            self.group.set_next_window(first.saturating_add(self.windows as u32));
+        }
         self.reserve = Reserve::take();
         let line = call_progress("attaching", self.interrupts);
         with_reminders(self.news.is_some(), line, || {

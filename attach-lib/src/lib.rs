@@ -43,7 +43,7 @@ pub use call::without_tracing;
 pub use delivery::{Capture, CapturedFile};
 pub use discover::{Identity, NamePattern, Ranks, Selection, SlurmJob, host_name};
 pub use problem::{Cause, Control, Fix, Problem, Spelling};
-pub use rocm::{AttachStatus, Tool};
+pub use rocm::{AttachStatus, RANK_VARIABLES, Tool};
 pub use session::{
     Error, ErrorKind, Event, Group, Interrupt, Listed, Listing, Options, Plan, Preview, Standing, list,
 };

@@ -8,6 +8,9 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
+/// The file in a capture's directory that describes it, and is not one of its results.
+pub const CAPTURE_RECORD: &str = ".rocattach-capture.json";
+
 /// Turns a failure into a panic that names the operation and its path.
 pub(crate) trait OrPanic<T> {
     fn or_panic(self, operation: &str, path: impl AsRef<Path>) -> T;
@@ -40,12 +43,13 @@ pub(crate) fn temp_dir_in(parent: &Path, mode: u32) -> TempDir {
     dir
 }
 
-/// Everything under `dir` that is not a directory, sorted. Links are not followed.
+/// Everything under `dir` that is not a directory or a capture's record, sorted. Links are not followed.
 pub fn files_under(dir: impl AsRef<Path>) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         match entry.file_type() {
             Ok(kind) if kind.is_dir() => files.extend(files_under(entry.path())),
+            _ if entry.file_name() == CAPTURE_RECORD => {}
             _ => files.push(entry.path()),
         }
     }

@@ -85,6 +85,7 @@
 //! | `exit`, `exec` | exits with 0, or becomes a job that has not started ROCm |
 //! | `clobber` | ruins the caller-saved and vector registers, MXCSR, x87 state and `errno` |
 //! | `bytes:N` | also writes `*_bytes.bin`, in which byte i is i % 251 |
+//! | `files:N` | also writes `*_0.part` and so on, each with its number as a line |
 //! | `untidy` | also writes a symlink, a FIFO, a set-id file and a name with control characters |
 
 mod bystanders;
@@ -111,7 +112,7 @@ pub use dialogue::NoAnswer;
 pub use docker::{Container, Image};
 pub use extras::{add_systems_profiler, add_trace_decoder};
 pub use fault_injection::{KillAt, deny};
-pub use files::{files_under, scratch_dir};
+pub use files::{CAPTURE_RECORD, files_under, scratch_dir};
 pub use install::{AMD_ROOT_VARIABLE, Install, InstallBuilder};
 pub use job::{Arrival, Disposition, Event, Job, JobBuilder, Wakeups};
 pub use preloads::Preload;

@@ -115,16 +115,10 @@ impl Cli {
         }
         let parsed = command.try_get_matches_from_mut(std::env::args_os());
         let parsed = parsed.and_then(|mut matches| Self::from_arg_matches_mut(&mut matches));
-        let mut cli = parsed.unwrap_or_else(|error| match better_message(&error) {
+        let cli = parsed.unwrap_or_else(|error| match better_message(&error) {
             Some(message) => command.error(ErrorKind::UnknownArgument, message).exit(),
             None => error.exit(),
         });
-        // A node gets the lead's command line with one more word at its end.
-        if cli.capture.command.len() > 1
-            && cli.capture.command.pop_if(|word| word == "--fanned-out").is_some()
-        {
-            cli.capture.start.common.fanned_out = true;
-        }
         if !cli.capture.command.is_empty() && cli.capture.cycles != Cycles::Count(1) {
             let message = "a command after -- is captured once: leave out --cycles, or repeat it in a script";
             command.error(ErrorKind::ArgumentConflict, message).exit();

@@ -70,7 +70,14 @@ pub fn with_checked(
 
 /// Waits for the time at which every node attaches, if there is one and it is still to come, and gives it.
 pub fn wait_for_start(runner: &mut Runner<'_>, args: &StartArgs, context: &Context<'_>) -> Option<Instant> {
-    let time = context.uplink.map_or(args.start_at, |uplink| uplink.ready(runner.has_work()))?;
+    let time = match context.uplink {
+        Some(uplink) => {
+            let (time, window) = uplink.ready(runner.has_work(), runner.next_window())?;
+            runner.number_from(window);
+            time
+        }
+        None => args.start_at?,
+    };
     if !runner.has_work() {
         return None;
     }

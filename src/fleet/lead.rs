@@ -81,6 +81,8 @@ struct Lead<'a> {
     /// How long the nodes may take once their holds have ended: an attach, a detach and a delivery.
     overtime: Duration,
     launched: Instant,
+    /// The highest number that any node would give its next window.
+    window: u32,
     started: bool,
     announced: bool,
     /// Whether the command will not be started.
@@ -129,6 +131,7 @@ impl<'a> Lead<'a> {
             interrupts,
             overtime,
             launched,
+            window: 0,
             started: orders.stopping,
             announced: false,
             called_off: false,
@@ -186,7 +189,7 @@ impl<'a> Lead<'a> {
         let (name, message) = Message::parse(line)?;
         let node = self.heard.get_mut(name)?;
         match message {
-            Message::Ready => node.ready = true,
+            Message::Ready(window) => (node.ready, self.window) = (true, self.window.max(window)),
             Message::Attached(count) => node.attached = Some(count),
             Message::Piece(piece) if node.json.len() < LONGEST_REPORT => node.json += &piece,
             Message::Piece(_) => {}
@@ -210,7 +213,7 @@ impl<'a> Lead<'a> {
         if !self.started && (overdue || self.all(|node| node.ready || node.ended)) {
             let soon = SystemTime::now() + NOTICE;
             let time = self.orders.start_at.map_or(soon, |time| time.max(soon));
-            self.srun.order(Order::StartAt(time));
+            self.srun.order(Order::StartAt(time, self.window));
             let length =
                 if self.orders.holding.is_some() { self.orders.length } else { Some(Duration::ZERO) };
             self.due = length.and_then(|length| {

@@ -36,7 +36,7 @@ impl Node {
 /// A node has only its own ranks, and may have nothing to stop. The whole is judged by [`merge`].
 fn is_partial_view(problem: &Problem, args: &CommonArgs, orders: &Orders) -> bool {
     matches!(problem.cause, Cause::NotFound | Cause::NotRocm)
-        && (args.select.ranks.is_some() || orders.stopping)
+        && (args.select.ranks.is_some() || args.select.name.is_some() || orders.stopping)
 }
 
 /// Makes a node's own problems part of the whole. It gives those that may only be a partial view.
@@ -79,7 +79,7 @@ pub fn merge(
         merged.processes.retain(had_session);
     }
     let ranks = merged.processes.iter().filter_map(|row| row.who.rank);
-    if !orders.stopping {
+    if !orders.stopping && (args.select.ranks.is_some() || args.select.name.is_none()) {
         let wanted = args.select.ranks.clone().unwrap_or_else(|| Ranks::up_to(ranks.clone().max()));
         merged.errors.extend(wanted.missing(ranks));
     } else if merged.processes.is_empty() {

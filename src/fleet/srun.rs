@@ -104,8 +104,12 @@ fn spawn(nodes: &Nodes) -> io::Result<Child> {
     // One node's failure or early end must not take the others down in the middle of a capture.
     .args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--quiet"])
     .arg(std::env::current_exe()?)
-    .args(std::env::args_os().skip(1))
+    .args(std::env::args_os().skip(1).take_while(|word| word != "--"))
     .arg("--fanned-out");
+    // The nodes need to know only that there is a command, and srun would take a `:` in it for its own.
+    if std::env::args_os().skip_while(|word| word != "--").nth(1).is_some() {
+        srun.args(["--", "command"]);
+    }
     // In a group of its own it does not see Ctrl-C, at which it would kill the nodes' attachers.
     srun.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     suspendable(|| srun.spawn())

@@ -15,7 +15,7 @@ const LINGER: Duration = Duration::from_secs(2);
 
 /// The line to the rocattach that started us.
 pub struct Uplink {
-    start: Receiver<SystemTime>,
+    start: Receiver<(SystemTime, u32)>,
     interrupts: Arc<Interrupts>,
 }
 
@@ -27,7 +27,7 @@ impl Uplink {
         let listen = move || {
             for order in io::stdin().lines().map_while(Result::ok).filter_map(|line| Order::parse(&line)) {
                 match order {
-                    Order::StartAt(time) => _ = sender.send(time),
+                    Order::StartAt(time, window) => _ = sender.send((time, window)),
                     Order::Finish => listener.finish(),
                     Order::LetGo => listener.let_go(),
                 }
@@ -47,9 +47,9 @@ impl Uplink {
         }
     }
 
-    /// Reports that the checks are done. If there is anything to attach to, waits to be told when.
-    pub fn ready(&self, has_work: bool) -> Option<SystemTime> {
-        self.say(&[Message::Ready]);
+    /// Reports that the checks are done. If there is anything to attach to, waits for its time and number.
+    pub fn ready(&self, has_work: bool, window: u32) -> Option<(SystemTime, u32)> {
+        self.say(&[Message::Ready(window)]);
         while has_work && !self.interrupts.must_finish() {
             match self.start.recv_timeout(Duration::from_millis(100)) {
                 Err(RecvTimeoutError::Timeout) => {}

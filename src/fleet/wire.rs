@@ -9,8 +9,8 @@ const TAG: &str = "rocattach1";
 /// From the lead to every node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Attach at this time.
-    StartAt(SystemTime),
+    /// Attach at this time, and give the window this number unless it is 0.
+    StartAt(SystemTime, u32),
     /// Finish cleanly, as for a first Ctrl-C.
     Finish,
     /// Let go, as for a second.
@@ -20,8 +20,8 @@ pub enum Order {
 impl Order {
     pub fn line(self) -> String {
         match self {
-            Self::StartAt(time) => format!(
-                "start {}\n",
+            Self::StartAt(time, window) => format!(
+                "start {} {window}\n",
                 time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros()
             ),
             Self::Finish => "finish\n".into(),
@@ -33,9 +33,11 @@ impl Order {
         match line.trim_end() {
             "finish" => Some(Self::Finish),
             "let-go" => Some(Self::LetGo),
-            line => SystemTime::UNIX_EPOCH
-                .checked_add(Duration::from_micros(line.strip_prefix("start ")?.parse().ok()?))
-                .map(Self::StartAt),
+            line => {
+                let (time, window) = line.strip_prefix("start ")?.split_once(' ')?;
+                let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(time.parse().ok()?))?;
+                Some(Self::StartAt(time, window.parse().ok()?))
+            }
         }
     }
 }
@@ -43,8 +45,8 @@ impl Order {
 /// From a node to the lead.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
-    /// It has run its checks.
-    Ready,
+    /// It has run its checks. Its next window would have this number, or 0 if it has no process.
+    Ready(u32),
     /// It has attached to this many processes.
     Attached(usize),
     /// A piece of an update or of its report, which are JSON.
@@ -68,7 +70,7 @@ impl Message {
 
     pub fn line(&self, node: &str) -> String {
         match self {
-            Self::Ready => format!("{TAG} {node} ready \n"),
+            Self::Ready(window) => format!("{TAG} {node} ready {window}\n"),
             Self::Attached(count) => format!("{TAG} {node} attached {count}\n"),
             Self::Piece(text) => format!("{TAG} {node} piece {text}\n"),
             Self::Update => format!("{TAG} {node} update \n"),
@@ -80,7 +82,7 @@ impl Message {
     pub fn parse(line: &str) -> Option<(&str, Self)> {
         let [TAG, node, kind, rest] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else { return None };
         let message = match kind {
-            "ready" => Self::Ready,
+            "ready" => Self::Ready(rest.parse().ok()?),
             "attached" => Self::Attached(rest.parse().ok()?),
             "piece" => Self::Piece(rest.into()),
             "update" => Self::Update,

@@ -134,8 +134,12 @@ fn plan(row: &Row) -> String {
         .iter()
         .map(|(name, value)| format!("    {}={}\n", shown(name), quoted(value)))
         .collect();
+    let inherited = match plan.inherited.join(" ") {
+        none if none.is_empty() => none,
+        options => format!("  inherited: {}\n", shown(options)),
+    };
     format!(
-        "pid {} on {}\n  thread: {thread}\n  tool: {}\n  variables:\n{variables}",
+        "pid {} on {}\n  thread: {thread}\n  tool: {}\n{inherited}  variables:\n{variables}",
         row.who.pid,
         shown(&row.who.host),
         shown(&plan.tool)

@@ -31,6 +31,13 @@ impl Bench {
         self.rocm.job().idle().env("ROCP_STANDIN_ATTACH", "empty").env("ROCP_STANDIN_DETACH", "empty").spawn()
     }
 
+    /// `rocattach VERB --pid JOB`.
+    pub fn subcommand(&self, verb: &str, job: &Process) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args([verb, "--pid", &job.pid().to_string()]);
+        command
+    }
+
     /// `rocattach --pid JOB` with these further arguments, writing into a directory of its own.
     pub fn rocattach(&self, job: &Process, arguments: &str) -> Command {
         let mut command = Command::new(&self.binary);

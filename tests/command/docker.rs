@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use crate::delivery::{follow, outside, record_in, spool};
 use crate::support::{BINARY, Run, capture, listed, rocattach};
 use elf_fixtures::{Image, Install, Job, RootFs, files_under, scratch_dir};
 
@@ -18,14 +19,16 @@ fn by_name(job: &Job) -> Run {
     rocattach(format!("--container {} --duration 0s", job.container().name()))
 }
 
-/// What the container's own layer has gained below its writable directories.
+/// What is left in the container's writable directories, besides the temporary directory of each job.
 fn leftovers(job: &Job) -> Vec<String> {
-    job.container()
-        .docker("diff")
-        .lines()
-        .filter(|line| line.starts_with("A /tmp/") || line.starts_with("A /work/"))
-        .map(String::from)
-        .collect()
+    let changes = job.container().docker("diff");
+    let added = changes.lines().filter(|line| line.starts_with("A /tmp/") || line.starts_with("A /work/"));
+    let is_temporary = |line: &str| {
+        line.trim_end_matches("/.rocprofv3")
+            .strip_prefix("A /tmp/rocattach-tmp-")
+            .is_some_and(|token| token.len() == 16)
+    };
+    added.filter(|line| !is_temporary(line)).map(String::from).collect()
 }
 
 #[test]
@@ -78,7 +81,7 @@ fn a_read_only_container_with_another_user_stages_in_its_tmpfs() {
         assert_eq!(ran.files()[0].metadata().unwrap().uid(), 0);
         let mount = tmpfs.split(':').next().unwrap();
         assert!(job.getenv("ROCPROF_OUTPUT_PATH").unwrap().starts_with(mount));
-        assert_eq!(std::fs::read_dir(format!("/proc/{}/root{mount}", job.pid())).unwrap().count(), 0);
+        assert!(files_under(outside(&job, mount)).is_empty());
     }
 }
 
@@ -177,4 +180,49 @@ fn rocattach_works_in_a_sidecar_that_shares_the_pid_namespace() {
     sidecar(&job, "").exits(3).says(&["another user", "--cap-add SYS_PTRACE"]);
     sidecar(&job, "--cap-add SYS_PTRACE").exits(0);
     assert_eq!(files_under(&out).len(), 2);
+}
+
+#[test]
+#[ignore = "needs Docker and AMD's register library"]
+fn stop_fetches_results_from_a_container_that_has_ended_or_restarted() {
+    let (image, volume) = (image(), scratch_dir());
+    let on_volume = image.job().docker_args(["--volume", &format!("{}:/tmp", volume.path().display())]);
+    for (job, restarts) in [(image.job(), false), (image.job(), true), (on_volume, false)] {
+        let job = job.spawn();
+        let name = job.container().name();
+        let started = rocattach(format!("start --container {name}")).exits(0);
+        job.ask("exit");
+        job.container().docker("wait");
+        if restarts {
+            job.container().docker("start");
+        }
+        let ran = rocattach(format!("stop --container {name}")).exits(1).says(&["has exited"]);
+        assert!(started.files().len() == 1 && ran.stdout.contains("trace.csv"), "{ran:?}");
+        assert_eq!(record_in(started.cwd())["container"], name);
+    }
+}
+
+#[test]
+#[ignore = "needs Docker and AMD's register library"]
+fn results_that_ended_with_a_containers_memory_are_said_to_be_lost() {
+    let job = image().job().docker_args(["--tmpfs", "/tmp"]).spawn();
+    let name = job.container().name();
+    let _started = rocattach(format!("start --container {name} -e ROCPROF_TMPDIR=/tmp")).exits(0);
+    job.ask("exit");
+    job.container().docker("wait");
+    let stop = || rocattach(format!("stop --container {name}"));
+    let ran = stop().exits(1).says(&["cannot be reached", "/tmp/.rocattach-", name, "in memory"]);
+    follow(&ran.stderr, "rm ");
+    stop().exits(3);
+}
+
+#[test]
+#[ignore = "needs Docker and AMD's register library"]
+fn a_capture_in_a_tmpfs_is_ended_before_the_containers_memory_limit() {
+    let job = image().job().docker_args(["--memory=48m", "--read-only", "--tmpfs", "/tmp:size=1g"]).spawn();
+    let running =
+        rocattach(format!("--container {}", job.container().name())).spawn().once_it_says("Attached");
+    spool(&job, 25_000_000);
+    assert_eq!(running.exits(1).says(&["ended early"]).files().len(), 1);
+    job.assert_healthy();
 }

@@ -1,7 +1,7 @@
 //! The job survives whatever happens during a call: faults, signals, threads, children, its own end.
 
 use crate::support::{BINARY, Gate, Run, capture, listed, rocattach, start, stop};
-use elf_fixtures::{Cc, Install, Preload, Victim, deny, wait_until};
+use elf_fixtures::{Cc, Install, KillAt, Preload, Victim, deny, wait_until};
 use nix::sys::signal::Signal;
 
 #[test]
@@ -31,6 +31,23 @@ fn a_fault_or_an_abort_is_caught_named_and_remembered() {
             assert_eq!(job.calls(), calls);
         }
     }
+}
+
+#[test]
+fn what_a_crashed_detach_has_left_is_delivered_by_a_later_stop() {
+    let rocm = Install::new();
+    let is_left = |step| {
+        let job = rocm.job().spawn();
+        let started = start(&job).env("ROCP_STANDIN_DETACH", "segv").exits(0);
+        let (mut run, kill) = (stop(&job), KillAt::step(step));
+        kill.apply(&mut run.command);
+        let was_killed = run.run().code.is_none();
+        wait_until("the call to end", || listed(&job)["state"] != "in_flight");
+        (was_killed && listed(&job)["reason"]["cause"] == "crashed").then_some((job, started))
+    };
+    let (job, _started) = (1..100).find_map(is_left).unwrap();
+    stop(&job).exits(1).says(&["crashed", "may be incomplete"]);
+    stop(&job).exits(3).says(&["crashed"]);
 }
 
 #[test]

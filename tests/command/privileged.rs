@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::support::{BINARY, Gate, Run, capture, need_root, public_binary, stop};
-use elf_fixtures::{Install, Job, Process, RootFs, scratch_dir, wait_until};
+use elf_fixtures::{Install, Job, Process, RootFs, files_under, scratch_dir, wait_until};
 
 fn capture_as(uid: u32, job: &Process) -> Run {
     let mut command = Command::new(public_binary());
@@ -128,7 +128,7 @@ fn paths_are_resolved_inside_the_jobs_root() {
         }
         assert_eq!(capture(&job).args(format!("-t {}", RootFs::TOOL)).exits(0).files().len(), 1);
         assert_eq!(capture(&place.spawn()).exits(0).files().len(), 1);
-        assert_eq!(fs::read_dir(root.outside("/tmp")).unwrap().count(), 0);
+        assert!(files_under(root.outside("/tmp")).is_empty());
     }
 }
 
@@ -185,12 +185,9 @@ fn a_job_in_a_user_namespace_is_reached_by_its_owner_and_by_root() {
     for (run, uid) in [(capture_as(1234, &job), 1234), (capture(&job), 0)] {
         let out = temporary.path().join(uid.to_string());
         run.arg("-d").arg(&out).exits(0);
-        assert_eq!(elf_fixtures::files_under(out)[0].metadata().unwrap().uid(), uid);
+        assert_eq!(files_under(out)[0].metadata().unwrap().uid(), uid);
     }
-    assert_eq!(
-        fs::read_dir(format!("/proc/{}/root{}", job.pid(), temporary.path().display())).unwrap().count(),
-        0
-    );
+    assert!(files_under(crate::delivery::outside(&job, &temporary)).is_empty());
 }
 
 #[test]

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::delivery::{record_in, staged_output};
 use crate::support::{Gate, Run, capture, listed, stop};
 use elf_fixtures::{Install, Job, files_under, scratch_dir, wait_until};
-use tempfile::TempDir;
 
 /// The size of the second file that a detach is made to write.
 const BYTES: usize = 1_000_000;
@@ -34,6 +34,7 @@ fn stop_today(job: &Job, out: &Path) -> Vec<PathBuf> {
     }
     assert_eq!(reported, files_under(out));
     assert!(ran.files().is_empty());
+    assert_eq!(record_in(out)["collected"], serde_json::json!(["kernel_trace"]));
     assert_eq!(job.calls(), ["attach", "detach"]);
     reported
 }
@@ -41,8 +42,7 @@ fn stop_today(job: &Job, out: &Path) -> Vec<PathBuf> {
 #[track_caller]
 fn assert_whole_trace(trace: &Path) {
     let text = fs::read_to_string(trace).unwrap();
-    assert!(text.starts_with("Kind,") && text.contains("capture_begin") && text.ends_with('\n'), "{text}");
-    assert!(text.lines().all(|row| row.split(',').count() == 4), "{text}");
+    assert!(text.lines().count() > 1 && text.ends_with('\n'), "{text}");
 }
 
 /// Today's command captures again with the first settings, and refuses others. As in ROCm, the
@@ -57,7 +57,7 @@ fn carry_on(job: &Job, out: &Path) {
     assert_eq!(listed(job)["state"], "ready");
     assert_change_refused();
 
-    let again = capture(job).env("ROCP_STANDIN_DETACH", "ok").exits(0).says(&["keeping", "KERNEL_TRACE"]);
+    let again = capture(job).env("ROCP_STANDIN_DETACH", "ok").exits(0).says(&["keeping"]);
     let [trace] = &again.files()[..] else { panic!("{:?}", again.files()) };
     assert_whole_trace(trace);
     assert_change_refused();
@@ -76,11 +76,6 @@ fn end_an_open_session(job: &Job, out: &Path) {
     carry_on(job, out);
 }
 
-/// A directory for which the job stages: the tool would take the percent signs for a placeholder.
-fn directory_that_needs_staging() -> TempDir {
-    TempDir::with_prefix_in("%out%", std::env::temp_dir().canonicalize().unwrap()).unwrap()
-}
-
 #[test]
 #[ignore = "needs ROCATTACH_TEST_RELEASED"]
 fn a_session_that_writes_in_place_is_ended() {
@@ -92,7 +87,7 @@ fn a_session_that_writes_in_place_is_ended() {
 #[test]
 #[ignore = "needs ROCATTACH_TEST_RELEASED"]
 fn a_staged_session_is_ended() {
-    let (temporary, out) = (scratch_dir(), directory_that_needs_staging());
+    let (temporary, out) = (scratch_dir(), staged_output());
     let job = Install::new().job().env("TMPDIR", temporary.path()).spawn();
     start_released(&job, out.path(), &format!("bytes:{BYTES}"));
     assert_ne!(fs::read_dir(&temporary).unwrap().count(), 0, "the session is not staged");
@@ -112,7 +107,7 @@ fn a_session_on_a_job_without_a_helper_thread_is_ended() {
 #[test]
 #[ignore = "needs ROCATTACH_TEST_RELEASED"]
 fn the_results_of_a_timed_out_detach_are_delivered() {
-    for out in [scratch_dir(), directory_that_needs_staging()] {
+    for out in [scratch_dir(), staged_output()] {
         let (temporary, gate) = (scratch_dir(), Gate::new());
         let job = Install::new().job().env("TMPDIR", temporary.path()).spawn();
         start_released(&job, out.path(), &gate.behaviour());

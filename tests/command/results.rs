@@ -3,20 +3,19 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use crate::support::{BINARY, Run, capture, need_root, rocattach, start, stop};
+use crate::delivery::{captures, job_with_tmpdir, staged_output};
+use crate::support::{capture, need_root, rocattach, start, stop};
 use elf_fixtures::{Install, Job, files_under, scratch_dir};
 
-/// A job that stages in a directory of its own, and an output directory that makes it stage: the
-/// tool would take the percent signs for a placeholder.
+/// A job, the directory in which it stages, and an output directory that makes it do so.
 fn staging_job() -> (Job, tempfile::TempDir, tempfile::TempDir) {
-    let (temporary, out) = (scratch_dir(), tempfile::TempDir::with_prefix("%out%").unwrap());
-    (Install::new().job().env("TMPDIR", temporary.path()).spawn(), temporary, out)
+    let (job, temporary) = job_with_tmpdir();
+    (job, temporary, staged_output())
 }
 
-fn is_empty(directory: impl AsRef<Path>) -> bool {
-    fs::read_dir(directory).unwrap().next().is_none()
+fn has_no_files(directory: impl AsRef<Path>) -> bool {
+    files_under(directory).is_empty()
 }
 
 #[test]
@@ -28,7 +27,7 @@ fn names_show_host_process_and_capture_and_nothing_is_overwritten() {
     for _ in 0..2 {
         capture(&job).args("--cycles 2 -d").arg(out.path()).env("ROCPROF_OUTPUT_FILE_NAME", "same").exits(0);
     }
-    assert!([1, 3, 4, 5].into_iter().all(|n| files_under(named(n)).len() == 1), "{:?}", files_under(&out));
+    assert!([3, 4, 5, 6].into_iter().all(|n| files_under(named(n)).len() == 1), "{:?}", files_under(&out));
     assert_eq!(fs::read(named(2)).unwrap(), b"mine");
 }
 
@@ -39,7 +38,7 @@ fn staged_files_arrive_whole_and_nothing_stays_behind() {
     assert!(Path::new(&job.getenv("ROCPROF_OUTPUT_PATH").unwrap()).starts_with(&temporary));
     let large = files_under(&out).into_iter().find(|file| file.extension().unwrap() == "bin").unwrap();
     assert!(fs::read(large).unwrap().into_iter().eq((0..3_000_000).map(|i| (i % 251) as u8)));
-    assert!(ran.stdout.contains("3.0 MB") && is_empty(&temporary));
+    assert!(ran.stdout.contains("3.0 MB") && has_no_files(&temporary));
 }
 
 #[test]
@@ -61,7 +60,7 @@ fn only_regular_files_without_set_id_bits_come_through() {
                 .all(|file| file.is_file() && file.mode() & 0o7000 == 0)
         );
         assert!(!ran.stdout.contains('\x1b') && ran.stdout.contains(r"\x1b"));
-        assert!(is_empty(&temporary));
+        assert!(has_no_files(&temporary));
     }
 }
 
@@ -73,34 +72,9 @@ fn a_staging_directory_swapped_for_a_link_is_not_followed() {
     fs::write(secrets.path().join("secret"), "x").unwrap();
     fs::remove_dir_all(&staging).unwrap();
     std::os::unix::fs::symlink(&secrets, &staging).unwrap();
-    stop(&job).exits(1).says(&["are gone"]);
+    stop(&job).exits(1).says(&["was removed"]);
     assert!(files_under(&out).is_empty() && files_under(&secrets).len() == 1);
     assert_eq!(job.count("attach"), 1);
-}
-
-#[test]
-fn a_directory_removed_during_the_capture_is_not_taken_for_an_empty_one() {
-    let (job, temporary, staged) = staging_job();
-    for (out, code) in [(staged, 0), (scratch_dir(), 1)] {
-        let running =
-            rocattach(format!("--pid {} -d", job.pid())).arg(out.path()).spawn().once_it_says("Attached");
-        fs::remove_dir_all(job.getenv("ROCPROF_OUTPUT_PATH").unwrap()).unwrap();
-        running.signal(nix::sys::signal::Signal::SIGINT);
-        assert_eq!(running.exits(code).stderr.contains("was removed during the capture"), code == 1);
-        assert!(files_under(&out).len() == 1 && is_empty(&temporary));
-    }
-}
-
-#[test]
-fn a_job_cannot_choose_where_stop_writes() {
-    let (job, _temporary, out) = staging_job();
-    let _started = start(&job).arg("-d").arg(out.path()).exits(0);
-    let elsewhere = scratch_dir();
-    let mut fields: Vec<_> = job.getenv("ROCATTACH_CAPTURE").unwrap().split(';').map(String::from).collect();
-    fields[3] = elsewhere.path().display().to_string();
-    job.ask(&format!("setenv ROCATTACH_CAPTURE {}", fields.join(";")));
-    assert_eq!(stop(&job).exits(0).says(&["go to the current directory"]).files().len(), 1);
-    assert!(is_empty(&elsewhere));
 }
 
 #[test]
@@ -108,7 +82,7 @@ fn stop_can_send_staged_results_elsewhere() {
     let (job, temporary, out) = staging_job();
     let _started = start(&job).arg("-d").arg(out.path()).exits(0);
     assert_eq!(stop(&job).args("-d other").exits(0).files().len(), 1);
-    assert!(is_empty(&out) && is_empty(&temporary));
+    assert!(captures(&out).is_empty() && has_no_files(&temporary));
 }
 
 #[test]
@@ -118,22 +92,7 @@ fn what_an_exiting_job_staged_is_still_collected() {
         rocattach(format!("--pid {} -d", job.pid())).arg(out.path()).spawn().once_it_says("Attached");
     job.finish();
     running.exits(1);
-    assert!(files_under(&out).len() == 1 && is_empty(&temporary));
-}
-
-#[test]
-fn a_file_that_the_job_still_writes_is_not_called_complete() {
-    let rocm = Install::new();
-    let source = r#"#include <stdio.h>
-        #include <stdlib.h>
-        void *rocprofiler_configure(void) {
-            char path[4096];
-            snprintf(path, sizeof path, "%s/open.log", getenv("ROCPROF_OUTPUT_PATH"));
-            fopen(path, "w");
-            return 0;
-        }"#;
-    let tool = elf_fixtures::Cc::library("libtool.so", source).build();
-    capture(&rocm.job().spawn()).arg("-t").arg(tool).exits(1).says(&["still has open.log open for writing"]);
+    assert!(files_under(&out).len() == 1 && has_no_files(&temporary));
 }
 
 #[test]
@@ -150,11 +109,20 @@ fn placeholders_in_the_directory_are_expanded_inside_the_capture() {
     let job = Install::new().job().spawn();
     let ran = capture(&job).args("-d out/%pid%").exits(0);
     let path = job.getenv("ROCPROF_OUTPUT_PATH").unwrap();
-    assert!(
-        path.starts_with(ran.cwd().join("out").to_str().unwrap()) && path.ends_with("capture1/%pid%"),
-        "{path}"
-    );
-    assert_eq!(ran.files().len(), 1);
+    assert!(path.starts_with(ran.cwd().join("out").to_str().unwrap()) && path.ends_with("/%pid%"), "{path}");
+    assert_eq!(files_under(captures(ran.cwd().join("out"))[0].join(job.pid().to_string())).len(), 1);
+}
+
+#[test]
+fn an_absolute_file_name_is_taken_if_it_lies_in_the_output_directory() {
+    let (job, _temporary, staged) = staging_job();
+    for out in [staged, scratch_dir()] {
+        let named = |name| capture(&job).arg("-d").arg(out.path()).arg("-o").arg(out.path().join(name));
+        named("../run").exits(3).says(&["leads out of the output directory"]);
+        named("sub/run").exits(0);
+        let [file] = &files_under(&out)[..] else { panic!("{:?}", files_under(&out)) };
+        assert!(file.to_str().unwrap().starts_with(captures(&out)[0].join("sub/run").to_str().unwrap()));
+    }
 }
 
 #[test]
@@ -186,25 +154,4 @@ fn a_file_that_the_job_could_not_read_is_not_read_for_it() {
     fs::hard_link(secrets.path().join("secret"), staging.join("secret")).unwrap();
     stop(&job).exits(0).says(&["left an entry", "secret"]);
     assert!(started.files().len() == 1 && !staging.exists());
-}
-
-#[test]
-#[ignore = "needs root"]
-fn on_a_full_disk_the_originals_stay_and_can_be_fetched_later() {
-    need_root();
-    let (job, out) = (Install::new().job().spawn(), scratch_dir());
-    let mut small_disk = Command::new("unshare");
-    small_disk
-        .args(["--mount", "sh", "-c", "mount -t tmpfs -o size=64k none \"$0\" && exec \"$@\""])
-        .arg(out.path())
-        .arg(BINARY);
-    let run = Run::of(small_disk, format!("--pid {} --duration 0s -d", job.pid())).arg(out.path());
-    let ran = run.env("ROCP_STANDIN_DETACH", "bytes:1000000").exits(1);
-    let staging = job.getenv("ROCPROF_OUTPUT_PATH").unwrap();
-    ran.says(&["No space left", &format!("/proc/{}/root{staging}", job.pid()), "rocattach stop"]);
-    assert_eq!(files_under(&staging).len(), 2);
-
-    assert_eq!(stop(&job).args("-d roomy").exits(0).files().len(), 2);
-    assert!(!Path::new(&staging).exists());
-    assert_eq!(job.calls(), ["attach", "detach"]);
 }

@@ -2,11 +2,13 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 
 use super::owner::Owner;
 use super::tree::{create_file, remove_if_empty, remove_tree};
+use super::window::Window;
 use crate::process::{Entry, path_of};
 
 /// What every name of ours in a capture starts with.
@@ -17,6 +19,8 @@ pub struct Claim {
     pub directory: Entry,
     pub token: u64,
     pub owner: Owner,
+    /// The window that it was made for, if we have made it.
+    pub window: Option<Arc<Window>>,
 }
 
 /// The name of the claim of the attach that has this token.
@@ -30,17 +34,11 @@ pub fn is_reserved(path: &Path) -> bool {
 }
 
 impl Claim {
-    /// Claims a new directory for the process that has this fingerprint.
-    pub fn stake(directory: Entry, token: u64, owner: Owner, fingerprint: &str) -> std::io::Result<Self> {
-        let claim = Self { directory, token, owner };
-        let file = create_file(&claim.directory, claim_name(token), owner).map_err(Into::into);
-        match file.and_then(|mut file| file.write_all(fingerprint.as_bytes())) {
-            Ok(()) => Ok(claim),
-            Err(error) => {
-                claim.release();
-                Err(error)
-            }
-        }
+    /// Writes the claim, for the process that has this fingerprint.
+    pub fn stake(self, fingerprint: &str) -> std::io::Result<Self> {
+        let file = create_file(&self.directory, claim_name(self.token), self.owner).map_err(Into::into);
+        file.and_then(|mut file| file.write_all(fingerprint.as_bytes())).inspect_err(|_| self.release())?;
+        Ok(self)
     }
 
     /// The directory's path.
@@ -50,12 +48,12 @@ impl Claim {
 
     /// The name of the directory in it that holds an unfinished copy of the files.
     pub fn part_name(&self) -> String {
-        claim_name(self.token) + ".part"
+        format!("{OURS}part-{:016x}", self.token)
     }
 
     /// What that directory is called once it has them all.
     pub fn whole_name(&self) -> String {
-        claim_name(self.token) + ".whole"
+        format!("{OURS}whole-{:016x}", self.token)
     }
 
     /// Whether nobody has released it.
@@ -98,6 +96,10 @@ impl Claim {
     pub fn release(&self) {
         self.discard_part();
         self.complete();
-        remove_if_empty(&self.directory);
+        if remove_if_empty(&self.directory)
+            && let Some(window) = &self.window
+        {
+            window.withdraw();
+        }
     }
 }

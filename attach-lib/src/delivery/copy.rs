@@ -9,6 +9,7 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::unistd::{Whence, lseek};
 
 use super::claim::is_reserved;
+use super::outside::is_layer_mark;
 use super::owner::Owner;
 use super::room::room;
 use super::tree::{create_directory, create_file, walk};
@@ -34,6 +35,9 @@ pub fn copy_tree(
     // The directories that lead to the latest file. A walk never returns to one that it has left.
     let mut trail: Vec<Entry> = Vec::new();
     walk(from, its_own, |item| {
+        if is_layer_mark(item.entry) {
+            return Ok(());
+        }
         if !its_own(item.entry)
             || !(item.entry.is_file() || item.entry.is_directory())
             || is_reserved(item.path)
@@ -61,10 +65,15 @@ fn follow(trail: &mut Vec<Entry>, top: &Entry, path: &Path, owner: Owner) -> io:
 
 /// Copies a regular file, and makes sure that it has arrived. Its holes stay holes: they cost the job nothing.
 fn copy_file(file: &Entry, directory: &Entry, owner: Owner) -> io::Result<()> {
-    let size = file.stat.st_size as u64;
-    let (mut from, mut to) = (file.open()?, create_file(directory, file.name(), owner)?);
+    let (from, to) = (file.open()?, create_file(directory, file.name(), owner)?);
+    file.reading(|| copy_data(&from, &to, file.stat.st_size as u64, directory))??;
+    // A network file system reports a full disk only when the data is flushed.
+    to.sync_data()
+}
+
+fn copy_data(mut from: &File, mut to: &File, size: u64, directory: &Entry) -> io::Result<()> {
     let mut position = 0;
-    while let Some((start, end)) = next_data(&from, position, size)? {
+    while let Some((start, end)) = next_data(from, position, size)? {
         if end - start > room(directory, None) {
             return Err(Errno::ENOSPC.into());
         }
@@ -72,18 +81,17 @@ fn copy_file(file: &Entry, directory: &Entry, owner: Owner) -> io::Result<()> {
         to.seek(SeekFrom::Start(start))?;
         position = end.min(start + STRETCH);
         let length = position - start;
-        if io::copy(&mut (&from).take(length), &mut to)? != length {
+        if io::copy(&mut from.take(length), &mut to)? != length {
             return Err(io::Error::other("it changed while it was copied"));
         }
         if length == STRETCH {
-            let _ = posix_fadvise(&to, start as i64, length as i64, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+            let _ = posix_fadvise(to, start as i64, length as i64, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
         }
     }
     if position < size {
         to.set_len(size)?;
     }
-    // A network file system reports a full disk only when the data is flushed.
-    to.sync_data()
+    Ok(())
 }
 
 /// The next range of a file from `position` on that is not a hole.

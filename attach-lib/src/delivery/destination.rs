@@ -7,19 +7,21 @@ use std::sync::Arc;
 use nix::sys::statvfs::FsFlags;
 use nix::unistd::geteuid;
 
+use super::buffers::Buffers;
 use super::in_place;
-use super::output::{Output, OutputDirectory, Route, resolved, stays_inside};
+use super::label::Label;
+use super::output::{Output, OutputDirectory, Route, stays_inside};
 use super::pending::{Pending, Way};
 use super::places::{self, AMPLE, make_private};
 use super::room::room;
-use super::temporary::{self, Temporary, nearest};
+use super::temporary::{Temporary, nearest};
 use super::tree::remove_if_empty;
 use super::working::{self, Working};
 use super::writer::Writer;
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::{Access, Entry, PathError, View};
 use crate::rocm::options::option;
-use crate::rocm::{Job, Mark, Request, Settings, Tool, names};
+use crate::rocm::{Job, Mark, Request, Settings, Tool, is_true, names};
 use crate::text::shown;
 
 /// What stands for a token in a preview.
@@ -32,18 +34,9 @@ pub struct Destination {
     max_size: Option<u64>,
     buffers: Buffers,
     results: Results,
+    label: Label,
     /// The temporary directory as the latest capture had it, to be removed if the job exits after that.
     latest: Option<Arc<Temporary>>,
-}
-
-/// Where the tool keeps its buffers, as the job spells it.
-enum Buffers {
-    /// It has none, or we cannot know.
-    Unknown,
-    /// In a directory that the first attach will make in this one.
-    Below(PathBuf),
-    /// In this directory. It is final once the job has had an attach.
-    In { path: PathBuf, is_final: bool },
 }
 
 enum Results {
@@ -54,7 +47,7 @@ enum Results {
 
 struct Delivery {
     output: OutputDirectory,
-    pattern: PathBuf,
+    wanted: Output,
     /// The start of the files' names, where the user's spelling of it is an absolute path.
     file_name: Option<PathBuf>,
     /// Whether the job can write the output directory itself.
@@ -92,7 +85,8 @@ impl Destination {
         {
             places::choose(job, view_of(job)?, &writer, None)?;
         }
-        Ok(Self { writer, tool: request.tool, max_size, buffers, results, latest: None })
+        let label = Label::of(job, Some(request));
+        Ok(Self { writer, tool: request.tool, max_size, buffers, results, label, latest: None })
     }
 
     /// Sets the output variables as an attach would, with placeholders for what is chosen only then.
@@ -116,7 +110,7 @@ impl Destination {
         match &self.results {
             Results::InPlace(path) => settings.set(self.tool.output_variable(), path),
             Results::Delivered(delivery) => {
-                let path: PathBuf = working.join(&delivery.pattern).components().collect();
+                let path: PathBuf = working.join(&delivery.wanted.pattern).components().collect();
                 settings.set(self.tool.output_variable(), path);
                 if let Some(name) = &delivery.file_name {
                     settings.set(names::OUTPUT_FILE_NAME, name);
@@ -139,7 +133,7 @@ impl Destination {
             let is_final = matches!(self.buffers, Buffers::In { is_final: true, .. });
             temporary = Some(Arc::new(Temporary::prepare(view, path, &self.writer, is_final)?));
         }
-        let way = match &mut self.results {
+        let way = match &self.results {
             Results::InPlace(path) => {
                 Ok(Way::InPlace(job.view.as_ref().ok().and_then(|view| nearest(view, path.as_ref()).ok())))
             }
@@ -154,7 +148,7 @@ impl Destination {
             self.buffers = Buffers::In { path, is_final: true };
         }
         self.latest.clone_from(&temporary);
-        let mut pending = Pending::new(token, self.writer.clone(), way, temporary);
+        let mut pending = Pending::new(token, self.writer.clone(), way, temporary, self.label.clone());
         pending.begin_watch(job, self.max_size);
         Ok(pending)
     }
@@ -168,59 +162,6 @@ fn view_of(job: &Job) -> Result<&View, Problem> {
             .details(problem.details.iter().cloned())
             .fix("run rocattach as the job's user, or inside its container.")
     })
-}
-
-impl Buffers {
-    fn check(
-        job: &Job,
-        request: &Request,
-        output: Option<&Output>,
-        writer: &Writer,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Self, Problem> {
-        let named = request.settings.get(names::TMPDIR).filter(|path| !path.is_empty()).map(Path::new);
-        let own = job.environment.filled(names::TMPDIR).map(Path::new);
-        let path = if request.first {
-            // One of ours is that of the job's parent, or of an attach that failed before the tool started.
-            named.or(own.filter(|path| !temporary::is_ours(path)))
-        } else {
-            own
-        };
-        if request.tool != Tool::Rocprofv3 {
-            return Ok(Self::Unknown);
-        }
-        if named.is_some() && named != path {
-            let place = path.map_or("its working directory".into(), shown);
-            diagnostics.note(format!("the tool's buffers stay in {place}, as the first attach chose"));
-        }
-        let is_final = !request.first;
-        let Ok(view) = &job.view else {
-            return Ok(path.map_or(Self::Unknown, |path| Self::In { path: path.into(), is_final }));
-        };
-        if let Some(path) = path {
-            Temporary::check(view, &view.absolute(path), writer, is_final)?;
-            return Ok(Self::In { path: view.absolute(path), is_final });
-        }
-        if is_final {
-            // The first attach named none, so it is the directory in which the job worked then.
-            if let Err(problem) = Temporary::check(view, &view.absolute("."), writer, true) {
-                diagnostics.guess(problem)?;
-                return Ok(Self::Unknown);
-            }
-            return Ok(Self::In { path: view.absolute("."), is_final });
-        }
-        let mut avoid = output.map(|output| resolved(&output.directory));
-        avoid.take_if(|path| !Entry::directory_at(path).is_ok_and(|ours| view.leads_to(path, &ours)));
-        Ok(Self::Below(places::choose(job, view, writer, avoid.as_deref())?.path))
-    }
-
-    fn path(&self, token: &str) -> Option<PathBuf> {
-        match self {
-            Self::Unknown => None,
-            Self::Below(base) => Some(base.join(temporary::name(token))),
-            Self::In { path, .. } => Some(path.clone()),
-        }
-    }
 }
 
 impl Delivery {
@@ -248,13 +189,15 @@ impl Delivery {
         let mut is_direct = false;
         if let Ok(base) = Entry::directory_at(directory.writable_base()?) {
             directory.check_room(&base)?;
-            is_direct = can_write(view, &directory, &base);
+            // Thread trace reads its code objects again in later captures, when this directory may be gone.
+            is_direct =
+                can_write(view, &directory, &base) && !is_true(request.effective(job, names::THREAD_TRACE));
         }
-        Ok(Self { output: directory, pattern: output.pattern.clone(), file_name, is_direct, named })
+        Ok(Self { output: directory, wanted: output.clone(), file_name, is_direct, named })
     }
 
     fn begin(
-        &mut self,
+        &self,
         job: &Job,
         token: u64,
         writer: &Writer,
@@ -262,7 +205,7 @@ impl Delivery {
     ) -> Result<Way, Problem> {
         let parent = self.output.open()?;
         self.output.check_room(&parent)?;
-        let claim = self.output.claim(&parent, token, writer)?;
+        let claim = self.output.claim(&parent, &self.wanted.window(), token, writer)?;
         let name = working::name(&format!("{token:016x}"));
         let working = self.make_working(job, &parent, name.as_ref(), writer, temporary);
         let held = working.inspect_err(|_| claim.release())?;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::capture::{Capture, CapturedFile};
 use super::claim::{Claim, claim_name};
+use super::label::Label;
 use super::receipt::Receipt;
 use super::room::{FULL, LEAST, room, size};
 use super::temporary::Temporary;
@@ -49,6 +50,7 @@ pub(super) struct Landing<'a> {
     pub writer: &'a Writer,
     pub view: Option<&'a View>,
     pub temporary: Option<&'a Temporary>,
+    pub label: &'a Label,
     pub ending: Ending,
 }
 
@@ -79,9 +81,13 @@ impl Landing<'_> {
         if files.is_empty() {
             self.claim.release();
         } else {
+            if let Err(error) = self.label.write(self.claim) {
+                let message = format!("the record of a capture of pid {pid} could not be written: {error}");
+                diagnostics.warn(Problem::new(Cause::Output, message));
+            }
             self.claim.complete();
         }
-        Receipt::remove(self.claim.token);
+        Receipt::remove(self.claim.token, &self.writer.fingerprint);
 
         if !findings.odd.is_empty() {
             let count = if findings.odd.len() == 1 {
@@ -98,20 +104,16 @@ impl Landing<'_> {
                 .detail("Only regular files that belong to the job are results."),
             );
         }
-        if findings.was_removed {
-            diagnostics.warn(
-                self.removal()
-                    .detail("The job made it again. Anything that it had put there before is lost."),
-            );
-        }
-        let flaw = self.flaw(cut, &findings);
+        let flaw = self.flaw(cut, &findings).or_else(|| self.loss(files.is_empty(), &findings));
         if files.is_empty() && flaw.is_none() {
             let mut problem = Problem::new(Cause::Output, format!("a capture of pid {pid} wrote nothing"));
             // Most releases of ROCm report success whatever has become of the detach.
             if self.ending == Ending::Well {
-                problem = problem.detail("That happens when the job does none of what is collected.").detail(
-                    "It also does when ROCm fails without reporting it, which the job's stderr may show.",
-                );
+                problem = problem
+                    .detail(
+                        "The cause is not known: the tool may have had nothing to record, or its detach may",
+                    )
+                    .detail("have failed, which ROCm does not always report. The job's stderr may say.");
             }
             diagnostics.warn(problem);
         }
@@ -131,7 +133,7 @@ impl Landing<'_> {
         let (claim, user) = (self.claim, &self.writer.user);
         let Some(working) = self.working else {
             self.settled(vec![claim.directory.again()?], deadline)?;
-            findings.room = Some(room(&claim.directory, Some(self.writer)));
+            findings.room = Some(room(&claim.directory, None));
             adopt(claim, &claim.directory, user, &mut findings.odd)?;
             return Ok(claim.stands());
         };
@@ -146,7 +148,7 @@ impl Landing<'_> {
         } else {
             findings.was_removed = sources.was_removed;
             let surveyed = self.settled(std::mem::take(&mut sources.directories), deadline)?;
-            findings.room = surveyed.iter().map(|(source, _)| room(source, Some(self.writer))).min();
+            findings.room = surveyed.iter().map(|(source, _)| room(source, None)).min();
             let whole = gather(claim, &surveyed, user, &mut findings.odd)?;
             sources.directories.extend(surveyed.into_iter().map(|(source, _)| source));
             whole
@@ -280,6 +282,24 @@ impl Landing<'_> {
         Some(problem.detail("The files are kept as they are."))
     }
 
+    /// The problem of a capture that may lack whole files.
+    fn loss(&self, is_empty: bool, findings: &Findings) -> Option<Problem> {
+        if findings.was_removed {
+            return Some(
+                self.removal()
+                    .detail("The job made it again. Anything that it had put there before is lost."),
+            );
+        }
+        let temporary = self.temporary.filter(|_| is_empty && self.ending == Ending::Well)?;
+        temporary.buffers(self.view).iter().find(|(bytes, is_passing)| *is_passing && *bytes > 0)?;
+        let message = format!("the tool in pid {} did not write what it had collected", self.writer.pid);
+        Some(
+            Problem::new(Cause::Output, message)
+                .detail(format!("Its buffers are still in {}.", shown(&temporary.path)))
+                .detail("ROCm reported no failure. The job's stderr may say more."),
+        )
+    }
+
     /// The directory that the job writes, as it spells it.
     fn written_path(&self) -> &Path {
         self.working.map_or(self.claim.path(), |working| &working.path)
@@ -300,7 +320,7 @@ impl Landing<'_> {
             return problem.detail(format!("What is in {} may be only a part.", shown(self.claim.path())));
         }
         self.claim.release();
-        Receipt::remove(self.claim.token);
+        Receipt::remove(self.claim.token, &self.writer.fingerprint);
         problem
     }
 
@@ -329,8 +349,14 @@ impl Landing<'_> {
             .join(pid.to_string())
             .join("root")
             .join(written.strip_prefix("/").unwrap_or(written));
+        let is_enclosed = self.working.and_then(|it| it.held.as_ref()).is_some_and(Entry::is_in_namespace);
+        let enter = match (is_enclosed, nix::unistd::geteuid().is_root()) {
+            (false, _) => String::new(),
+            (true, true) => format!("nsenter -U -t {pid} "),
+            (true, false) => format!("nsenter -U --preserve-credentials -t {pid} "),
+        };
         let aside = format!(
-            " To give them up and capture again, `mv {} {}`.",
+            " To give them up and capture again, `{enter}mv {} {}`.",
             quoted(&ours),
             quoted(ours.with_extension("kept"))
         );

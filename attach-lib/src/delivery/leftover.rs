@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::claim::Claim;
+use super::label::Label;
 use super::landing::Ending;
-use super::output::{Output, OutputDirectory, Route};
+use super::output::{Output, OutputDirectory, Route, resolved};
+use super::outside::open_without_links;
 use super::pending::{Pending, Way};
 use super::receipt::Receipt;
 use super::temporary::{Temporary, nearest};
 use super::transfer::gathered;
 use super::trust;
+use super::window::Window;
 use super::working::{Survey, Working, is_needed_later};
 use super::writer::Writer;
 use crate::call::Deadline;
@@ -32,6 +35,7 @@ pub struct Leftover {
     pub(super) working: Option<(PathBuf, io::Result<Option<Entry>>)>,
     pub(super) temporary: Option<Arc<Temporary>>,
     pub(super) receipt: Option<Receipt>,
+    pub(super) label: Label,
 }
 
 /// Whether a delivery has got all files out of the working directory.
@@ -46,14 +50,30 @@ impl Leftover {
         let (writer, view) = (Writer::of(job.process()), job.view.as_ref().ok());
         let working = working.filter(|working| *working != directory);
         // An earlier `stop` may have chosen another directory.
-        let receipt = Receipt::find(token).filter(|receipt| receipt.fingerprint == writer.fingerprint);
-        if let (Some(receipt), Some(_)) = (&receipt, &working) {
+        let mut receipt = Receipt::find(token, &writer.fingerprint);
+        if let (Some(receipt), Some(_)) = (&mut receipt, &working) {
+            receipt.follow_rename();
             directory = PathBuf::from(&receipt.directory);
         }
-        let claim = trust::claim(&directory, token, &writer, view);
-        let find = |path: &Path| match view {
-            Some(view) => Working::find(view, path, is_gathered(claim.as_ref(), &writer)),
-            None => Err(io::Error::other("its root cannot be opened")),
+        let is_ours = receipt.as_ref().is_some_and(|receipt| receipt.directory == directory);
+        let claim = trust::claim(&directory, token, &writer, view)
+            .filter(|claim| is_ours || trust::is_within_reach(claim, &writer.user));
+        let is_gathered = is_gathered(claim.as_ref(), &writer);
+        let find = |path: &Path| {
+            // One in the output directory is renamed with that, away from the job's path.
+            if let Some(Receipt { working: place, .. }) = &receipt
+                && place.theirs == path
+                && let Some(ours) = place.our_parent.as_ref().map(Path::new)
+                && directory.parent().is_some_and(|output| resolved(output) == ours)
+                && let Ok(parent) = open_without_links(ours)
+                && let Ok(Some(moved)) = Working::find_in(&parent, path, &writer.user, is_gathered)
+            {
+                return Ok(Some(moved));
+            }
+            match view {
+                Some(view) => Working::find(view, path, is_gathered),
+                None => Err(io::Error::other("its root cannot be opened")),
+            }
         };
         let working = working.map(|path| (path.clone(), find(&path)));
         let temporary = view.zip(job.environment.filled(names::TMPDIR)).and_then(|(view, path)| {
@@ -61,7 +81,12 @@ impl Leftover {
             temporary.look_at_disk();
             Some(Arc::new(temporary))
         });
-        Some(Self { token, writer, directory, claim, working, temporary, receipt })
+        let label = receipt.as_ref().map(|receipt| receipt.label.clone()).unwrap_or_else(|| {
+            let mut label = Label::of(job, None);
+            label.began(mark.since);
+            label
+        });
+        Some(Self { token, writer, directory, claim, working, temporary, receipt, label })
     }
 
     /// Whether it has not been delivered.
@@ -80,13 +105,14 @@ impl Leftover {
     pub fn take_over(
         self,
         route: &Route,
+        window: &Arc<Window>,
         place: &str,
         diagnostics: &mut Diagnostics,
     ) -> Result<Pending, Problem> {
-        let Self { token, writer, directory, claim, working, temporary, receipt } = self;
+        let Self { token, writer, directory, claim, working, temporary, receipt, label } = self;
         let (pid, directory) = (writer.pid, shown(directory));
         let about = |what: &str| Problem::new(Cause::Output, format!("the results of pid {pid} {what}"));
-        let pending = |way| Ok(Pending::new(token, writer.clone(), way, temporary));
+        let pending = |way| Ok(Pending::new(token, writer.clone(), way, temporary, label));
         let is_redirected = matches!(route, Route::To(_));
         let Some((path, found)) = working else {
             let Some(claim) = claim else {
@@ -129,15 +155,15 @@ impl Leftover {
         };
         let claim = output
             .and_then(|output| {
-                let mut output = OutputDirectory::new(&writer, &output, place);
-                output.claim(&output.open()?, token, &writer)
+                let output = OutputDirectory::new(&writer, &output, place);
+                output.claim(&output.open()?, window, token, &writer)
             })
             .map_err(|problem| problem.detail(format!("The job has them in {}.", shown(&working.path))))?;
-        if let Some(old) = old {
-            old.release();
-        }
         if let Some(receipt) = receipt {
             let _ = Receipt { directory: claim.path().into(), ..receipt }.store();
+        }
+        if let Some(old) = old {
+            old.release();
         }
         pending(Way::Working(claim, working))
     }
@@ -154,21 +180,15 @@ pub fn deliver_leftover(
     let Some(leftover) = Leftover::find(job, mark).filter(Leftover::is_owed) else { return Ok(()) };
     let is_lost = matches!(leftover.working, Some((_, Ok(None))))
         && !is_gathered(leftover.claim.as_ref(), &leftover.writer);
-    let mut pending = leftover.take_over(&Route::Default, place, diagnostics)?;
+    let mut pending = leftover.take_over(&Route::Default, &Arc::default(), place, diagnostics)?;
     let delivered =
-        match (
-            pending.deliver(job.view.as_ref().ok(), Ending::Badly, deadline, &mut Diagnostics::default()),
-            is_lost,
-        ) {
-            (Ok(delivered), _) => delivered,
-            (Err(problem), false) => return Err(problem),
-            (Err(problem), true) => {
-                diagnostics.warn(problem.retitled(format!(
-                    "an earlier session's results of pid {} are gone",
-                    job.process().pid()
-                )));
+        match pending.deliver(job.view.as_ref().ok(), Ending::Badly, deadline, &mut Diagnostics::default()) {
+            Err(problem) if is_lost => {
+                let message = format!("an earlier session's results of pid {} are gone", job.process().pid());
+                diagnostics.warn(problem.retitled(message));
                 return Ok(());
             }
+            delivered => delivered?,
         };
     if !delivered.capture.files.is_empty() {
         let directory = shown(&delivered.capture.directory);

@@ -5,13 +5,16 @@
 //! and `transfer` takes the files from the one to the other. A later `stop` learns both paths from the
 //! job, which may lie, so `trust` decides what of that to believe. `docs/results.md` has the whole.
 
+mod buffers;
 mod capture;
 mod claim;
 mod copy;
 mod destination;
 mod in_place;
+mod label;
 mod landing;
 mod leftover;
+mod names;
 mod output;
 mod outside;
 mod owner;
@@ -26,6 +29,7 @@ mod tree;
 mod trust;
 mod verify;
 mod watch;
+mod window;
 mod working;
 mod writer;
 
@@ -37,3 +41,4 @@ pub use output::{Output, Route};
 pub use pending::Pending;
 pub use stranded::Stranded;
 pub use watch::{Overrun, Usage, overruns};
+pub use window::Window;

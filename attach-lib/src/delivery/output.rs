@@ -1,15 +1,17 @@
 //! The user's output directory, and the captures' directories in it.
 
-use std::ffi::OsStr;
 use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::errno::Errno;
 
 use super::claim::Claim;
+use super::names::stem;
 use super::owner::Owner;
 use super::room::{LEAST, room, size};
 use super::tree::{create_directory, open_directory};
+use super::window::{Window, next_number};
 use super::writer::Writer;
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::Entry;
@@ -27,13 +29,26 @@ pub enum Route {
     To(Output),
 }
 
+impl Route {
+    /// Where new captures go, with a window that no other `Output` shares.
+    pub fn output(&self) -> Option<Output> {
+        match self {
+            Self::InPlace => None,
+            Self::Default => Output::new(".").ok(),
+            Self::To(output) => Some(Output { window: Arc::default(), ..output.clone() }),
+        }
+    }
+}
+
 /// Where the user wants results.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Output {
     /// The directory, as an absolute path in our own view.
     pub directory: PathBuf,
     /// The end of the user's path, from its first placeholder on. The tool expands it, inside each capture.
     pub(super) pattern: PathBuf,
+    /// The window that new captures belong to. Clones share it.
+    window: Arc<Mutex<Arc<Window>>>,
 }
 
 impl Output {
@@ -63,7 +78,21 @@ impl Output {
         }
         let directory =
             std::path::absolute(Path::new(".").join(given.components().take(literal).collect::<PathBuf>()))?;
-        Ok(Self { directory: directory.components().collect(), pattern })
+        Ok(Self { directory: directory.components().collect(), pattern, window: Arc::default() })
+    }
+
+    /// Makes the captures that are begun from now on part of `window`.
+    pub fn begin(&self, window: &Arc<Window>) {
+        *self.window.lock().unwrap_or_else(PoisonError::into_inner) = window.clone();
+    }
+
+    pub(super) fn window(&self) -> Arc<Window> {
+        self.window.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The number that the directory would give the next window.
+    pub fn next_window(&self) -> u32 {
+        Entry::directory_at(&self.directory).map_or(1, |directory| next_number(&directory))
     }
 
     /// What is left of an absolute path below the directory, however either spells the way there.
@@ -80,39 +109,22 @@ pub fn resolved(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
 }
 
-/// The pid in the name of a capture's directory.
-pub fn captured_pid(name: &OsStr) -> Option<i32> {
-    let (rest, number) = name.to_str()?.rsplit_once("-capture")?;
-    number.parse::<u32>().ok()?;
-    rest.rsplit_once("-pid")?.1.parse().ok()
-}
-
 /// Whether a relative path stays below where it starts.
 pub fn stays_inside(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
-
-/// The most captures of one process in one directory.
-const MOST_CAPTURES: u32 = 10_000_000;
 
 /// Numbered capture directories for one process, in the user's output directory.
 pub struct OutputDirectory {
     pub path: PathBuf,
     /// The captures' names, up to their number.
     stem: String,
-    next: u32,
     pub owner: Owner,
 }
 
 impl OutputDirectory {
     pub fn new(writer: &Writer, output: &Output, place: &str) -> Self {
-        let place: String = place
-            .chars()
-            .take(64)
-            .map(|c| if c.is_ascii_alphanumeric() || "_.-".contains(c) { c } else { '_' })
-            .collect();
-        let stem = format!("{}-pid{}-capture", place.trim_start_matches(['.', '-']), writer.pid);
-        Self { path: output.directory.clone(), stem, next: 1, owner: Owner::caller() }
+        Self { path: output.directory.clone(), stem: stem(place, writer.pid), owner: Owner::caller() }
     }
 
     /// The deepest directory of the path that exists, if we can create files in it.
@@ -166,18 +178,18 @@ impl OutputDirectory {
         made().map_err(|errno: Errno| self.unwritable(&self.path, errno.into()))
     }
 
-    /// Makes the first capture directory whose name is free in `parent`, which is this one, and claims it.
-    pub fn claim(&mut self, parent: &Entry, token: u64, writer: &Writer) -> Result<Claim, Problem> {
-        let mut claimed = || {
-            while self.next < MOST_CAPTURES {
-                let name = format!("{}{}", self.stem, self.next);
-                self.next += 1;
-                match create_directory(parent, name, self.owner) {
-                    Err(Errno::EEXIST) => {}
-                    made => return Claim::stake(made?, token, self.owner, &writer.fingerprint),
-                }
-            }
-            Err(Errno::EMLINK.into())
+    /// Makes the directory of the process's capture in `parent`, which is this one, and claims it.
+    pub fn claim(
+        &self,
+        parent: &Entry,
+        window: &Arc<Window>,
+        token: u64,
+        writer: &Writer,
+    ) -> Result<Claim, Problem> {
+        let claimed = || {
+            let directory = window.add(parent, &self.stem, self.owner)?;
+            Claim { directory, token, owner: self.owner, window: Some(window.clone()) }
+                .stake(&writer.fingerprint)
         };
         claimed().map_err(|error| self.unwritable(&self.path, error))
     }

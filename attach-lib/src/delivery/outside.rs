@@ -8,6 +8,8 @@ use procfs::process::MountInfo;
 use super::tree::open_directory;
 use crate::process::{Entry, Process, path_of};
 
+const FUSE_OVERLAY: &str = "fuse.fuse-overlayfs";
+
 /// Our own path of a directory that the job has: on a volume, or in its container's writable layer.
 pub fn our_path(job: &Process, directory: &Entry) -> Option<PathBuf> {
     let leads_there = |path: &PathBuf| open_without_links(path).is_ok_and(|ours| ours.id() == directory.id());
@@ -22,11 +24,39 @@ pub fn our_path(job: &Process, directory: &Entry) -> Option<PathBuf> {
     if let Some(Some(upper)) = mount.super_options.get("upperdir") {
         return Some(unescaped(upper).canonicalize().ok()?.join(inner.strip_prefix("/").ok()?));
     }
+    if mount.fs_type == FUSE_OVERLAY {
+        return in_fuse_layer(inner.strip_prefix("/").ok()?, directory);
+    }
     let through = |ours: &MountInfo| {
         Some(unescaped(&ours.mount_point).join(inner.strip_prefix(unescaped(&ours.root)).ok()?))
     };
     let ours = Process::ours().ok()?.mounts();
     ours.iter().filter(|ours| ours.majmin == mount.majmin).filter_map(through).find(leads_there)
+}
+
+/// The path of `directory`, whose name is random, in a layer of fuse-overlayfs. Only the command line of
+/// its server names the layer.
+fn in_fuse_layer(inner: &Path, directory: &Entry) -> Option<PathBuf> {
+    for process in Process::all_pids().ok()?.into_iter().filter_map(|pid| Process::open(pid).ok()) {
+        if process.status().name != "fuse-overlayfs" {
+            continue;
+        }
+        let command = process.command().unwrap_or_default().to_string_lossy().into_owned();
+        let upper = command.split([',', ' ']).find_map(|option| option.strip_prefix("upperdir="));
+        let path =
+            upper.and_then(|upper| Path::new(upper).canonicalize().ok()).map(|upper| upper.join(inner));
+        if let Some(path) = path
+            && open_without_links(&path).is_ok_and(|ours| ours.stat.st_uid == directory.stat.st_uid)
+        {
+            return Some(path);
+        }
+    }
+    None
+}
+
+/// Whether it is one of the marks that fuse-overlayfs puts into each new directory of a layer.
+pub fn is_layer_mark(entry: &Entry) -> bool {
+    entry.name() == ".wh..opq" || entry.name() == ".wh..wh..opq"
 }
 
 /// Opens a directory of ours of whose path the job may control a part.

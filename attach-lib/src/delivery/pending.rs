@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::capture::Capture;
 use super::claim::Claim;
+use super::label::Label;
 use super::landing::{Delivered, Ending, Landing};
 use super::outside::our_path;
 use super::receipt::{self, Place, Receipt};
@@ -27,6 +29,7 @@ pub struct Pending {
     writer: Writer,
     way: Way,
     temporary: Option<Arc<Temporary>>,
+    label: Label,
     max_size: Option<u64>,
     /// The size of the buffers that earlier captures have left.
     earlier: u64,
@@ -35,6 +38,7 @@ pub struct Pending {
 }
 
 /// How a capture's files get from the job to the user.
+#[allow(clippy::large_enum_variant, reason = "nearly every one is the largest")]
 pub(super) enum Way {
     /// They stay where the job writes them, which is in or below this directory.
     InPlace(Option<Entry>),
@@ -61,8 +65,14 @@ impl Way {
 }
 
 impl Pending {
-    pub(super) fn new(token: u64, writer: Writer, way: Way, temporary: Option<Arc<Temporary>>) -> Self {
-        Self { token, writer, way, temporary, max_size: None, earlier: 0, written: 0 }
+    pub(super) fn new(
+        token: u64,
+        writer: Writer,
+        way: Way,
+        temporary: Option<Arc<Temporary>>,
+        label: Label,
+    ) -> Self {
+        Self { token, writer, way, temporary, label, max_size: None, earlier: 0, written: 0 }
     }
 
     /// Notes, before the attach, what [`Self::usage`] measures against.
@@ -90,8 +100,19 @@ impl Pending {
         self.way.claim().is_some_and(Claim::stands)
     }
 
-    /// Leaves a receipt, by which `stop` finds the files if the job exits first.
-    pub fn leave_receipt(&self, process: &Identity, via: Option<i32>, diagnostics: &mut Diagnostics) {
+    /// Notes when its attach returned.
+    pub fn began(&mut self, at: SystemTime) {
+        self.label.began(Some(at));
+    }
+
+    /// Notes that its detach has returned.
+    pub fn ended(&mut self) {
+        self.label.ended();
+    }
+
+    /// Notes whose it is, and leaves a receipt, by which a later `stop` finds it even if the job has exited.
+    pub fn leave_receipt(&mut self, process: &Identity, via: Option<i32>, diagnostics: &mut Diagnostics) {
+        self.label.name(process);
         let (Way::Working(claim, working), Some(job)) = (&self.way, &self.writer.process) else { return };
         let place = |path: &Path, directory: Option<&Entry>| {
             let ours = directory.and_then(|directory| our_path(job, directory));
@@ -103,6 +124,7 @@ impl Pending {
             token: self.token,
             process: process.clone(),
             via,
+            label: self.label.clone(),
             fingerprint: self.writer.fingerprint.clone(),
             uid: self.writer.user.uid,
             gid: self.writer.user.gid,
@@ -196,7 +218,7 @@ impl Pending {
                 self.writer.file_limit = process.file_size_limit();
                 None
             }
-            None => Receipt::lock(self.token),
+            None => Receipt::lock(self.token, &self.writer.fingerprint),
         };
         let landing = Landing {
             claim,
@@ -204,6 +226,7 @@ impl Pending {
             writer: &self.writer,
             view,
             temporary: self.temporary.as_deref(),
+            label: &self.label,
             ending,
         };
         landing.run(deadline, diagnostics)

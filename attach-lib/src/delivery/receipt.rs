@@ -5,13 +5,16 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::{UnlinkatFlags, getegid, geteuid, unlinkat};
 use serde::{Deserialize, Serialize};
 
+use super::claim::claim_name;
+use super::label::Label;
+use super::output::resolved;
 use super::owner::Owner;
 use super::tree::{MOST_ENTRIES, create_file, open_directory};
 use crate::discover::Identity;
@@ -36,6 +39,7 @@ pub struct Receipt {
     pub process: Identity,
     /// The pid of the launcher through which the process was selected.
     pub via: Option<i32>,
+    pub label: Label,
     pub fingerprint: String,
     pub uid: u32,
     pub gid: u32,
@@ -68,34 +72,53 @@ fn shelf(make: bool) -> nix::Result<Entry> {
     if uid == 0 { open("/run", "rocattach").or_else(|_| in_tmp()) } else { in_tmp() }
 }
 
-fn name(token: u64) -> String {
-    format!("{token:016x}.json")
+/// A job chooses the token in its mark, and so must not reach another's receipt by that alone.
+fn name(token: u64, fingerprint: &str) -> String {
+    let process = fingerprint.trim().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    format!("{token:016x}-{process}.json")
 }
 
 impl Receipt {
     /// Stores it, in place of an earlier one of its capture.
     pub fn store(&self) -> io::Result<()> {
         let (shelf, us) = (shelf(true)?, Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() });
-        let mut file = match create_file(&shelf, name(self.token), us) {
-            Err(Errno::EEXIST) => {
-                Self::remove(self.token);
-                create_file(&shelf, name(self.token), us)?
-            }
-            file => file?,
+        let (draft, text) = (name(self.token, &self.fingerprint) + ".new", serde_json::to_vec(self)?);
+        let discard = || {
+            let _ = unlinkat(&shelf.descriptor, draft.as_str(), UnlinkatFlags::NoRemoveDir);
         };
-        file.write_all(&serde_json::to_vec(self)?).inspect_err(|_| Self::remove(self.token))
+        discard();
+        create_file(&shelf, &draft, us)?.write_all(&text).inspect_err(|_| discard())?;
+        Ok(shelf.rename(&draft, &shelf, name(self.token, &self.fingerprint))?)
+    }
+
+    /// Finds the capture's directory again if the output directory has been renamed where it stood.
+    pub fn follow_rename(&mut self) {
+        let old = PathBuf::from(&self.directory);
+        let (Some(output), Some(name), false) = (old.parent(), old.file_name(), old.exists()) else { return };
+        let Some(Ok(above)) = output.parent().map(Entry::directory_at) else { return };
+        let claim = Path::new(name).join(claim_name(self.token));
+        let has_claim =
+            |other: &OsString| open_directory(&above, other).is_ok_and(|it| it.id_of(&claim).is_ok());
+        let Some(new) = above.names().into_iter().find(has_claim).map(|other| above.path.join(other)) else {
+            return;
+        };
+        if Path::new(&self.working.theirs).parent() == Some(output) {
+            self.working.our_parent = Some(resolved(&new).into());
+        }
+        self.directory = new.join(name).into();
     }
 
     /// The receipt of the capture that has this token.
-    pub fn find(token: u64) -> Option<Self> {
-        Self::read(&shelf(false).ok()?.child(name(token)).ok()?)
+    pub fn find(token: u64, fingerprint: &str) -> Option<Self> {
+        Self::read(&shelf(false).ok()?.child(name(token, fingerprint)).ok()?)
     }
 
     /// All of our user's.
     pub fn all() -> Vec<Self> {
         let Ok(shelf) = shelf(false) else { return Vec::new() };
         let names = shelf.list(MOST_ENTRIES).unwrap_or_default();
-        names.iter().filter_map(|name| Self::read(&shelf.child(name).ok()?)).collect()
+        let finished = names.iter().filter(|name| name.as_encoded_bytes().ends_with(b".json"));
+        finished.filter_map(|name| Self::read(&shelf.child(name).ok()?)).collect()
     }
 
     fn read(file: &Entry) -> Option<Self> {
@@ -106,14 +129,19 @@ impl Receipt {
 
     /// Waits until no other attacher of our user's delivers a capture, and keeps them from it. A job
     /// that has exited has no lock to take.
-    pub fn lock(token: u64) -> Option<Flock<File>> {
-        Flock::lock(shelf(false).ok()?.child(name(token)).ok()?.open().ok()?, FlockArg::LockExclusive).ok()
+    pub fn lock(token: u64, fingerprint: &str) -> Option<Flock<File>> {
+        Flock::lock(
+            shelf(false).ok()?.child(name(token, fingerprint)).ok()?.open().ok()?,
+            FlockArg::LockExclusive,
+        )
+        .ok()
     }
 
     /// Removes the receipt of a capture, if we have one.
-    pub fn remove(token: u64) {
+    pub fn remove(token: u64, fingerprint: &str) {
         if let Ok(shelf) = shelf(false) {
-            let _ = unlinkat(&shelf.descriptor, name(token).as_str(), UnlinkatFlags::NoRemoveDir);
+            let _ =
+                unlinkat(&shelf.descriptor, name(token, fingerprint).as_str(), UnlinkatFlags::NoRemoveDir);
         }
     }
 }

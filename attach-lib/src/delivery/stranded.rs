@@ -12,6 +12,7 @@ use super::receipt::{Place, Receipt};
 use super::temporary::Temporary;
 use super::tree::open_directory;
 use super::trust;
+use super::window::Window;
 use super::working::Working;
 use super::writer::{Writer, fingerprint};
 use crate::call::Deadline;
@@ -33,9 +34,12 @@ impl Stranded {
             if process.is_some_and(|it| fingerprint(&it).is_none_or(|its| its == receipt.fingerprint)) {
                 continue;
             }
-            let stranded = Self(receipt);
+            let mut stranded = Self(receipt);
             if stranded.is_settled() {
-                Receipt::remove(stranded.0.token);
+                stranded.0.follow_rename();
+            }
+            if stranded.is_settled() {
+                Receipt::remove(stranded.0.token, &stranded.0.fingerprint);
             } else {
                 all.push(stranded);
             }
@@ -43,7 +47,7 @@ impl Stranded {
         all
     }
 
-    /// Whether someone has delivered it, or neither of its directories is left.
+    /// Whether someone has delivered it, or its directory is gone and no files are left for it.
     fn is_settled(&self) -> bool {
         let Receipt { directory, token, working, .. } = &self.0;
         let is_missing =
@@ -53,7 +57,11 @@ impl Stranded {
             return is_missing(&directory.join(super::claim::claim_name(*token)));
         }
         let name = Path::new(&working.theirs).file_name().unwrap_or_default();
-        working.our_parent.as_ref().is_none_or(|parent| is_missing(&Path::new(parent).join(name)))
+        let Some(parent) = &working.our_parent else { return true };
+        match open_without_links(&Path::new(parent).join(name)).and_then(|working| working.list(1)) {
+            Ok(names) => names.is_empty(),
+            Err(errno) => errno == nix::errno::Errno::ENOENT,
+        }
     }
 
     /// Who the process was.
@@ -70,10 +78,12 @@ impl Stranded {
     pub fn deliver(
         self,
         route: &Route,
+        window: &Arc<Window>,
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<Delivered, Problem> {
-        let receipt = self.0;
+        let mut receipt = self.0;
+        receipt.follow_rename();
         let writer = Writer {
             pid: receipt.process.pid,
             inner_pid: receipt.process.inner_pid,
@@ -108,9 +118,15 @@ impl Stranded {
             claim,
             working: Some((path.into(), found)),
             temporary,
+            label: receipt.label.clone(),
             receipt: Some(receipt),
         };
-        leftover.take_over(route, &place, diagnostics)?.deliver(None, Ending::Badly, deadline, diagnostics)
+        leftover.take_over(route, window, &place, diagnostics)?.deliver(
+            None,
+            Ending::Badly,
+            deadline,
+            diagnostics,
+        )
     }
 }
 

@@ -59,7 +59,7 @@ impl Temporary {
 
     /// Looks at its disk before a detach, which deletes the buffers and so hides that it was full.
     pub fn look_at_disk(&self) {
-        self.was_full.fetch_or(room(&self.directory, Some(&self.writer)) < FULL, Ordering::Relaxed);
+        self.was_full.fetch_or(room(&self.directory, None) < FULL, Ordering::Relaxed);
     }
 
     /// Whether records may have been dropped for want of room.

@@ -131,9 +131,7 @@ pub fn remove_tree(parent: &Entry, name: impl AsRef<OsStr>, enter: impl Fn(&Entr
     let _ = parent.remove(&top);
 }
 
-/// Removes a directory if it is empty, and still has its name.
-pub fn remove_if_empty(directory: &Entry) {
-    if let Ok(parent) = directory.parent() {
-        let _ = parent.remove(directory);
-    }
+/// Removes a directory if it is empty, and still has its name. Says whether it has.
+pub fn remove_if_empty(directory: &Entry) -> bool {
+    directory.parent().and_then(|parent| parent.remove(directory)).is_ok()
 }

@@ -3,8 +3,10 @@
 use std::io::Read;
 use std::path::Path;
 
+use nix::unistd::geteuid;
+
 use super::claim::{Claim, claim_name};
-use super::output::captured_pid;
+use super::names::parse_name;
 use super::owner::Owner;
 use super::tree::open_directory;
 use super::writer::Writer;
@@ -23,7 +25,7 @@ pub fn claim(path: &Path, token: u64, writer: &Writer, view: Option<&View>) -> O
     if !is_plain || owner.uid != directory.stat.st_uid {
         return None;
     }
-    let pid = captured_pid(directory.name());
+    let pid = parse_name(directory.name()).map(|(pid, _)| pid);
     let is_for_the_job = if file.stat.st_size == 0 {
         // Format 1 names no process.
         let is_its_own =
@@ -34,7 +36,15 @@ pub fn claim(path: &Path, token: u64, writer: &Writer, view: Option<&View>) -> O
         file.open().ok()?.take(256).read_to_string(&mut named).ok()?;
         pid.is_some() && named == writer.fingerprint
     };
-    is_for_the_job.then_some(Claim { directory, token, owner })
+    is_for_the_job.then_some(Claim { directory, token, owner, window: None })
+}
+
+/// Whether the job's user can get to a claim that the job may have written itself.
+pub fn is_within_reach(claim: &Claim, user: &Credentials) -> bool {
+    if claim.owner.uid != user.uid || user.uid == 0 || !geteuid().is_root() {
+        return true;
+    }
+    user.act(|| Entry::directory_at(claim.path())).is_ok_and(|found| found.id() == claim.directory.id())
 }
 
 /// Whether the job's user could fill and empty a directory, or give itself the right to.

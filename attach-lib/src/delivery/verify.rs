@@ -28,7 +28,7 @@ pub fn flaw(entry: &Entry, circumstances: Circumstances) -> io::Result<Option<&'
     if circumstances.file_limit == Some(size) {
         return Ok(Some("is as long as the job's `ulimit -f` allows"));
     }
-    let ends_with_a_block = size % SECTOR == 0;
+    let ends_with_a_block = size.is_multiple_of(SECTOR);
     let is_read = size <= ALWAYS_READ || ends_with_a_block || circumstances.was_interrupted;
     let extension = entry.path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
     let (is_whole, flaw) = match extension {

@@ -9,7 +9,7 @@ use super::places::is_token_name;
 use super::tree::{find_directory, walk};
 use super::trust::{is_its_own, may_fill};
 use super::writer::Writer;
-use crate::process::{Credentials, Entry, PathError, View};
+use crate::process::{Access, Credentials, Entry, PathError, View};
 use crate::rocm::names;
 
 const PREFIX: &str = ".rocattach-";
@@ -70,6 +70,7 @@ impl Working {
     /// The same, as the job would find it.
     pub fn find(view: &View, path: &Path, retired: bool) -> io::Result<Option<Entry>> {
         match view.find(path.parent().unwrap_or(path)) {
+            Ok(parent) if view.allows(Access::Search, &parent) == Some(false) => Ok(None),
             Ok(parent) => Self::find_in(&parent, path, &view.user, retired),
             Err(PathError::Missing | PathError::Barred(_)) => Ok(None),
             Err(PathError::Unknown(error)) => Err(error),

@@ -68,6 +68,15 @@ impl Entry {
         }
     }
 
+    /// Runs `read`, which reads what has been opened of it. A file system of another user namespace
+    /// answers only users who have an id there.
+    pub fn reading<T>(&self, read: impl FnOnce() -> T) -> nix::Result<T> {
+        match &self.namespace {
+            Some(namespace) => namespace.as_member(read),
+            None => Ok(read()),
+        }
+    }
+
     /// Whether all that is done with it is done as its process's user, from inside that one's namespace.
     pub fn is_in_namespace(&self) -> bool {
         self.namespace.is_some()
@@ -133,7 +142,7 @@ impl Entry {
     pub fn list(&self, most: usize) -> nix::Result<Vec<OsString>> {
         let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let directory = self.call(|| openat(&self.descriptor, c".", flags, Mode::empty()))?;
-        crate::sys::files::names_in(directory.as_fd(), most)
+        self.reading(|| crate::sys::files::names_in(directory.as_fd(), most))?
     }
 
     fn reach(&self, name: &OsStr, path: PathBuf) -> nix::Result<Self> {

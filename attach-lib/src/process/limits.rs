@@ -40,6 +40,10 @@ impl Process {
 /// A cgroup's limit, less what it holds that the kernel cannot drop.
 fn left_in(group: &Path, limit: &str, used: [&str; 2]) -> Option<u64> {
     let limit: u64 = read_to_string(group.join(limit)).ok()?.trim().parse().ok()?;
+    // The first version of cgroups writes "no limit" as a number.
+    if limit >= 1 << 62 {
+        return None;
+    }
     let statistics = read_to_string(group.join("memory.stat")).ok()?;
     Some(limit.saturating_sub(used.iter().filter_map(|key| value(&statistics, key)).sum()))
 }

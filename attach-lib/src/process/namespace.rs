@@ -76,6 +76,15 @@ impl Namespace {
         crate::sys::files::in_namespace(self.descriptor.as_fd(), self.user, call)
     }
 
+    /// Runs `work` as one of the namespace's users: as we are, or else as the process's.
+    pub fn as_member<T>(&self, work: impl FnOnce() -> T) -> nix::Result<T> {
+        if !nix::unistd::geteuid().is_root() {
+            return Ok(work());
+        }
+        let (uid, gid) = (self.uids.outer(self.user.0), self.gids.outer(self.user.1));
+        crate::sys::files::as_user(uid, gid, &[], || Ok(work()))
+    }
+
     /// Metadata that was read inside, with its owner in our numbers.
     pub fn translate(&self, mut stat: FileStat) -> FileStat {
         (stat.st_uid, stat.st_gid) = (self.uids.outer(stat.st_uid), self.gids.outer(stat.st_gid));

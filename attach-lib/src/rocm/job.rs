@@ -15,7 +15,7 @@ use crate::resolve::{Libc, Library, ResolveError, copies_of};
 use crate::text::{quoted, shown};
 
 /// Where launchers put a process's rank. One started by another, as torchrun by srun, comes first.
-const RANK_VARIABLES: [&str; 6] =
+pub const RANK_VARIABLES: [&str; 6] =
     ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID", "SLURM_PROCID"];
 /// How many items of a list that a job controls are shown.
 const MOST_SHOWN: usize = 12;

@@ -31,7 +31,7 @@ mod tool_options;
 pub use attach_status::AttachStatus;
 pub use decoder::{Decoder, DecoderSearch};
 pub use frozen::FirstAttach;
-pub use job::{Job, choose_register, explain, load};
+pub use job::{Job, RANK_VARIABLES, choose_register, explain, load};
 pub use late_start::can_start_late;
 pub use listener::Listener;
 pub use loading::confirm_tool_loaded;
@@ -40,6 +40,7 @@ pub use record::{
     region,
 };
 pub use request::Request;
+pub use setting_kinds::collects;
 pub use settings::{Settings, is_true};
 pub use status::RegisterStatus;
 pub use tool::Tool;

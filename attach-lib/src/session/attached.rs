@@ -5,12 +5,11 @@ use std::time::SystemTime;
 
 use super::error::{Error, ErrorKind};
 use super::explain;
-use super::options::Plan;
 use super::ready::Ready;
 use super::target::Target;
 use crate::call::Deadline;
-use crate::delivery::{Capture, Delivered, Ending, Leftover, Overrun, Pending, Route, Stranded, Usage};
-use crate::discover::{Identity, Worker};
+use crate::delivery::{Capture, Delivered, Ending, Overrun, Pending, Usage};
+use crate::discover::Identity;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::rocm::{Call, Job, State};
 
@@ -24,14 +23,8 @@ pub struct Attached {
     forced: Option<Problem>,
 }
 
-/// A process in which another attacher may have left a session or results.
-pub struct Inherited {
-    target: Target,
-    place: String,
-    route: Route,
-}
-
 /// What a detach has led to.
+#[allow(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Detached {
     /// The capture is complete, and the process can take another.
     Done(Ready, Capture),
@@ -49,8 +42,9 @@ impl Attached {
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Error> {
-        let pending = ready.attach(deadline, diagnostics)?;
+        let mut pending = ready.attach(deadline, diagnostics)?;
         let since = SystemTime::now();
+        pending.began(since);
         pending.leave_receipt(process, via, diagnostics);
         Ok(Self { ready, pending, since, forced: None })
     }
@@ -121,54 +115,13 @@ impl Attached {
     }
 }
 
-impl Inherited {
-    /// Checks that the process could take a detach. The results go where its attacher was told to put
-    /// them, unless `plan` names a directory.
-    pub fn check(worker: Worker, plan: &Plan, diagnostics: &mut Diagnostics) -> Result<Self, Problem> {
-        let target = Target::new(worker.job, worker.listener, plan.force)?;
-        match target.check(Call::Detach, diagnostics) {
-            Err(problem) if problem.cause != Cause::NoSession => Err(problem),
-            _ => Ok(Self { target, place: worker.place, route: plan.route.clone() }),
-        }
-    }
-
-    /// Ends the session if it is open, and delivers its results.
-    pub fn end(
-        self,
-        deadline: Deadline<'_>,
-        diagnostics: &mut Diagnostics,
-    ) -> (Option<Capture>, Result<(), Error>) {
-        let job = &self.target.job;
-        // The results are found before the call, so that they stay within reach if the job exits in it.
-        let found = self.target.lock().and_then(|lock| Ok((lock, self.target.mark()?)));
-        let ((_lock, state), leftover) = match found {
-            Ok((lock, mark)) => (lock, mark.and_then(|mark| Leftover::find(job, &mark))),
-            Err(problem) => return (None, Err(problem.into())),
-        };
-        let called =
-            end_session(&self.target, state, leftover.as_ref().is_some_and(Leftover::is_owed), deadline);
-        if called.as_ref().is_err_and(|error| !has_ended_session(error)) {
-            return (None, called);
-        }
-        let Some(leftover) = leftover else {
-            diagnostics.note(
-                "the session was not begun by the rocattach command, so its results are where its settings \
-                 made the job write them",
-            );
-            return (Some(Capture { detached: Some(SystemTime::now()), ..Capture::default() }), called);
-        };
-        match leftover.take_over(&self.route, &self.place, diagnostics) {
-            Ok(mut pending) => deliver(&mut pending, job, called, deadline, diagnostics),
-            Err(problem) => (None, Err(undelivered(problem, called, diagnostics))),
-        }
-    }
-}
-
 /// Calls detach, unless an earlier call has done so and only its results are `owed`.
-fn end_session(target: &Target, state: State, owed: bool, deadline: Deadline<'_>) -> Result<(), Error> {
+pub fn end_session(target: &Target, state: State, owed: bool, deadline: Deadline<'_>) -> Result<(), Error> {
     match state {
         State::Idle if owed => Ok(()),
         State::Failed(call, status) if owed => Err(explain::failed(&target.job, call, status)),
+        State::Crashed(_) if owed => explain::check_state(&target.job, state, Call::Detach)
+            .map_err(|problem| Error::failed(problem, "The capture may be incomplete.")),
         _ => {
             explain::check_state(&target.job, state, Call::Detach)?;
             target.detach(deadline)
@@ -177,12 +130,12 @@ fn end_session(target: &Target, state: State, owed: bool, deadline: Deadline<'_>
 }
 
 /// Whether the job writes no more after this error, so that what it wrote can be delivered.
-fn has_ended_session(error: &Error) -> bool {
+pub fn has_ended_session(error: &Error) -> bool {
     error.kind() == ErrorKind::Failed && matches!(error.cause(), Cause::Gone | Cause::Status | Cause::Crashed)
 }
 
 /// Delivers a capture whose detach has ended as `called` says.
-fn deliver(
+pub fn deliver(
     pending: &mut Pending,
     job: &Job,
     called: Result<(), Error>,
@@ -190,27 +143,15 @@ fn deliver(
     diagnostics: &mut Diagnostics,
 ) -> (Option<Capture>, Result<(), Error>) {
     let (detached, ending) = (SystemTime::now(), if called.is_ok() { Ending::Well } else { Ending::Badly });
+    if called.is_ok() {
+        pending.ended();
+    }
     let delivered = pending.deliver(job.view.as_ref().ok(), ending, deadline, diagnostics);
     outcome(delivered, detached, called, diagnostics)
 }
 
-/// Delivers the capture of a job that exited with its session open.
-pub fn salvage(
-    stranded: Stranded,
-    route: &Route,
-    deadline: Deadline<'_>,
-    diagnostics: &mut Diagnostics,
-) -> (Option<Capture>, Result<(), Error>) {
-    let gone = Problem::new(Cause::Gone, format!("pid {} has exited", stranded.process().pid));
-    let error = Error::failed(gone, "Its capture had not been ended, so it may be incomplete.");
-    match stranded.deliver(route, deadline, diagnostics) {
-        Err(problem) => (None, Err(Error::failed(problem, "The job has exited."))),
-        delivered => outcome(delivered, SystemTime::now(), Err(error), diagnostics),
-    }
-}
-
 /// What a detach and its delivery add up to. Files that are not whole are listed, and are a failure.
-fn outcome(
+pub fn outcome(
     delivered: Result<Delivered, Problem>,
     detached: SystemTime,
     called: Result<(), Error>,
@@ -227,7 +168,7 @@ fn outcome(
 }
 
 /// The error of a failed delivery. If the detach has failed too, that comes first.
-fn undelivered(problem: Problem, called: Result<(), Error>, diagnostics: &mut Diagnostics) -> Error {
+pub fn undelivered(problem: Problem, called: Result<(), Error>, diagnostics: &mut Diagnostics) -> Error {
     match called {
         Ok(()) => Error::failed(problem, "The profiler is detached."),
         Err(error) => {

@@ -55,6 +55,16 @@ static void write_bytes(size_t size) {
     fclose(file);
 }
 
+static void write_many_files(int count) {
+    for (int number = 0; number < count; number++) {
+        char suffix[32];
+        snprintf(suffix, sizeof suffix, "_%d.part", number);
+        FILE *file = create_output(output_base(), suffix);
+        fprintf(file, "%d\n", number);
+        fclose(file);
+    }
+}
+
 static void write_untidy_files(void) {
     const char *base = output_base();
     char path[PATH_MAX];
@@ -132,6 +142,7 @@ void misbehave(const char *behaviour) {
     else if (equal(behaviour, "exec")) exec_again();
     else if (equal(behaviour, "untidy")) write_untidy_files();
     else if ((argument = after(behaviour, "bytes:"))) write_bytes(strtoull(argument, NULL, 10));
+    else if ((argument = after(behaviour, "files:"))) write_many_files(atoi(argument));
     else if ((argument = after(behaviour, "gate:"))) wait_for_file(argument);
     else if ((argument = after(behaviour, "gate-segv:"))) wait_for_file(argument), segfault();
     else if ((argument = after(behaviour, "syscalls:")))

@@ -9,6 +9,7 @@ static const struct {
     {"ptrace", SYS_ptrace},
     {"process_vm_readv", SYS_process_vm_readv},
     {"process_vm_writev", SYS_process_vm_writev},
+    {"setns", SYS_setns},
     {"statx", 332},
     {"pidfd_send_signal", 424},
     {"pidfd_open", 434},

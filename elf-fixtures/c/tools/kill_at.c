@@ -1,5 +1,6 @@
 /* A preload that kills its process right after step number KILL_AT, where a step is a call of
- * ptrace or process_vm_writev on any thread. Each step adds a line to the file KILL_AT_LOG. */
+ * ptrace or process_vm_writev on any thread, or with ON_FILES one that changes a directory or flushes a file.
+ * Each step adds a line to the file KILL_AT_LOG. */
 #include "common.h"
 
 #include <sys/uio.h>
@@ -17,6 +18,23 @@ static long step(long result, const char *name, long request) {
     return result;
 }
 
+#ifdef ON_FILES
+#define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+
+int mkdirat(int directory, const char *name, mode_t mode) {
+    return step(REAL(mkdirat)(directory, name, mode), "mkdirat", -1);
+}
+
+int renameat(int from, const char *old, int to, const char *new) {
+    return step(REAL(renameat)(from, old, to, new), "renameat", -1);
+}
+
+int unlinkat(int directory, const char *name, int flags) {
+    return step(REAL(unlinkat)(directory, name, flags), "unlinkat", -1);
+}
+
+int fdatasync(int file) { return step(REAL(fdatasync)(file), "fdatasync", -1); }
+#else
 long ptrace(int request, pid_t thread, void *address, void *data) {
     long (*real)(int, ...) = dlsym(RTLD_NEXT, "ptrace");
     return step(real(request, thread, address, data), "ptrace", request);
@@ -29,3 +47,4 @@ ssize_t process_vm_writev(pid_t process, const struct iovec *local, unsigned lon
     return step(real(process, local, local_count, remote, remote_count, flags),
                 "process_vm_writev", -1);
 }
+#endif

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use attach_lib::RANK_VARIABLES;
 use serde_json::Value;
 
-/// Where launchers put a process's rank. One started by another, as torchrun by srun, comes first.
-const RANK_VARIABLES: [&str; 6] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID", "SLURM_PROCID"];
 const MOST_SECRETS: usize = 100;
 
 /// A job's variables.

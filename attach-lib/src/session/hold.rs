@@ -1,0 +1,79 @@
+//! The time between an attach and its detach: a group sleeps, and watches what its captures write.
+
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use super::event::Event;
+use super::group::Group;
+use super::sleep::{Pace, sleep};
+use super::stage::{Member, Stage, detach};
+use crate::delivery::overruns;
+use crate::discover::Identity;
+use crate::process::Process;
+
+impl Group {
+    /// Sleeps until the time has come, no process is left, or one of `wake` is readable, whose index it
+    /// gives. The results of a process that exits meanwhile are delivered at once.
+    ///
+    /// If a capture reaches its size limit, or would no longer fit on a disk, all are ended and delivered,
+    /// and the sleep ends too.
+    pub fn hold(
+        &mut self,
+        until: Option<Instant>,
+        wake: &[BorrowedFd<'_>],
+        mut report: impl FnMut(Option<&Identity>, Event),
+    ) -> Option<usize> {
+        let mut pace = Pace::new();
+        while self.processes().next().is_some() && until.is_none_or(|until| until > Instant::now()) {
+            let attached: Vec<_> = self.members.iter().filter_map(Member::attached_process).collect();
+            let look = if attached.is_empty() { None } else { Some(pace.next) };
+            if let Some(index) = sleep(&attached, [until, look].into_iter().flatten().min(), wake) {
+                return Some(index);
+            }
+            let has_exited = |member: &mut Member| member.attached_process().is_some_and(|it| !it.is_alive());
+            let exited = self.members.extract_if(.., has_exited).collect();
+            self.with(exited).step(detach, &mut report);
+            let is_over = until.is_some_and(|until| until <= Instant::now());
+            if !is_over && pace.next <= Instant::now() && self.end_overruns(&mut pace, &mut report) {
+                break;
+            }
+        }
+        None
+    }
+
+    /// Looks at every open capture. If one must end, ends all, so that their windows agree, and says so.
+    fn end_overruns(&mut self, pace: &mut Pace, report: &mut dyn FnMut(Option<&Identity>, Event)) -> bool {
+        let start = Instant::now();
+        let mut open = Vec::new();
+        for Member { who, stage } in &mut self.members {
+            if let Stage::Attached(attached) = stage {
+                open.push((&who.identity, attached));
+            }
+        }
+        let usages: Vec<_> = open.iter_mut().map(|(_, attached)| attached.usage()).collect();
+        pace.looked(start, usages.iter().any(|usage| usage.growth > 0));
+        let overruns = overruns(&usages);
+        let Some(first) = overruns.iter().position(Option::is_some) else { return false };
+        let note = format!("the capture was ended early, together with that of pid {}", open[first].0.pid);
+        for ((identity, attached), overrun) in open.into_iter().zip(overruns) {
+            let event = match overrun {
+                Some(overrun) => attached.overrun(overrun).map(Event::Warning),
+                None => Some(Event::Note(note.clone())),
+            };
+            if let Some(event) = event {
+                report(Some(identity), event);
+            }
+        }
+        self.step(detach, report);
+        true
+    }
+}
+
+impl Member {
+    fn attached_process(&self) -> Option<&Process> {
+        match &self.stage {
+            Stage::Attached(attached) => Some(attached.job().process()),
+            _ => None,
+        }
+    }
+}
