@@ -20,7 +20,8 @@ fn a_session_collects_what_its_options_name_and_gives_the_files() {
     let sent = ["ROCPROF_KERNEL_TRACE", "ROCPROF_COUNTERS", "MINE"].map(|name| job.getenv(name).unwrap());
     assert_eq!(sent, ["1", "pmc: A B", "1"]);
     let capture = std::thread::spawn(|| session.detach()).join().unwrap().unwrap();
-    assert_eq!([capture.files[0].path.clone()], files_under(out.path())[..]);
+    let paths: Vec<_> = capture.files.into_iter().map(|file| file.path).collect();
+    assert_eq!((paths.len(), paths), (2, files_under(out.path())));
     assert_eq!(job.calls(), ["attach", "detach"]);
 }
 

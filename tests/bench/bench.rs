@@ -3,6 +3,7 @@
 //! `cargo run --release --example bench [WORD]` runs the measurements whose name holds WORD. It
 //! needs gdb, and `ROCATTACH_TEST_AMD_ROOT` as `.ci/fetch-amd-register` describes it.
 
+mod counters;
 mod delivery;
 mod measure;
 mod profile;
@@ -24,6 +25,7 @@ fn main() {
         .into_iter()
         .chain(profile::ALL)
         .chain(scale::ALL)
+        .chain(counters::ALL)
         .chain(delivery::ALL)
         .chain(report::ALL)
         .filter(|(name, _)| name.contains(&word))

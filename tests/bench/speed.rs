@@ -11,7 +11,8 @@ use nix::unistd::Pid;
 
 use crate::measure::{Bench, Measurement, compare, cpu_time, medians, time};
 
-pub const ALL: [Measurement; 7] = [
+pub const ALL: [Measurement; 8] = [
+    ("beside the released command", beside_the_release),
     ("whole command", whole_command),
     ("60,000 mappings", many_mappings),
     ("one cycle of empty functions", one_cycle),
@@ -52,6 +53,22 @@ fn whole_command(bench: &Bench) {
     assert_eq!(job.count("detached"), 2 * 22, "gdb made its calls too");
     compare(("gdb", theirs), ("rocattach", ours), "(goal: at least 50)");
     compare(("gdb", theirs), ("a job's first attach, which also loads the tool,", first), "");
+}
+
+fn beside_the_release(bench: &Bench) {
+    let Some(released) = std::env::var_os("ROCATTACH_TEST_RELEASED") else {
+        return println!(
+            "  not measured: it needs ROCATTACH_TEST_RELEASED, from `.ci/build-released DIR --release`"
+        );
+    };
+    let [job, other] = [(); 2].map(|()| bench.rocm.job().idle().spawn());
+    let theirs = &mut || {
+        let (ours, mut theirs) = (bench.rocattach(&other, "--duration 0s"), Command::new(&released));
+        theirs.args(ours.get_args()).current_dir(ours.get_current_dir().unwrap());
+        time(theirs)
+    };
+    let [ours, theirs] = medians(301, [&mut || time(bench.rocattach(&job, "--duration 0s")), theirs]);
+    compare(("a repeat capture", ours), ("by the released command", theirs), "(goal: at most 1.25)");
 }
 
 fn many_mappings(bench: &Bench) {

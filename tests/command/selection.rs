@@ -240,7 +240,7 @@ fn list_shows_each_process_and_never_traces() {
         (*ready, "ready"),
         (ready.helpers()[0], "forked child"),
         (*attached, "attached"),
-        (*deaf, "not opted in"),
+        (*deaf, "--api-only"),
     ] {
         assert!(
             text.lines().any(|line| line.starts_with(&format!("{} ", process.pid())) && line.contains(state)),

@@ -331,6 +331,8 @@ fn json() {
     variables.retain(|name, _| stable.contains(&name.as_str()));
     let list = recorder.json("list", "rocattach list");
     list["processes"].as_array_mut().unwrap().retain(|entry| entry["pid"] == "[PID] as a number");
+    // They tell of the machine's other processes.
+    list["warnings"].as_array_mut().unwrap().clear();
     recorder.json("resolve", "rocattach resolve --pid [PID]");
     key_by_id(&mut recorder.json("doctor's checks", "rocattach doctor --list-checks")["checks"]);
     let doctor = recorder.json("doctor", "rocattach doctor --pid [PID] --only target.opt-in");

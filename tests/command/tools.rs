@@ -211,7 +211,8 @@ fn a_dry_run_gathers_the_plans_of_every_node() {
     let (rocm, bin, id) = (Install::new(), scratch_dir(), (900_000_000 + std::process::id()).to_string());
     let srun = "while [ \"${1#-}\" != \"$1\" ]; do shift; done\nexec 3<&0\n\
         for node in na nb; do SLURMD_NODENAME=$node \"$@\" <&3; done";
-    for (name, script) in [("squeue", "echo na,nb"), ("scontrol", "echo na nb"), ("srun", srun)] {
+    let squeue = format!("echo {id} {id} na,nb");
+    for (name, script) in [("squeue", &*squeue), ("scontrol", "echo na nb"), ("srun", srun)] {
         // A file that this process has open for writing could not be run while another test forks.
         let mut write = std::process::Command::new("sh");
         write.args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$0\" >\"$1\"", script]).arg(bin.path().join(name));

@@ -16,12 +16,13 @@ use super::places::{self, AMPLE, make_private};
 use super::room::room;
 use super::temporary::{Temporary, nearest};
 use super::tree::remove_if_empty;
+use super::window::Windows;
 use super::working::{self, Working};
 use super::writer::Writer;
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::{Access, Entry, PathError, View};
 use crate::rocm::options::option;
-use crate::rocm::{Job, Mark, Request, Settings, Tool, is_true, names};
+use crate::rocm::{Job, Request, Settings, Tool, is_true, names};
 use crate::text::shown;
 
 /// What stands for a token in a preview.
@@ -89,6 +90,14 @@ impl Destination {
         Ok(Self { writer, tool: request.tool, max_size, buffers, results, label, latest: None })
     }
 
+    /// Where the user wants the results, unless they stay in place.
+    pub fn output(&self) -> Option<&Output> {
+        match &self.results {
+            Results::InPlace(_) => None,
+            Results::Delivered(delivery) => Some(&delivery.wanted),
+        }
+    }
+
     /// Sets the output variables as an attach would, with placeholders for what is chosen only then.
     pub fn preview(&self, settings: &mut Settings) {
         let temporary = self.buffers.path(ANY_TOKEN);
@@ -123,7 +132,7 @@ impl Destination {
     pub fn begin(
         &mut self,
         job: &Job,
-        _earlier: Option<&Mark>,
+        windows: &Windows,
         settings: &mut Settings,
     ) -> Result<Pending, Problem> {
         let token = crate::sys::random().map_err(|errno| job.process().explain(errno.into()))?;
@@ -137,7 +146,9 @@ impl Destination {
             Results::InPlace(path) => {
                 Ok(Way::InPlace(job.view.as_ref().ok().and_then(|view| nearest(view, path.as_ref()).ok())))
             }
-            Results::Delivered(delivery) => delivery.begin(job, token, &self.writer, temporary.as_deref()),
+            Results::Delivered(delivery) => {
+                delivery.begin(job, windows, token, &self.writer, temporary.as_deref())
+            }
         };
         if let (Err(_), Buffers::Below(_), Some(unused)) = (&way, &self.buffers, &temporary) {
             remove_if_empty(&unused.directory);
@@ -199,13 +210,14 @@ impl Delivery {
     fn begin(
         &self,
         job: &Job,
+        windows: &Windows,
         token: u64,
         writer: &Writer,
         temporary: Option<&Temporary>,
     ) -> Result<Way, Problem> {
         let parent = self.output.open()?;
         self.output.check_room(&parent)?;
-        let claim = self.output.claim(&parent, &self.wanted.window(), token, writer)?;
+        let claim = self.output.claim(&parent, &windows.of(&self.wanted.directory), token, writer)?;
         let name = working::name(&format!("{token:016x}"));
         let working = self.make_working(job, &parent, name.as_ref(), writer, temporary);
         let held = working.inspect_err(|_| claim.release())?;

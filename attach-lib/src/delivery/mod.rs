@@ -41,4 +41,4 @@ pub use output::{Output, Route};
 pub use pending::Pending;
 pub use stranded::Stranded;
 pub use watch::{Overrun, Usage, overruns};
-pub use window::Window;
+pub use window::{Window, Windows};

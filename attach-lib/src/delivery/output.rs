@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 
@@ -29,17 +29,6 @@ pub enum Route {
     To(Output),
 }
 
-impl Route {
-    /// Where new captures go, with a window that no other `Output` shares.
-    pub fn output(&self) -> Option<Output> {
-        match self {
-            Self::InPlace => None,
-            Self::Default => Output::new(".").ok(),
-            Self::To(output) => Some(Output { window: Arc::default(), ..output.clone() }),
-        }
-    }
-}
-
 /// Where the user wants results.
 #[derive(Clone, Debug)]
 pub struct Output {
@@ -47,8 +36,6 @@ pub struct Output {
     pub directory: PathBuf,
     /// The end of the user's path, from its first placeholder on. The tool expands it, inside each capture.
     pub(super) pattern: PathBuf,
-    /// The window that new captures belong to. Clones share it.
-    window: Arc<Mutex<Arc<Window>>>,
 }
 
 impl Output {
@@ -78,16 +65,7 @@ impl Output {
         }
         let directory =
             std::path::absolute(Path::new(".").join(given.components().take(literal).collect::<PathBuf>()))?;
-        Ok(Self { directory: directory.components().collect(), pattern, window: Arc::default() })
-    }
-
-    /// Makes the captures that are begun from now on part of `window`.
-    pub fn begin(&self, window: &Arc<Window>) {
-        *self.window.lock().unwrap_or_else(PoisonError::into_inner) = window.clone();
-    }
-
-    pub(super) fn window(&self) -> Arc<Window> {
-        self.window.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        Ok(Self { directory: directory.components().collect(), pattern })
     }
 
     /// The number that the directory would give the next window.

@@ -3,7 +3,9 @@
 //! The latest number is the name of an empty directory, `.rocattach-windows/last-N`. Renaming that takes
 //! the next one: of several attachers only one can succeed, on any file system and without a lock.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 
@@ -18,6 +20,25 @@ const LAST: &str = "last-";
 const HIGHEST: u32 = 999_999_999;
 const MOST_CAPTURES: usize = 10_000_000;
 const MOST_TRIES: usize = 1000;
+
+/// One window in each output directory that a group's captures go to.
+pub struct Windows {
+    agreed: Option<u32>,
+    by_directory: Mutex<HashMap<PathBuf, Arc<Window>>>,
+}
+
+impl Windows {
+    /// Windows with this number, or else each with its directory's next.
+    pub fn new(agreed: Option<u32>) -> Self {
+        Self { agreed, by_directory: Mutex::default() }
+    }
+
+    pub(super) fn of(&self, directory: &Path) -> Arc<Window> {
+        let mut all = self.by_directory.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Arc::new(Window(Mutex::new(State { agreed: self.agreed, ..State::default() })));
+        all.entry(directory.into()).or_insert_with(new).clone()
+    }
+}
 
 /// One window in one output directory. It takes its number when its first capture needs one.
 #[derive(Debug, Default)]
@@ -34,11 +55,6 @@ struct State {
 }
 
 impl Window {
-    /// A window with this number, or else with the directory's next.
-    pub fn new(agreed: Option<u32>) -> Self {
-        Self(Mutex::new(State { agreed, ..State::default() }))
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

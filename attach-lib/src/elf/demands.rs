@@ -26,7 +26,7 @@ pub struct Demands {
     pub executable_stack: bool,
     /// The bytes of its thread-local variables.
     pub thread_local: u64,
-    /// The x86-64 level that it needs, from 1 to 4, or 0 if it does not say.
+    /// The x86-64 level that it needs, from 1 up, or 0 if it does not say.
     pub level: u32,
     /// The oldest Linux that it runs on, or zeros if it does not say.
     pub linux: [u32; 3],

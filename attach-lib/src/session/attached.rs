@@ -8,14 +8,14 @@ use super::explain;
 use super::ready::Ready;
 use super::target::Target;
 use crate::call::Deadline;
-use crate::delivery::{Capture, Delivered, Ending, Overrun, Pending, Usage};
+use crate::delivery::{Capture, Delivered, Ending, Overrun, Pending, Usage, Windows};
 use crate::discover::Identity;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::rocm::{Call, Job, State};
 
 /// A process whose capture we have begun and not delivered. Dropping it leaves that for a later `stop`.
 pub struct Attached {
-    ready: Ready,
+    pub(super) ready: Ready,
     pending: Pending,
     /// When the attach returned.
     pub since: SystemTime,
@@ -38,11 +38,12 @@ impl Attached {
     /// Attaches. After an error nothing is left open, unless its kind is [`ErrorKind::Unknown`].
     pub fn begin(
         mut ready: Ready,
+        windows: &Windows,
         (process, via): (&Identity, Option<i32>),
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Error> {
-        let mut pending = ready.attach(deadline, diagnostics)?;
+        let mut pending = ready.attach(windows, deadline, diagnostics)?;
         let since = SystemTime::now();
         pending.began(since);
         pending.leave_receipt(process, via, diagnostics);

@@ -1,7 +1,6 @@
 //! Several processes, taken through each step together.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::event::{Event, events_of};
@@ -10,7 +9,7 @@ use super::options::{DEFAULT_TIMEOUT, Plan};
 use super::ready::{Preview, Ready};
 use super::stage::{Member, Stage, Stepped, Who, attach, detach};
 use crate::call::Deadline;
-use crate::delivery::{Output, Route, Window};
+use crate::delivery::{Output, Windows};
 use crate::discover::{Identity, Selected, Selection, Worker};
 use crate::parallel::in_parallel;
 use crate::problem::{Diagnostics, Problem};
@@ -43,15 +42,8 @@ impl Group {
     ) -> Self {
         let selected = Selection { force: plan.force, api_only: plan.api_only, ..selection.clone() }
             .find(&|| interrupt.must_finish());
-        let output = plan.route.output();
-        let plan =
-            &Plan { route: output.clone().map_or_else(|| plan.route.clone(), Route::To), ..plan.clone() };
         let check = |worker, diagnostics: &mut _| Ready::check(worker, plan, diagnostics).map(Stage::Ready);
-        let mut group = Self::of(selected, plan, interrupt, check, report);
-        for member in &mut group.members {
-            member.who.output.clone_from(&output);
-        }
-        group
+        Self::of(selected, plan, interrupt, check, report)
     }
 
     pub(super) fn of(
@@ -77,7 +69,7 @@ impl Group {
                 Ok(stage) => (Some(stage), events_of(diagnostics).chain([Event::Checked]).collect()),
                 Err(problem) => (None, vec![Event::Failed(problem.into())]),
             };
-            (Who { identity: found.identity, via, output: None }, stepped)
+            (Who { identity: found.identity, via }, stepped)
         });
         let members = survivors(checked, &mut report);
         Self { members, interrupt: interrupt.clone(), timeout: plan.timeout, window: None }
@@ -101,7 +93,8 @@ impl Group {
 
     /// The number that the next [`Self::attach`] would give its captures. Asking does not reserve it.
     pub fn next_window(&self) -> u32 {
-        let outputs: HashMap<_, _> = self.outputs().map(|output| (&output.directory, output)).collect();
+        let outputs = self.members.iter().filter_map(|member| member.stage.output());
+        let outputs: HashMap<_, _> = outputs.map(|output| (&output.directory, output)).collect();
         self.window.or_else(|| outputs.into_values().map(Output::next_window).max()).unwrap_or(1)
     }
 
@@ -111,21 +104,12 @@ impl Group {
         self.window = Some(number);
     }
 
-    fn outputs(&self) -> impl Iterator<Item = &Output> {
-        self.members.iter().filter_map(|member| member.who.output.as_ref())
-    }
-
     /// Attaches to every process, which begins a window.
     pub fn attach(&mut self, mut report: impl FnMut(Option<&Identity>, Event)) {
         self.members.retain(|member| !matches!(member.stage, Stage::Stuck(_)));
-        let mut windows = HashMap::new();
-        for output in self.outputs() {
-            output.begin(
-                windows.entry(&output.directory).or_insert_with(|| Arc::new(Window::new(self.window))),
-            );
-        }
+        let windows = Windows::new(self.window);
         self.window = self.window.map(|number| number.saturating_add(1));
-        self.step(attach, &mut report);
+        self.step(|who, stage, deadline, notes| attach(who, stage, &windows, deadline, notes), &mut report);
     }
 
     /// Detaches from every process, and delivers the results. Calling it again repeats what has failed,
@@ -154,7 +138,7 @@ impl Group {
 
     pub(super) fn step(
         &mut self,
-        step: fn(&Who, Stage, Deadline<'_>, &mut Diagnostics) -> Stepped,
+        step: impl Fn(&Who, Stage, Deadline<'_>, &mut Diagnostics) -> Stepped + Sync,
         report: &mut dyn FnMut(Option<&Identity>, Event),
     ) {
         let deadline = self.interrupt.deadline(self.timeout);

@@ -10,7 +10,7 @@ use super::explain;
 use super::options::Plan;
 use super::target::Target;
 use crate::call::Deadline;
-use crate::delivery::{Destination, Pending, deliver_leftover};
+use crate::delivery::{Destination, Pending, Windows, deliver_leftover};
 use crate::discover::Worker;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Pid;
@@ -38,7 +38,7 @@ pub struct Preview {
 pub struct Ready {
     pub(super) target: Target,
     request: Request,
-    destination: Destination,
+    pub(super) destination: Destination,
     place: String,
     via: Option<(Pid, u64)>,
     /// The token of our latest capture.
@@ -63,10 +63,11 @@ impl Ready {
     /// Attaches, and gives the capture that has begun.
     pub fn attach(
         &mut self,
+        windows: &Windows,
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<Pending, Error> {
-        match self.begin_capture(deadline, diagnostics) {
+        match self.begin_capture(windows, deadline, diagnostics) {
             Ok(pending) => {
                 self.latest = Some(pending.token());
                 Ok(pending)
@@ -80,6 +81,7 @@ impl Ready {
 
     fn begin_capture(
         &mut self,
+        windows: &Windows,
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<Pending, Error> {
@@ -87,10 +89,10 @@ impl Ready {
         let (_lock, state) = self.target.lock()?;
         explain::check_state(job, state, Call::Attach)?;
         self.check_not_overtaken()?;
-        let earlier = self.recover_earlier_capture(deadline, diagnostics)?;
+        self.recover_earlier_capture(deadline, diagnostics)?;
 
         let mut settings = self.request.settings.clone();
-        let mut pending = self.destination.begin(job, earlier.as_ref(), &mut settings)?;
+        let mut pending = self.destination.begin(job, windows, &mut settings)?;
         let since = Some(SystemTime::now());
         let mark = Mark { token: pending.token(), via: self.via, paths: pending.paths(), since };
 
@@ -120,17 +122,18 @@ impl Ready {
     }
 
     /// Delivers another attacher's results if nobody has, since this attach overwrites the only record of
-    /// them. Gives that record.
+    /// them.
     fn recover_earlier_capture(
         &self,
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
-    ) -> Result<Option<Mark>, Problem> {
-        let mark = self.target.mark()?;
-        if let Some(mark) = mark.as_ref().filter(|mark| Some(mark.token) != self.latest) {
-            deliver_leftover(&self.target.job, mark, &self.place, deadline, diagnostics)?;
+    ) -> Result<(), Problem> {
+        match self.target.mark()? {
+            Some(mark) if Some(mark.token) != self.latest => {
+                deliver_leftover(&self.target.job, &mark, &self.place, deadline, diagnostics)
+            }
+            _ => Ok(()),
         }
-        Ok(mark)
     }
 
     /// What the next attach would do.

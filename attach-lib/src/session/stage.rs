@@ -7,7 +7,7 @@ use super::event::Event;
 use super::inherited::{Inherited, salvage};
 use super::ready::Ready;
 use crate::call::Deadline;
-use crate::delivery::{Output, Route, Stranded, Window};
+use crate::delivery::{Output, Route, Stranded, Window, Windows};
 use crate::discover::Identity;
 use crate::problem::Diagnostics;
 
@@ -21,13 +21,22 @@ pub enum Stage {
     Exited(Stranded, Route, Arc<Window>),
 }
 
+impl Stage {
+    /// Where the captures that we begin go.
+    pub fn output(&self) -> Option<&Output> {
+        match self {
+            Self::Ready(ready) => ready.destination.output(),
+            Self::Attached(attached) => attached.ready.destination.output(),
+            _ => None,
+        }
+    }
+}
+
 /// What stays the same from stage to stage.
 pub struct Who {
     pub identity: Identity,
     /// The pid of the launcher through which it was selected.
     pub via: Option<i32>,
-    /// Where the captures that we begin go.
-    pub output: Option<Output>,
 }
 
 pub struct Member {
@@ -38,9 +47,15 @@ pub struct Member {
 /// The next stage of a process, if it has one, and what is to be said of the step that led there.
 pub type Stepped = (Option<Stage>, Vec<Event>);
 
-pub fn attach(who: &Who, stage: Stage, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Stepped {
+pub fn attach(
+    who: &Who,
+    stage: Stage,
+    windows: &Windows,
+    deadline: Deadline<'_>,
+    diagnostics: &mut Diagnostics,
+) -> Stepped {
     let Stage::Ready(ready) = stage else { return (Some(stage), Vec::new()) };
-    match Attached::begin(ready, (&who.identity, who.via), deadline, diagnostics) {
+    match Attached::begin(ready, windows, (&who.identity, who.via), deadline, diagnostics) {
         Ok(attached) => {
             let event =
                 Event::Attached { at: attached.since, directory: attached.directory().map(Into::into) };

@@ -44,7 +44,7 @@ impl Group {
         };
         let mut group = Self::of(selected, plan, interrupt, check, &mut report);
         for stranded in stranded {
-            let who = Who { identity: stranded.process().clone(), via: stranded.via(), output: None };
+            let who = Who { identity: stranded.process().clone(), via: stranded.via() };
             report(Some(&who.identity), Event::Checked);
             group
                 .members

@@ -37,7 +37,8 @@ void runtime_step(unsigned long round) {
     *packet = (hsa_barrier_and_packet_t){.header = HSA_PACKET_TYPE_INVALID, .completion_signal = done};
     __atomic_store_n(&packet->header, HSA_PACKET_TYPE_BARRIER_AND, __ATOMIC_RELEASE);
     hsa_signal_store_screlease(queue->doorbell_signal, index);
-    while (hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED)) {}
+    /* On a busy machine an endless wait has been seen not to return in model mode, so it is a short one. */
+    while (hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, 10000000, HSA_WAIT_STATE_BLOCKED)) {}
 }
 
 const char *runtime_gpu(void) {

@@ -26,9 +26,7 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let modest = headers.segments.iter().all(|s| s.addresses().end < 1 << 40 && s.offset < 1 << 40);
     check_bias(file, &headers, modest);
 
-    if let Ok(demands) = Demands::read(&file) {
-        assert!(demands.level <= 4);
-    }
+    assert!(Demands::read(&file).map_or(true, |demands| demands.level <= u32::BITS));
 
     let Ok(image) = Image::from_file(file) else { return };
     for import in image.references().unwrap_or_default().imports {

@@ -98,7 +98,7 @@ impl Record {
             return Ok(());
         }
         if self.environment.get(STATE).is_some() && self.state != State::Attached {
-            disown(&mut self.environment, &Environment::at_start(process)?);
+            disown(&mut self.environment, &at_start(process)?);
         }
         Ok(())
     }
@@ -114,6 +114,14 @@ impl Record {
             self.block = Block::parse(block, &slots).ok_or(ProcessError::Malformed("record of attaches"))?;
         }
         Ok(())
+    }
+}
+
+/// The variables with which a process started. CAP_SYS_PTRACE alone does not open them, and then none count.
+fn at_start(process: &Process) -> Result<Environment, ProcessError> {
+    match Environment::at_start(process) {
+        Err(ProcessError::Denied) => Ok(Environment::default()),
+        read => read,
     }
 }
 
