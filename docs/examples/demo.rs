@@ -1,6 +1,6 @@
 //! Starts a stand-in GPU job of four workers, one of them slow, and has the real command find that one.
 //!
-//! `cargo run --release --example demo` needs no GPU, no ROCm and no root.
+//! `cargo run --example demo` needs no GPU, no ROCm and no root.
 
 #[path = "../../tests/support/release.rs"]
 mod release;

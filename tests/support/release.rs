@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-/// The path of the optimised binary, built now if need be.
+/// The path of the binary, built now if need be, and optimised if the example is.
 pub fn binary() -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args([
         "build",
-        "--release",
+        if cfg!(debug_assertions) { "--profile=dev" } else { "--release" },
         "--quiet",
         "--package=rocattach",
         "--bin=rocattach",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::context::Context;
 use super::rocm::Rocm;
 use super::viewpoint::Viewpoint;
-use crate::elf::{Buffered, Image, OnDisk};
+use crate::elf::Image;
 use crate::process::{self, Entry, Environment, Maps, Pid, Process};
 use crate::rocm::Job;
 use crate::rocm::State;
@@ -102,7 +102,7 @@ pub(super) fn profiled(cx: &Context<'_>) -> (Vec<String>, usize) {
 
 /// What is wrong with a library file, as the rest of a sentence.
 pub(super) fn damage(file: &Entry) -> Option<String> {
-    match Image::from_file(Buffered::new(OnDisk(file.open().ok()?))) {
+    match Image::from_file(file.source().ok()?) {
         Ok(image) => (image.headers().file_size() > file.stat.st_size as u64).then(|| "is cut short".into()),
         Err(error) => Some(format!("is corrupt: {error}")),
     }

@@ -94,5 +94,6 @@ impl Viewpoint {
 /// The start of a regular file as text, without the space around it.
 pub(super) fn read(file: &Entry) -> Option<String> {
     // A job can lead us to a file of /proc whose reading blocks. Those have no size.
-    text_of(file.open().ok()?, LONGEST_FILE.min(file.stat.st_size as u64))
+    let open = file.open().ok()?;
+    file.reading(|| text_of(open, LONGEST_FILE.min(file.stat.st_size as u64))).ok()?
 }

@@ -1,8 +1,6 @@
 //! Sources of bytes for which each read is a system call.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
 use super::Source;
@@ -45,14 +43,5 @@ impl<S: Source> Source for Buffered<S> {
         buffer.copy_from_slice(&block[offset..offset + buffer.len()]);
         recent.push_front((start, block));
         true
-    }
-}
-
-/// A file's bytes. They are read and never mapped, so a file that shrinks meanwhile raises no SIGBUS.
-pub struct OnDisk(pub File);
-
-impl Source for OnDisk {
-    fn read_at(&self, position: u64, buffer: &mut [u8]) -> bool {
-        self.0.read_exact_at(buffer, position).is_ok()
     }
 }

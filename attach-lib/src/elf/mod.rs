@@ -10,7 +10,7 @@ mod references;
 mod symbols;
 mod versions;
 
-pub use blocks::{Buffered, OnDisk};
+pub use blocks::Buffered;
 pub use demands::Demands;
 pub use headers::{Headers, Segment};
 pub use image::{Image, Needs};

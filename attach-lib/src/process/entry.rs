@@ -2,9 +2,10 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::namespace::Namespace;
+use crate::elf::{Buffered, Source};
 
 const MOST_NAMES: usize = 1 << 16;
 
@@ -133,6 +135,18 @@ impl Entry {
         Ok(self.call(|| open(path.as_c_str(), flags, Mode::empty()))?.into())
     }
 
+    /// Up to `most` of the first bytes of this regular file.
+    pub fn read_start(&self, most: u64) -> io::Result<Vec<u8>> {
+        let (file, mut bytes) = (self.open()?, Vec::new());
+        self.reading(|| file.take(most).read_to_end(&mut bytes))??;
+        Ok(bytes)
+    }
+
+    /// This regular file as a source of bytes. It is never mapped, so one that shrinks raises no SIGBUS.
+    pub fn source(&self) -> io::Result<Buffered<OnDisk>> {
+        Ok(Buffered::new(OnDisk { file: self.open()?, namespace: self.namespace.clone() }))
+    }
+
     /// The names in it, if it is a directory that can be read.
     pub fn names(&self) -> Vec<OsString> {
         self.list(MOST_NAMES).unwrap_or_default()
@@ -186,5 +200,21 @@ impl Entry {
     pub fn rename(&self, old: impl AsRef<OsStr>, to: &Self, new: impl AsRef<OsStr>) -> nix::Result<()> {
         let (old, new) = (c_string(old)?, c_string(new)?);
         self.call(|| renameat(&self.descriptor, old.as_c_str(), &to.descriptor, new.as_c_str()))
+    }
+}
+
+/// An open file's bytes.
+pub struct OnDisk {
+    file: File,
+    namespace: Option<Arc<Namespace>>,
+}
+
+impl Source for OnDisk {
+    fn read_at(&self, position: u64, buffer: &mut [u8]) -> bool {
+        let mut read = || self.file.read_exact_at(buffer, position).is_ok();
+        match &self.namespace {
+            Some(namespace) => namespace.as_member(read) == Ok(true),
+            None => read(),
+        }
     }
 }

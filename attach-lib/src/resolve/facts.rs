@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::statvfs::FsFlags;
 
 use super::{Library, LoadError};
-use crate::elf::{Buffered, Demands, ElfError, Image, Needs, OnDisk, References, Source, VersionNeed};
+use crate::elf::{Demands, ElfError, Image, Needs, References, Source, VersionNeed};
 use crate::process::{Access, Entry, Maps, Object, View};
 use crate::text::shown;
 
@@ -92,7 +92,7 @@ impl Facts {
         if entry.is_mounted(FsFlags::ST_NOEXEC) {
             return unfit("is on a noexec mount");
         }
-        let bytes = Buffered::new(OnDisk(entry.open().map_err(Unfit::Unread)?));
+        let bytes = entry.source().map_err(Unfit::Unread)?;
         let demands = Demands::read(&bytes).map_err(Unfit::Elf)?;
         let image = Image::from_file(bytes).map_err(Unfit::Elf)?;
         if image.headers().file_size() > entry.stat.st_size as u64 {

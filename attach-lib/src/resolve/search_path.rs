@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -155,8 +154,7 @@ impl<'a> SearchPath<'a> {
             "/etc/ld.so.cache"
         }) {
             Ok(entry) if entry.stat.st_size as u64 <= LoaderCache::LONGEST => {
-                let mut bytes = Vec::with_capacity(entry.stat.st_size as usize + 1);
-                entry.open().ok()?.take(LoaderCache::LONGEST).read_to_end(&mut bytes).ok().map(|_| bytes)
+                entry.read_start(LoaderCache::LONGEST).ok()
             }
             Err(PathError::Missing | PathError::Barred(_)) => Some(Vec::new()),
             _ => None,

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::process::{Access, Entry, PathError, View};
@@ -88,9 +87,8 @@ impl Gfx {
 
     /// Reads one node. A CPU has version 0, and a GPU that the cgroup hides cannot be read.
     fn read(view: &View, properties: &Path) -> Option<Self> {
-        let mut bytes = Vec::new();
         let file = view.find(properties).ok().filter(|file| view.allows(Access::Read, file) == Some(true))?;
-        file.open().ok()?.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
+        let bytes = file.read_start(LONGEST_FILE).ok()?;
         let text = String::from_utf8_lossy(&bytes);
         let version =
             text.lines().find_map(|line| line.strip_prefix("gfx_target_version")?.trim().parse().ok());

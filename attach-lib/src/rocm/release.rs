@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::install::{Install, Kind};
 use super::{Job, names};
-use crate::elf::{OnDisk, Source};
+use crate::elf::Source;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Entry, MappedFile, Object, View};
 use crate::resolve::{Added, Library, Opened};
@@ -104,6 +104,6 @@ fn is_same_build(loaded: &Library, file: &Entry) -> bool {
     let mut in_memory = vec![0; first.size.min(COMPARED) as usize];
     let mut on_disk = in_memory.clone();
     loaded.image.read(first.address, &mut in_memory, "headers").is_ok()
-        && file.open().is_ok_and(|file| OnDisk(file).read_at(first.offset, &mut on_disk))
+        && file.source().is_ok_and(|file| file.read_at(first.offset, &mut on_disk))
         && in_memory == on_disk
 }

@@ -6,7 +6,7 @@ use super::prelude::*;
 use super::tools::LAUNCHERS;
 use crate::doctor::facts::other_installs;
 use crate::doctor::viewpoint::read;
-use crate::elf::{Buffered, Image, OnDisk};
+use crate::elf::Image;
 use crate::problem::{Control, fix};
 use crate::process::{Entry, PathError};
 use crate::rocm::install::{Install, ROOT_VARIABLES, version_of, versions_of};
@@ -111,7 +111,7 @@ fn no_root(cx: &Context<'_>) -> Finding {
 /// A library's version: as its file's name has it, or else its SONAME.
 fn version(file: &Entry) -> Vec<u32> {
     let by_soname = || {
-        let image = Image::from_file(Buffered::new(OnDisk(file.open().ok()?))).ok()?;
+        let image = Image::from_file(file.source().ok()?).ok()?;
         Some(version_of(&image.soname().ok()??))
     };
     let by_name =

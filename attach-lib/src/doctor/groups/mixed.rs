@@ -1,7 +1,6 @@
 //! The target checks about where a job's ROCm libraries come from.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -94,8 +93,7 @@ impl<'a> Loaded<'a> {
             list.iter().any(|directory| is_it(&directory.join(&name))).then(|| Via::LibraryPath.to_string())
         };
         let by_cache = || {
-            let (cache, mut bytes) = (view.find("/etc/ld.so.cache").ok()?.open().ok()?, Vec::new());
-            cache.take(LoaderCache::LONGEST).read_to_end(&mut bytes).ok()?;
+            let bytes = view.find("/etc/ld.so.cache").ok()?.read_start(LoaderCache::LONGEST).ok()?;
             let cached = LoaderCache::parse(&bytes)?.paths(&name).take(16).any(is_it);
             cached.then(|| Via::Cache.to_string())
         };

@@ -1,7 +1,6 @@
 //! Finds the counter definitions and the GPUs that a process's ROCm would use.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::problem::{Cause, Problem};
@@ -130,9 +129,8 @@ impl<'a> Surroundings<'a> {
         if self.view.allows(Access::Read, &entry) != Some(true) {
             return Err(format!("its mode does not let uid {} read it", self.view.user.uid));
         }
-        let mut bytes = Vec::new();
-        let read = entry.open().and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| error.to_string())? as u64 > LONGEST_FILE {
+        let bytes = entry.read_start(LONGEST_FILE + 1).map_err(|error| error.to_string())?;
+        if bytes.len() as u64 > LONGEST_FILE {
             return Err(format!("it is longer than {LONGEST_FILE} bytes"));
         }
         Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())

@@ -1,12 +1,11 @@
 //! From a command line to the program that will really run: through `PATH`, `#!` lines and `env`.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::surroundings::{Doubt, Surroundings};
-use crate::elf::{Buffered, Image, OnDisk};
+use crate::elf::Image;
 use crate::process::Entry;
 use crate::rocm::names;
 use crate::text::{quoted, shown};
@@ -53,10 +52,8 @@ pub(super) fn find(here: &Surroundings, program: &OsStr, arguments: &[OsString])
             let why = format!("There is no program {} that can be run", quoted(&words[0]));
             return Err(Doubt { why, fix: "name one that is on PATH, or give its path.".into() });
         };
-        let mut head = Vec::new();
-        if let Err(error) = entry.open().and_then(|file| file.take(HEAD).read_to_end(&mut head)) {
-            return Err(Doubt::new(format!("{} cannot be read: {error}", shown(&path))));
-        }
+        let unread = |error| Doubt::new(format!("{} cannot be read: {error}", shown(&path)));
+        let head = entry.read_start(HEAD).map_err(unread)?;
         if let Some(interpreter) = interpreter(&head, &entry.path) {
             words[0] = path.clone().into();
             words.splice(0..0, interpreter);
@@ -152,8 +149,8 @@ fn python_options(arguments: &[OsString]) -> String {
 /// Whether a program seems to be a launcher, such as a shell, `srun` or `numactl`.
 pub(super) fn starts_others(here: &Surroundings, program: &Program) -> bool {
     let imports = || {
-        let file = here.view.find(&program.file).ok()?.open().ok()?;
-        Some(Image::from_file(Buffered::new(OnDisk(file))).ok()?.references().ok()?.imports)
+        let file = here.view.find(&program.file).ok()?.source().ok()?;
+        Some(Image::from_file(file).ok()?.references().ok()?.imports)
     };
     let starts = |name: &str| ["execv", "execl", "posix_spawn"].iter().any(|start| name.starts_with(start));
     imports().is_none_or(|imports| imports.iter().any(|import| starts(&import.name)))

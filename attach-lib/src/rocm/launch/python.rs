@@ -1,6 +1,5 @@
 //! Where a Python interpreter would import PyTorch and ROCm from, worked out as its `site` module does.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::command::Program;
@@ -23,8 +22,7 @@ pub(super) struct Python<'a> {
 }
 
 fn text_of(view: &View, path: &Path) -> Option<String> {
-    let mut bytes = Vec::new();
-    view.find(path).ok()?.open().ok()?.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
+    let bytes = view.find(path).ok()?.read_start(LONGEST_FILE).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
