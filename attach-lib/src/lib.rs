@@ -56,8 +56,9 @@ pub mod rocprofv3 {
 /// The parsers, for the fuzz targets. They are not part of the API.
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
+    pub use crate::delivery::fuzzing::{Circumstances, flaw};
     pub use crate::elf::{Demands, ElfError, Headers, Image, Segment, Source, Symbol, VersionNeed};
-    pub use crate::process::{LiveEnvironment, Mapping, Memory, ProcessError, parse_maps};
+    pub use crate::process::{Entry, LiveEnvironment, Mapping, Memory, ProcessError, parse_maps};
     pub use crate::resolve::{LoaderCache, Mismatch, candidates};
     pub use crate::rocm::fuzzing::*;
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::discover::{Selection, open_named, pid_of};
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::{Environment, Maps, Process, View};
-use crate::rocm::counters::{Catalog, Surroundings};
+use crate::rocm::counters::{Catalog, Sources};
 use crate::rocm::devices::Gfx;
 use crate::rocm::options::Rule;
 use crate::rocm::{Job, Settings, install};
@@ -41,7 +41,7 @@ pub fn list(pid: Option<u32>, pattern: Option<&str>) -> Result<Vec<Counter>, Pro
     })?;
     let settings = &Settings::default();
     if let Some(pid) = pid {
-        return matching(&Surroundings::of(&job_at(pid)?, settings)?, &pattern);
+        return matching(&Sources::of(&job_at(pid)?, settings)?, &pattern);
     }
     let view = &Process::ours().and_then(|process| View::of(&process)).map_err(|error| {
         Problem::new(Cause::System, "this machine's files cannot be read").detail(format!("{error}."))
@@ -49,15 +49,15 @@ pub fn list(pid: Option<u32>, pattern: Option<&str>) -> Result<Vec<Counter>, Pro
     let environment: &Environment = &std::env::vars_os().collect();
     let roots =
         Vec::from_iter(install::search(view, environment, Path::new("/")).map(|(found, _)| found.root));
-    let surroundings = Surroundings { view, environment, settings, roots };
+    let sources = Sources { view, environment, settings, roots };
     let of_a_job =
         fix!["for a job's own ROCm and GPUs, as in a container, name the job with ", Control::Pid, "."];
-    if surroundings.directories().is_empty() {
+    if sources.directories().is_empty() {
         return Err(Problem::new(Cause::NotFound, "no ROCm was found on this machine")
             .detail("ROCM_PATH names an install that is not in the usual places.")
             .fix(of_a_job));
     }
-    matching(&surroundings, &pattern).map_err(|problem| problem.fix(of_a_job))
+    matching(&sources, &pattern).map_err(|problem| problem.fix(of_a_job))
 }
 
 /// The process if it uses ROCm, or else the first worker that it has started.
@@ -72,8 +72,8 @@ fn job_at(pid: u32) -> Result<Job, Problem> {
     })
 }
 
-fn matching(surroundings: &Surroundings<'_>, pattern: &Pattern) -> Result<Vec<Counter>, Problem> {
-    let (gpus, definitions) = (surroundings.gpus()?, surroundings.definitions()?);
+fn matching(sources: &Sources<'_>, pattern: &Pattern) -> Result<Vec<Counter>, Problem> {
+    let (gpus, definitions) = (sources.gpus()?, sources.definitions()?);
     let catalogs: Vec<_> = Gfx::kinds(&gpus).into_iter().map(|gfx| Catalog::new(&definitions, gfx)).collect();
     if catalogs.iter().all(|catalog| catalog.counters.is_empty()) {
         return Err(Problem::new(

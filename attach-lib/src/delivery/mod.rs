@@ -42,3 +42,9 @@ pub use pending::Pending;
 pub use stranded::Stranded;
 pub use watch::{Overrun, Usage, overruns};
 pub use window::{Window, Windows};
+
+/// The check of a delivered file, for its fuzz target.
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use super::verify::{Circumstances, flaw};
+}

@@ -116,7 +116,7 @@ impl Entry {
 
     /// Whether the mount through which it was reached has `flag`, such as read-only or noexec.
     pub fn is_mounted(&self, flag: FsFlags) -> bool {
-        fstatvfs(&self.descriptor).is_ok_and(|mount| mount.flags().contains(flag))
+        self.call(|| fstatvfs(&self.descriptor)).is_ok_and(|mount| mount.flags().contains(flag))
     }
 
     /// The kind and the use of its file system.

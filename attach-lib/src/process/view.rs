@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, readlinkat};
-use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
+use nix::sys::statfs::PROC_SUPER_MAGIC;
 use nix::sys::statvfs::FsFlags;
 
 use super::namespace::Namespace;
@@ -167,11 +167,10 @@ fn link_target(link: &Entry, count: usize) -> Result<PathBuf, PathError> {
         return Err(Errno::ELOOP.into());
     }
     // A link in /proc means something else to each reader.
-    if fstatfs(&link.descriptor)?.filesystem_type() == PROC_SUPER_MAGIC {
+    if link.file_system()?.filesystem_type() == PROC_SUPER_MAGIC {
         return Err(PathError::Unknown(io::Error::other("it leads through /proc")));
     }
-    // The kernel checks no rights here, so this needs no namespace.
-    Ok(readlinkat(&link.descriptor, "")?.into())
+    Ok(link.reading(|| readlinkat(&link.descriptor, ""))??.into())
 }
 
 /// Puts a path's components on a stack, so that the first is taken first.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::catalog::{Catalog, Register};
 use super::limits::{is_measured, limit};
 use super::packing::{Need, pack};
-use super::source::{Definitions, METRICS_PATH, Surroundings};
+use super::source::{Definitions, METRICS_PATH, Sources};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::rocm::devices::Gfx;
 use crate::rocm::options::{DEVICE_SUFFIX, counters_in, option};
@@ -61,7 +61,7 @@ pub(in crate::rocm) fn fit(
     let asked = parse(&text)?;
     let checker = Checker { pid: job.process().pid().as_raw(), diagnostics };
     let groups =
-        match checker.groups(Surroundings::of(job, settings), asked.clone()) {
+        match checker.groups(Sources::of(job, settings), asked.clone()) {
             Ok(groups) => groups,
             Err(problem) if is_sent => return Err(problem),
             Err(problem) => {
@@ -128,21 +128,20 @@ impl Checker<'_> {
     /// The groups to send in place of those asked for.
     fn groups(
         mut self,
-        surroundings: Result<Surroundings<'_>, Problem>,
+        sources: Result<Sources<'_>, Problem>,
         mut groups: Vec<Vec<Wanted>>,
     ) -> Result<Vec<Vec<Wanted>>, Problem> {
-        if let Ok(surroundings) = &surroundings {
-            self.check_metrics_path(surroundings)?;
+        if let Ok(sources) = &sources {
+            self.check_metrics_path(sources)?;
         }
-        let (definitions, gpus) = match surroundings
-            .and_then(|surroundings| Ok((surroundings.definitions()?, surroundings.gpus())))
-        {
-            Ok(found) => found,
-            Err(why) => {
-                self.unchecked(&why, &format!("{TOO_MANY} A wrong name collects nothing."));
-                return Ok(groups);
-            }
-        };
+        let (definitions, gpus) =
+            match sources.and_then(|sources| Ok((sources.definitions()?, sources.gpus()))) {
+                Ok(found) => found,
+                Err(why) => {
+                    self.unchecked(&why, &format!("{TOO_MANY} A wrong name collects nothing."));
+                    return Ok(groups);
+                }
+            };
         let gpus = match gpus {
             Ok(gpus) => gpus,
             Err(why) => {
@@ -177,12 +176,12 @@ impl Checker<'_> {
     }
 
     /// ROCm aborts when the directory that it is pointed at holds no definitions.
-    fn check_metrics_path(&mut self, surroundings: &Surroundings<'_>) -> Result<(), Problem> {
-        let Some(value) = surroundings.value(METRICS_PATH) else { return Ok(()) };
-        if !surroundings.files_in(&surroundings.directories()).is_empty() {
+    fn check_metrics_path(&mut self, sources: &Sources<'_>) -> Result<(), Problem> {
+        let Some(value) = sources.value(METRICS_PATH) else { return Ok(()) };
+        if !sources.files_in(&sources.directories()).is_empty() {
             return Ok(());
         }
-        let own = surroundings.files_in(&surroundings.install_directories());
+        let own = sources.files_in(&sources.install_directories());
         let directory = own.first().and_then(|file| file.parent()).map_or("DIR".into(), quoted);
         let setting = fix![Control::Variable, " "].or("").then(format!("{METRICS_PATH}={directory}"));
         self.diagnostics.guess(

@@ -13,4 +13,4 @@ pub use catalog::Catalog;
 pub(super) use check::fit;
 #[cfg(feature = "fuzzing")]
 pub use source::Definitions;
-pub use source::Surroundings;
+pub use source::Sources;

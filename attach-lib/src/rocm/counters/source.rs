@@ -24,8 +24,8 @@ const MOST_GPUS: usize = 128;
 /// No machine has more kinds of GPU.
 const MOST_KINDS: usize = 8;
 
-/// Where a process runs: its files, its variables and its ROCm.
-pub struct Surroundings<'a> {
+/// Where a process's counters and GPUs are looked up: its files, its variables and its ROCm.
+pub struct Sources<'a> {
     /// Its file system.
     pub view: &'a View,
     /// Its own variables.
@@ -46,20 +46,19 @@ pub struct Definitions {
     pub extra: Vec<Defined>,
 }
 
-impl<'a> Surroundings<'a> {
-    /// The surroundings of a job that is about to get `settings`.
+impl<'a> Sources<'a> {
+    /// The sources of a job that is about to get `settings`.
     pub fn of(job: &'a Job, settings: &'a Settings) -> Result<Self, Problem> {
         let view = job.view.as_ref().map_err(Clone::clone)?;
-        let mut surroundings = Self { view, environment: &job.environment, settings, roots: Vec::new() };
+        let mut sources = Self { view, environment: &job.environment, settings, roots: Vec::new() };
         let loaded = job.loaded(names::SDK_LIBRARY).map(|sdk| job.spelled(&sdk.file.path));
-        let named =
-            surroundings.value(names::REGISTER_SDK).map(PathBuf::from).filter(|path| path.is_absolute());
+        let named = sources.value(names::REGISTER_SDK).map(PathBuf::from).filter(|path| path.is_absolute());
         let files = match loaded.or(named) {
             Some(sdk) => vec![sdk],
             None => job.library_directories().iter().map(|lib| lib.join(names::SDK_LIBRARY)).collect(),
         };
-        surroundings.roots = files.iter().map(|sdk| Install::holding(view, sdk).root).collect();
-        Ok(surroundings)
+        sources.roots = files.iter().map(|sdk| Install::holding(view, sdk).root).collect();
+        Ok(sources)
     }
 
     /// The value that the process will have for a variable.
