@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use attach_lib::text::unicode;
-use attach_lib::{Capture, ErrorKind, Event, Identity, Preview, Problem, Spelling};
+use attach_lib::{Capture, Cause, ErrorKind, Event, Identity, Preview, Problem, Spelling};
 use serde::{Deserialize, Serialize};
 
 use crate::exit::Exit;
@@ -97,6 +97,12 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// Those of one capture.
+    pub fn of(capture: &CaptureRow) -> Self {
+        let bytes = capture.files.iter().map(|file| file.bytes).fold(0, u64::saturating_add);
+        Self { captures: 1, files: capture.files.len() as u64, bytes }
+    }
+
     pub fn add(&mut self, more: Self) {
         self.captures = self.captures.saturating_add(more.captures);
         self.files = self.files.saturating_add(more.files);
@@ -202,6 +208,21 @@ impl Results {
         Self { errors: vec![problem], ..Self::default() }
     }
 
+    /// Adds those of another machine.
+    pub fn extend(&mut self, other: Self) {
+        self.errors.extend(other.errors);
+        self.warnings.extend(other.warnings);
+        self.processes.extend(other.processes);
+        self.left_out.extend(other.left_out);
+        self.latest.extend(other.latest);
+    }
+
+    /// How many problems it holds.
+    pub fn problems(&self) -> usize {
+        let of_rows = self.processes.iter().map(|row| row.warnings.len() + usize::from(row.error.is_some()));
+        self.errors.len() + self.warnings.len() + of_rows.sum::<usize>()
+    }
+
     /// The exit code that sums it up.
     pub fn exit(&self) -> Exit {
         let any = |outcome| self.processes.iter().any(|row| row.outcome == outcome);
@@ -257,16 +278,7 @@ impl Recorder {
     pub fn row(&mut self, process: &Identity) -> &mut Row {
         let rows = &mut self.results.processes;
         let index = *self.rows.entry(process.pid).or_insert_with(|| {
-            rows.push(Row {
-                who: process.clone(),
-                outcome: Outcome::Checked,
-                error: None,
-                warnings: Vec::new(),
-                notes: Vec::new(),
-                captures: Vec::new(),
-                totals: Totals::default(),
-                plan: None,
-            });
+            rows.push(Row::new(process.clone()));
             rows.len() - 1
         });
         &mut rows[index]
@@ -295,6 +307,30 @@ impl Recorder {
 }
 
 impl Row {
+    /// A process that has only been checked.
+    pub fn new(who: Identity) -> Self {
+        Self {
+            who,
+            outcome: Outcome::Checked,
+            error: None,
+            warnings: Vec::new(),
+            notes: Vec::new(),
+            captures: Vec::new(),
+            totals: Totals::default(),
+            plan: None,
+        }
+    }
+
+    /// Counts it as failed.
+    pub fn fail(&mut self, problem: Problem) {
+        (self.outcome, self.error) = (Outcome::Failed, Some(problem));
+    }
+
+    /// Whether a `stop` has found anything to do in it.
+    pub fn had_session(&self) -> bool {
+        self.error.as_ref().is_none_or(|it| it.cause != Cause::NoSession && !it.cause.is_not_listening())
+    }
+
     fn record(&mut self, event: Event, spelling: Spelling) {
         match event {
             Event::Note(note) if !self.notes.contains(&note) => self.notes.push(note),
@@ -325,9 +361,9 @@ impl Row {
 
     fn deliver(&mut self, capture: &Capture) {
         self.forget_open_capture();
-        let bytes = capture.files.iter().map(|file| file.bytes).fold(0, u64::saturating_add);
-        self.totals.add(Totals { captures: 1, files: capture.files.len() as u64, bytes });
-        self.captures.push(capture.into());
+        let capture = CaptureRow::from(capture);
+        self.totals.add(Totals::of(&capture));
+        self.captures.push(capture);
     }
 
     fn forget_open_capture(&mut self) {

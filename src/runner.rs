@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
+use crate::fleet::Uplink;
 use crate::history::History;
 use crate::interrupts::Interrupts;
 use crate::keyboard::{self, Typed};
@@ -47,6 +48,8 @@ pub struct Runner<'a> {
     interrupts: &'a Arc<Interrupts>,
     /// Nothing, if it is for the rocattach that started us to tell what happens.
     news: Option<News>,
+    /// The line to that rocattach, and how many of this window's problems it has been sent.
+    uplink: Option<(&'a Uplink, usize)>,
     reserve: Reserve,
 }
 
@@ -62,8 +65,14 @@ impl<'a> Runner<'a> {
             first_window: None,
             interrupts,
             news: speak.then(News::default),
+            uplink: None,
             reserve: Reserve::default(),
         }
+    }
+
+    /// Sends problems to the rocattach that started us, as they arise.
+    pub fn telling(self, uplink: Option<&'a Uplink>) -> Self {
+        Self { uplink: uplink.map(|uplink| (uplink, 0)), ..self }
     }
 
     /// Finds the processes, and checks them for an attach.
@@ -124,6 +133,7 @@ impl<'a> Runner<'a> {
             render::tell_some(&notes);
             news.tell(&self.recorder.results);
         }
+        send_news(&mut self.uplink, &self.recorder.results);
     }
 
     /// Adds a warning that concerns no one process.
@@ -135,8 +145,7 @@ impl<'a> Runner<'a> {
     /// Counts every process that is left as failed.
     pub fn fail(&mut self, problem: &Problem) {
         for process in self.group.processes() {
-            let row = self.recorder.row(process);
-            (row.outcome, row.error) = (Outcome::Failed, Some(problem.clone()));
+            self.recorder.row(process).fail(problem.clone());
         }
     }
 
@@ -273,6 +282,7 @@ impl<'a> Runner<'a> {
                 if has_failed && let Some(news) = &mut self.news {
                     news.tell(&self.recorder.results);
                 }
+                send_news(&mut self.uplink, &self.recorder.results);
             });
             if !enter || woken != Some(1) {
                 return;
@@ -323,6 +333,7 @@ impl<'a> Runner<'a> {
     pub fn take_window(&mut self) -> Results {
         let window = self.recorder.take();
         self.windows += 1;
+        self.uplink = self.uplink.map(|(uplink, _)| (uplink, 0));
         if let Some(news) = &mut self.news {
             news.trim(window.processes.len());
         }
@@ -342,6 +353,15 @@ impl<'a> Runner<'a> {
         self.tell();
         self.history.add(self.recorder.take());
         self.history.results
+    }
+}
+
+fn send_news(uplink: &mut Option<(&Uplink, usize)>, results: &Results) {
+    if let Some((uplink, sent)) = uplink
+        && results.problems() > *sent
+    {
+        *sent = results.problems();
+        uplink.news(results);
     }
 }
 

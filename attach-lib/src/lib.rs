@@ -40,7 +40,7 @@ mod resolver_tests;
 
 pub use api::{Layout, Resolution, Session, Symbol, counters, launch, resolve};
 pub use call::without_tracing;
-pub use delivery::{Capture, CapturedFile};
+pub use delivery::{Arrival, Capture, CapturedFile, Inbox, limit_room};
 pub use discover::{Identity, NamePattern, Ranks, Selection, SlurmJob, host_name};
 pub use problem::{Cause, Control, Fix, Problem, Spelling};
 pub use rocm::{AttachStatus, RANK_VARIABLES, Tool};

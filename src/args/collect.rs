@@ -10,7 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 const IN_SHORT_HELP: [&str; 3] = ["runtime-trace", "pmc", "output-format"];
 
 /// Each use of one of rocprofv3's options, with its values.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CollectArgs(Vec<(&'static str, Vec<OsString>)>);
 
 impl CollectArgs {

@@ -1,10 +1,11 @@
 //! The arguments of `rocattach list`.
 
 use clap::Args;
+use serde::{Deserialize, Serialize};
 
 use super::select::SelectArgs;
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args, Serialize, Deserialize)]
 #[command(args_override_self = true, mut_group("selector", |group| group.required(false)))]
 pub struct ListArgs {
     #[command(flatten)]

@@ -5,9 +5,11 @@ mod collect;
 mod counters;
 mod doctor;
 mod list;
+mod pods;
 mod report;
 mod run;
 mod select;
+mod sent;
 mod size;
 mod values;
 
@@ -19,25 +21,31 @@ use attach_lib::{Options, Selection, Tool};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use serde::{Deserialize, Serialize};
 
 pub use amd::{RocprofAttach, RocprofSysAttach};
 pub use counters::CountersArgs;
 pub use doctor::DoctorArgs;
 pub use list::ListArgs;
+pub use pods::PodArgs;
 pub use report::ReportArgs;
 pub use run::RunArgs;
 use select::{PROCESSES, SelectArgs};
+pub use sent::Task;
 pub use values::{Cycles, distinct};
 use values::{count, cycles, duration, instant, milliseconds, pid, timeout, variable};
 
 use crate::results::Format;
 use crate::workload::STANDBY;
 
+/// The one argument of a node of a fan-out.
+pub const AS_NODE: &str = "--fanned-out";
+
 const WHEN: &str = "When";
 const RESULTS: &str = "Tool and results";
 
 /// `-h` leaves out the headings and the rarer commands, to fit one screen.
-const SHORT_HELP: &str = "{about}\n{usage-heading} {usage}\n\nCommands:\n{subcommands}\n  `--help` also has counters, resolve, completions and --version\nOptions:\n{options}";
+const SHORT_HELP: &str = "{about}\n{usage-heading} {usage}\nCommands:\n{subcommands}\n  `--help` also has counters, resolve, completions and --version\nOptions:\n{options}";
 const SHORT_HELP_OF_START: &str = "{about}\n{usage-heading} {usage}\n\n{options}";
 
 const EXIT_CODES: &str = "\
@@ -57,6 +65,8 @@ pub enum Invocation {
     RocprofSysAttach(RocprofSysAttach),
     /// The process that becomes the command after `--`.
     Standby(Vec<OsString>),
+    /// One node of a fan-out, which is told the rest on stdin.
+    Node,
 }
 
 impl Invocation {
@@ -73,6 +83,7 @@ impl Invocation {
                 }))
             }
             Some(STANDBY) => Self::Standby(std::env::args_os().skip(1).collect()),
+            _ if std::env::args_os().skip(1).eq([AS_NODE]) => Self::Node,
             _ => Self::Own(Box::new(Cli::from_command_line())),
         }
     }
@@ -91,7 +102,7 @@ impl Invocation {
 )]
 #[command(disable_help_subcommand = true, args_override_self = true)]
 #[command(
-    override_usage = "rocattach (--pid|--name|--container|--slurm-job) WHICH [OPTIONS] [-- CMD]\n       rocattach <COMMAND>"
+    override_usage = "rocattach (--pid|--name|--container|--pod|...) WHICH [OPTIONS] [-- CMD]\n       rocattach <COMMAND>"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -156,7 +167,7 @@ fn better_message(error: &clap::Error) -> Option<String> {
 pub enum Command {
     /// Attach and return, leaving the session open.
     #[command(args_override_self = true)]
-    #[command(override_usage = "rocattach start (--pid|--name|--container|--slurm-job) WHICH [OPTIONS]")]
+    #[command(override_usage = "rocattach start (--pid|--name|--container|--pod|...) WHICH [OPTIONS]")]
     Start(Box<StartArgs>),
     /// Start a job so that it can be attached to.
     Run(RunArgs),
@@ -186,7 +197,7 @@ pub enum Command {
 }
 
 /// Attach, hold and detach.
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args, Serialize, Deserialize)]
 pub struct CaptureArgs {
     #[command(flatten)]
     pub start: StartArgs,
@@ -224,7 +235,7 @@ impl CaptureArgs {
     }
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args, Serialize, Deserialize)]
 pub struct StartArgs {
     #[command(flatten)]
     pub common: CommonArgs,
@@ -241,14 +252,17 @@ pub struct StartArgs {
     /// Tool libraries, with colons between, as the job sees them [default: the job's own]
     #[arg(short = 't', long, alias = "attach-tool-library", value_name = "PATH")]
     #[arg(env = "ROCPROF_ATTACH_TOOL_LIBRARY", help_heading = RESULTS, hide_short_help = true)]
+    #[serde(skip)]
     pub tool_library: Option<OsString>,
     /// The profiler: rocprofv3 or rocprof-sys [default: rocprofv3, or the first attach's]
     #[arg(long, value_name = "NAME", help_heading = RESULTS, hide_short_help = true)]
+    #[serde(skip)]
     pub tool: Option<Tool>,
     /// Set a further variable in the job; repeat it for more.
     #[arg(short = 'e', long = "env", value_name = "NAME=VALUE")]
     #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
     #[arg(help_heading = RESULTS, hide_short_help = true)]
+    #[serde(skip)]
     pub variables: Vec<(OsString, OsString)>,
     /// End a capture early once one process has written this much, as in 500MB or 2GiB.
     #[arg(long, value_name = "SIZE", value_parser = size::parse, help_heading = RESULTS, hide_short_help = true)]
@@ -260,6 +274,7 @@ pub struct StartArgs {
     #[arg(long, help_heading = None)]
     pub dry_run: bool,
     #[command(flatten)]
+    #[serde(skip)]
     pub collect: collect::CollectArgs,
 }
 
@@ -288,14 +303,14 @@ impl StartArgs {
     }
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args, Serialize, Deserialize)]
 pub struct StopArgs {
     #[command(flatten)]
     pub common: CommonArgs,
 }
 
 /// What every command that calls into a job takes.
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args, Serialize, Deserialize)]
 pub struct CommonArgs {
     #[command(flatten)]
     pub select: SelectArgs,
@@ -307,14 +322,13 @@ pub struct CommonArgs {
     #[arg(long, requires = "slurm_job", conflicts_with = "all_nodes", help_heading = PROCESSES)]
     #[arg(hide_short_help = true)]
     pub this_node: bool,
-    /// Take orders on stdin and report on stdout, as one node of a fan-out.
-    #[arg(long, hide = true)]
-    pub fanned_out: bool,
     /// Which copy of librocprofiler-register to call, if the job has several.
     #[arg(long, value_name = "PATH", help_heading = PROCESSES, hide_short_help = true)]
+    #[serde(with = "sent::path")]
     pub register_library: Option<PathBuf>,
     /// Where results go [default: here]
     #[arg(short = 'd', long, value_name = "DIR", help_heading = RESULTS)]
+    #[serde(skip)]
     pub output_directory: Option<PathBuf>,
     /// Let go of a call that takes longer than this.
     #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30m", help_heading = WHEN)]

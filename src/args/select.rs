@@ -4,13 +4,16 @@ use attach_lib::rocprofv3::boolean;
 use attach_lib::text::quoted;
 use attach_lib::{NamePattern, Ranks, Selection, SlurmJob};
 use clap::{ArgGroup, Args};
+use serde::{Deserialize, Serialize};
 
+use super::pods::PodArgs;
+use super::sent::text;
 use super::values::{Pids, distinct, named, pids};
 
 pub const PROCESSES: &str = "Which processes";
 
-#[derive(Debug, Args)]
-#[command(group(ArgGroup::new("selector").args(["pid", "name", "container", "slurm_job"]).multiple(true).required(true)))]
+#[derive(Clone, Debug, Args, Serialize, Deserialize)]
+#[command(group(ArgGroup::new("selector").args(["pid", "name", "container", "slurm_job", "pod", "labels"]).multiple(true).required(true)))]
 pub struct SelectArgs {
     /// Processes, with their descendants.
     #[arg(short, long, alias = "attach", value_name = "PID", value_parser = pids, num_args = 1..)]
@@ -20,19 +23,26 @@ pub struct SelectArgs {
     ///
     /// Any part will do, as in VLLM::Worker or 'ray::*Actor'. It narrows any other selection.
     #[arg(long, value_name = "PATTERN", help_heading = PROCESSES)]
+    #[serde(with = "text")]
     pub name: Option<NamePattern>,
     /// A container, by name or id.
     ///
-    /// A Compose service or an Apptainer instance will do too. --pid then means pids inside it.
+    /// A Compose service or an Apptainer instance will do too, and with --pod or --selector it is a container
+    /// of the pod. --pid then means pids inside it.
     #[arg(long, value_name = "NAME", value_parser = named, help_heading = PROCESSES)]
-    container: Option<String>,
+    pub container: Option<String>,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub pods: PodArgs,
     /// A Slurm job or step.
     ///
     /// On one of its nodes that means this node, and from a login node all of them.
-    #[arg(long, value_name = "ID[.STEP]", help_heading = PROCESSES)]
+    #[arg(long, value_name = "ID[.STEP]", conflicts_with = "pods", help_heading = PROCESSES)]
+    #[serde(with = "text")]
     pub slurm_job: Option<SlurmJob>,
     /// Only these ranks, as in 0,4-7.
     #[arg(long, value_name = "LIST", help_heading = PROCESSES, hide_short_help = true)]
+    #[serde(with = "text")]
     pub ranks: Option<Ranks>,
     /// Whether descendants are included.
     #[arg(long, value_name = "BOOL", value_parser = boolean, num_args = 0..=1, default_value = "true")]
@@ -55,7 +65,11 @@ impl SelectArgs {
         let pids = (!pids.is_empty()).then(|| format!("--pid {}", pids.join(",")));
         // With `=`, a pattern may start with a dash.
         let name = self.name.as_ref().map(|name| format!("--name={}", quoted(name.to_string())));
-        [container, slurm_job, pids, name].into_iter().flatten().collect::<Vec<_>>().join(" ")
+        [self.pods.selector(), container, slurm_job, pids, name]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// What these arguments point at.

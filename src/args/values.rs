@@ -11,11 +11,11 @@ const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
 const LATENESS: Duration = Duration::from_secs(60);
 
 /// The pids in one argument.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Pids(pub Vec<i32>);
 
 /// How often to capture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Cycles {
     Count(u32),
     Forever,

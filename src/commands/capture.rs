@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use attach_lib::host_name;
 use attach_lib::text::unicode;
 
-use super::node::{Context, stop_short};
+use super::node::{Call, Context, Post};
 use super::start::{Wanted, wait_for_start, with_checked};
-use crate::args::{CaptureArgs, Cycles};
+use crate::args::{CaptureArgs, Cycles, Task};
 use crate::exit::Exit;
 use crate::fleet::Orders;
 use crate::keep::Keeper;
@@ -22,14 +22,16 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 /// How many captures of each process `--json` lists after `--cycles forever`.
 const LISTED_OF_FOREVER: usize = 100;
 
-pub fn run(args: &CaptureArgs) -> Exit {
+pub fn run(args: &CaptureArgs, post: Option<&Post>) -> Exit {
     let (common, duration) = (&args.start.common, args.duration());
+    let options = args.start.options(args.attach_duration_msec);
+    let call = Call::new(Task::Capture(Box::new(args.clone())), common, options, post);
     let has_command = !args.command.is_empty();
     let mut workload = None;
-    if has_command && !common.fanned_out {
+    if has_command && post.is_none() {
         match Workload::prepare(&args.command, common.format() != Format::Text) {
             Ok(ready) => workload = Some(Rc::new(ready)),
-            Err(problem) => return stop_short("attach", common, problem, Exit::Refused),
+            Err(problem) => return call.stop_short(problem, Exit::Refused),
         }
     }
     let enter = duration.is_none() && !has_command && enter_works();
@@ -49,11 +51,22 @@ pub fn run(args: &CaptureArgs) -> Exit {
         length,
         follow: args.follow,
         streams: args.cycles != Cycles::Count(1) || common.format() == Format::Lines,
+        windows: Some(match args.cycles {
+            Cycles::Count(count) => count.into(),
+            Cycles::Forever => u64::MAX,
+        }),
+        keep: args.keep,
+        listed: match (common.format(), args.cycles) {
+            (Format::Json, Cycles::Count(_)) => None,
+            (Format::Json, Cycles::Forever) => Some(LISTED_OF_FOREVER),
+            _ => Some(1),
+        },
         workload,
         ..Orders::default()
     };
-    with_checked("attach", &args.start, args.attach_duration_msec, orders, |runner, context, wanted| {
-        let keeper = args.keep.map(|most| Keeper::new(most as usize));
+    with_checked(&call, &args.start, orders, |runner, context, wanted| {
+        let keeper =
+            if context.outbox.is_some() { None } else { args.keep.map(|most| Keeper::new(most as usize)) };
         Run { args, context, wanted, runner, keeper, scheduled: None }.all_cycles()
     })
 }
@@ -78,11 +91,7 @@ struct Run<'a> {
 impl Run<'_> {
     fn all_cycles(mut self) -> Results {
         let args = self.args;
-        self.runner.list_at_most(match (args.start.common.format(), args.cycles) {
-            (Format::Json, Cycles::Count(_)) => usize::MAX,
-            (Format::Json, Cycles::Forever) => LISTED_OF_FOREVER,
-            _ => 1,
-        });
+        self.runner.list_at_most(self.context.orders.listed.unwrap_or(usize::MAX));
         if !args.command.is_empty() && !self.runner.is_whole() {
             self.runner.withdraw("a command needs every process that is selected");
         }
@@ -179,7 +188,7 @@ impl Run<'_> {
         self.context.status(&format!("Attached to {}{count}. Capturing {until}", self.runner.name()));
         if self.context.format == Format::Lines {
             let processes = self.runner.processes().cloned().collect();
-            self.context.publish(&Update::Attached { cycle, host: host_name(), processes });
+            self.context.publish(&mut Update::Attached { cycle, host: host_name(), processes });
         }
     }
 
@@ -199,20 +208,21 @@ impl Run<'_> {
     /// Lists what the window has delivered, and removes the oldest one if there are too many.
     fn end_window(&mut self, cycle: u64) {
         let is_alone = self.args.cycles == Cycles::Count(1) && self.context.uplink.is_none();
-        let captures = self.runner.read_traces(is_alone);
+        let captures =
+            if self.context.outbox.is_some() { Vec::new() } else { self.runner.read_traces(is_alone) };
         let removal = self.keeper.as_mut().map(|keeper| keeper.add(&captures)).unwrap_or_default();
         for warning in removal.warnings {
             self.runner.warn(warning);
         }
-        let update = Update::Window { cycle, host: host_name(), results: self.runner.take_window() };
-        self.context.publish(&update);
+        let mut update = Update::Window { cycle, host: host_name(), results: self.runner.take_window() };
+        self.context.publish(&mut update);
         if let Update::Window { results, .. } = update {
             self.runner.history.add(results);
         }
         if !removal.directories.is_empty() {
             let directories: Vec<_> = removal.directories.iter().map(unicode).collect();
             self.runner.history.forget(&directories);
-            self.context.publish(&Update::Removed { host: host_name(), directories });
+            self.context.publish(&mut Update::Removed { host: host_name(), directories });
         }
     }
 }

@@ -5,36 +5,79 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use attach_lib::text::{clipped, shown};
-use attach_lib::{Cause, Listed, Problem, Standing};
-use serde::Serialize;
+use attach_lib::{Cause, Listed, Options, Problem, Standing};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::args::ListArgs;
+use super::node::{Post, narrowed, prepare};
+use crate::args::{ListArgs, PodArgs, Task};
 use crate::exit::Exit;
+use crate::fleet::{self, pods::Errand};
 use crate::render::Table;
 use crate::results::Envelope;
 use crate::{console, spelling};
 
 /// The JSON.
-#[derive(Serialize)]
-struct Body<'a> {
-    errors: &'a [Problem],
-    warnings: &'a [Problem],
-    processes: Vec<Entry<'a>>,
+#[derive(Default, Serialize, Deserialize)]
+struct Body {
+    errors: Vec<Problem>,
+    warnings: Vec<Problem>,
+    processes: Vec<Entry>,
 }
 
-#[derive(Serialize)]
-struct Entry<'a> {
+#[derive(Serialize, Deserialize)]
+struct Entry {
     #[serde(flatten)]
-    listed: &'a Listed,
+    listed: Listed,
     attached_at: Option<String>,
 }
 
-pub fn run(args: &ListArgs) -> Exit {
-    let mut listing = attach_lib::list(&args.select.selection());
+fn list_here(args: &ListArgs, post: Option<&Post>) -> Body {
+    let mut listing = attach_lib::list(&narrowed(args.select.selection(), post));
     let reasons = listing.processes.iter_mut().filter_map(|listed| listed.reason.as_mut());
     for problem in reasons.chain(&mut listing.errors).chain(&mut listing.warnings) {
         *problem = problem.worded(spelling::rocattach);
+    }
+    let outbox = post.and_then(|post| post.outbox.as_ref());
+    listing.warnings.extend(outbox.and_then(|outbox| outbox.reminder()));
+    let entry = |listed: Listed| Entry {
+        attached_at: listed.attached_at.map(|time| humantime::format_rfc3339_micros(time).to_string()),
+        listed,
+    };
+    let processes = listing.processes.into_iter().map(entry).collect();
+    Body { errors: listing.errors, warnings: listing.warnings, processes }
+}
+
+fn list_pods(args: &ListArgs) -> Result<Body, Problem> {
+    let (pods, container) = (&args.select.pods, args.select.container.as_deref());
+    let errand =
+        Errand { pods, container, task: &Task::List(Box::new(args.clone())), options: &Options::new() };
+    let (answers, errors) = fleet::ask::<Body>(&errand, &*prepare()?);
+    let mut all = Body { errors, ..Body::default() };
+    for (name, mut body) in answers {
+        for problem in body.errors.iter_mut().chain(&mut body.warnings) {
+            problem.message.insert_str(0, &format!("{name}: "));
+        }
+        for Entry { listed, attached_at } in &mut body.processes {
+            listed.attached_at = attached_at.as_ref().and_then(|time| humantime::parse_rfc3339(time).ok());
+            (listed.pod, listed.directory) = (name.split('/').next().map(Into::into), None);
+        }
+        all.errors.extend(body.errors);
+        all.warnings.extend(body.warnings);
+        all.processes.extend(body.processes);
+    }
+    Ok(all)
+}
+
+pub fn run(args: &ListArgs, post: Option<&Post>) -> Exit {
+    let listing = if args.select.pods.are_given() {
+        list_pods(args).unwrap_or_else(|problem| Body { errors: vec![problem], ..Body::default() })
+    } else {
+        list_here(args, post)
+    };
+    if let Some(post) = post {
+        post.uplink.send(&listing);
+        return Exit::Done;
     }
     let exit = match (listing.errors.is_empty(), listing.processes.is_empty()) {
         (true, _) => Exit::Done,
@@ -42,22 +85,17 @@ pub fn run(args: &ListArgs) -> Exit {
         (false, false) => Exit::Partial,
     };
     if args.json {
-        let processes = listing.processes.iter().map(|listed| Entry {
-            listed,
-            attached_at: listed.attached_at.map(|time| humantime::format_rfc3339_micros(time).to_string()),
-        });
-        let body =
-            Body { errors: &listing.errors, warnings: &listing.warnings, processes: processes.collect() };
-        console::print_json(&Envelope::new("list", exit, body));
+        console::print_json(&Envelope::new("list", exit, listing));
         return exit;
     }
     let is_narrowed = !args.select.selector().is_empty() || args.select.ranks.is_some();
     if !listing.processes.is_empty() {
-        print(&listing.processes);
+        print(&listing.processes.iter().map(|entry| &entry.listed).collect::<Vec<_>>(), &args.select.pods);
     } else if exit == Exit::Done {
         console::status(match (listing.warnings.is_empty(), is_narrowed) {
             (false, _) => "No ROCm process is among those that can be looked into.",
             (true, false) => "No process uses ROCm.",
+            (true, true) if args.select.pods.are_given() => "No ROCm process in the pods is selected.",
             (true, true) => "No ROCm process on this machine is selected.",
         });
     }
@@ -89,7 +127,7 @@ fn label(entry: &Listed) -> String {
     if entry.api_only && entry.state == Standing::Unavailable { "--api-only".into() } else { name }
 }
 
-fn print(entries: &[Listed]) {
+fn print(entries: &[&Listed], pods: &PodArgs) {
     let width = console::width(std::io::stdout());
     // On a terminal, the end of a long path says the most.
     let tail = |path: String| match width {
@@ -114,11 +152,12 @@ fn print(entries: &[Listed]) {
         ]
     };
     let titles = ["PID", "INSIDE", "CONTAINER", "POD", "RANK", "STATE", "SINCE", "ROCM", "COMMAND"];
-    console::print(&Table { titles, rows: entries.iter().map(cells).collect() }.render(width));
+    console::print(&Table { titles, rows: entries.iter().copied().map(cells).collect() }.render(width));
     tell_directories(entries);
     let mut reasons = entries.iter().filter_map(|entry| Some((entry.identity.pid, entry.reason.as_ref()?)));
     if let Some((pid, problem)) = reasons.find(|(_, problem)| problem.cause != Cause::ForkedChild) {
-        console::note(&format!("{}; `rocattach doctor --pid {pid}` says more", problem.message));
+        let selector = pods.selector().unwrap_or(format!("--pid {pid}"));
+        console::note(&format!("{}; `rocattach doctor {selector}` says more", problem.message));
     }
 }
 
@@ -130,7 +169,7 @@ fn since(time: SystemTime) -> String {
 }
 
 /// Says where the results of unfinished sessions will go, once for all that share an output directory.
-fn tell_directories(entries: &[Listed]) {
+fn tell_directories(entries: &[&Listed]) {
     let mut outputs = BTreeMap::<_, Vec<_>>::new();
     for entry in entries {
         if let Some(directory) = entry.directory.as_ref().map(Path::new) {

@@ -1,18 +1,42 @@
-//! What the commands that call into jobs share: they run here, or on every node of a job.
+//! What the commands that call into jobs share: they run here, on every node of a job, or in pods.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use attach_lib::{Cause, Problem};
+use attach_lib::{Cause, Options, Problem, Selection, host_name};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::args::CommonArgs;
+use crate::args::{CommonArgs, Task};
 use crate::exit::Exit;
-use crate::fleet::{self, Orders, Uplink};
+use crate::fleet::pods::{self, Errand, Windows};
+use crate::fleet::{self, Berth, Orders, Outbox, Request, Roster, Uplink, srun};
 use crate::interrupts::Interrupts;
 use crate::results::{Envelope, Format, Results, Update};
 use crate::runner::Runner;
 use crate::{console, render, spelling};
+
+/// What this process has if it is one node of a fan-out.
+pub struct Post {
+    pub interrupts: Arc<Interrupts>,
+    /// The line to the rocattach that started us.
+    pub uplink: Uplink,
+    /// What that one asks of each job.
+    pub options: Options,
+    /// In a pod, where we are.
+    pub berth: Option<Berth>,
+    /// In a pod, where results wait.
+    pub outbox: Option<Outbox>,
+}
+
+/// The selection, which in a pod is narrowed to the job's container.
+pub fn narrowed(mut selection: Selection, post: Option<&Post>) -> Selection {
+    if let Some(berth) = post.and_then(|post| post.berth.as_ref()) {
+        selection.container = Some(berth.container.clone());
+        selection.container_id = Some(berth.container_id.clone());
+    }
+    selection
+}
 
 /// What a command works with on one node.
 pub struct Context<'a> {
@@ -20,6 +44,8 @@ pub struct Context<'a> {
     pub interrupts: &'a Arc<Interrupts>,
     /// The line to the rocattach that started us, if we are one node of a fan-out.
     pub uplink: Option<&'a Uplink>,
+    /// In a pod, where results wait for that rocattach, which then reads and keeps them.
+    pub outbox: Option<&'a Outbox>,
     /// The outline of the command.
     pub orders: &'a Orders,
     /// What stdout gets.
@@ -29,7 +55,7 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// A runner with no processes yet.
     pub fn runner(&self) -> Runner<'_> {
-        Runner::new(self.interrupts, spelling::rocattach, self.uplink.is_none())
+        Runner::new(self.interrupts, spelling::rocattach, self.uplink.is_none()).telling(self.uplink)
     }
 
     /// Says what is going on, unless that is for the rocattach that started us to say.
@@ -39,14 +65,26 @@ impl Context<'_> {
         }
     }
 
-    /// Shows an update or sends it up, if the run is shown as it goes.
-    pub fn publish(&self, update: &Update) {
-        if !self.orders.streams {
-            return;
+    /// Shows an update or sends it up, if the run is shown as it goes. A pod always sends it, with its files.
+    pub fn publish(&self, update: &mut Update) {
+        match (self.uplink, self.outbox) {
+            (Some(uplink), Some(outbox)) => outbox.ship(update, uplink),
+            _ if !self.orders.streams => {}
+            (Some(uplink), None) => uplink.update(update),
+            (None, _) => render::update(update, self.format, false),
         }
-        match self.uplink {
-            Some(uplink) => uplink.update(update),
-            None => render::update(update, self.format, false),
+    }
+
+    /// Sends a pod's captures up, for a command that has no windows.
+    pub fn ship(&self, results: Results) -> Results {
+        if self.outbox.is_none() {
+            return results;
+        }
+        let mut window = Update::Window { cycle: 1, host: host_name(), results };
+        self.publish(&mut window);
+        match window {
+            Update::Window { results, .. } => results,
+            _ => Results::default(),
         }
     }
 }
@@ -67,28 +105,72 @@ pub fn prepare() -> Result<Arc<Interrupts>, Problem> {
     })
 }
 
-/// Runs `work` here, or has each node of a Slurm job run it, and prints the result.
-pub fn execute(
-    command: &str,
-    args: &CommonArgs,
-    orders: Orders,
-    work: impl FnOnce(&Context<'_>) -> Results,
-) -> Exit {
-    let interrupts = match prepare() {
-        Ok(interrupts) => interrupts,
-        Err(problem) => return stop_short(command, args, problem, Exit::Refused),
-    };
-    let context = Context { interrupts: &interrupts, uplink: None, orders: &orders, format: args.format() };
-    if args.fanned_out {
-        let uplink = Uplink::open(&interrupts);
-        uplink.send(&work(&Context { uplink: Some(&uplink), ..context }));
+/// A command that calls into jobs.
+pub struct Call<'a> {
+    pub task: Task,
+    pub args: &'a CommonArgs,
+    /// What it asks of each job.
+    pub options: Options,
+    pub post: Option<&'a Post>,
+}
+
+impl<'a> Call<'a> {
+    /// A node takes its options from the lead, and not from `own`.
+    pub fn new(task: Task, args: &'a CommonArgs, own: Options, post: Option<&'a Post>) -> Self {
+        Self { task, args, options: post.map_or(own, |post| post.options.clone()), post }
+    }
+
+    /// Ends it before it has got as far as any process.
+    pub fn stop_short(&self, problem: Problem, exit: Exit) -> Exit {
+        let results = Results::of_error(problem.worded(spelling::rocattach));
+        if let Some(post) = self.post {
+            post.uplink.send(&results);
+            return Exit::Done;
+        }
+        console::error(&problem);
+        print_json(self.task.name(), self.args, exit, &results);
+        exit
+    }
+
+    /// Has other machines start on it, unless it is for this one.
+    fn reach(&self, orders: &Orders, interrupts: &Interrupts) -> Result<Option<Roster>, Problem> {
+        let (select, task) = (&self.args.select, &self.task);
+        if select.pods.are_given() {
+            let (options, directory) = self.options.portable(spelling::rocattach)?;
+            let windows =
+                Windows::new(directory.as_deref().unwrap_or(Path::new(".")), orders.windows.unwrap_or(1))?;
+            let errand = Errand {
+                pods: &select.pods,
+                container: select.container.as_deref(),
+                task,
+                options: &options,
+            };
+            return pods::reach(&errand, Some(windows), interrupts).map(Some);
+        }
+        let Some(nodes) = fleet::nodes_to_reach(self.args)? else { return Ok(None) };
+        let (options, _) = self.options.portable(spelling::rocattach)?;
+        srun::reach(&nodes, Request { task: task.clone(), options, pod: None }).map(Some)
+    }
+}
+
+/// Runs `work` here, or has each node or pod run it, and prints the result.
+pub fn execute(call: &Call<'_>, orders: Orders, work: impl FnOnce(&Context<'_>) -> Results) -> Exit {
+    let (command, args, format) = (call.task.name(), call.args, call.args.format());
+    if let Some(Post { interrupts, uplink, outbox, .. }) = call.post {
+        let outbox = outbox.as_ref();
+        uplink.send(&work(&Context { interrupts, uplink: Some(uplink), outbox, orders: &orders, format }));
         // The report says how it went; any other code would only make srun complain.
         return Exit::Done;
     }
-    let (mut results, is_remote) = match fleet::nodes_to_reach(args) {
-        Ok(Some(nodes)) => (fleet::fan_out(&nodes, args, &orders, &interrupts), true),
+    let interrupts = match prepare() {
+        Ok(interrupts) => interrupts,
+        Err(problem) => return call.stop_short(problem, Exit::Refused),
+    };
+    let context = Context { interrupts: &interrupts, uplink: None, outbox: None, orders: &orders, format };
+    let (mut results, is_remote) = match call.reach(&orders, &interrupts) {
+        Ok(Some(roster)) => (fleet::fan_out(roster, args, &orders, &interrupts), true),
         Ok(None) => (work(&context), false),
-        Err(problem) => return stop_short(command, args, problem, Exit::Refused),
+        Err(problem) => return call.stop_short(problem, Exit::Refused),
     };
     results.ran = orders.workload.as_ref().map(|workload| Box::new(workload.finish(&interrupts)));
     print_json(command, args, results.exit(), &results);
@@ -122,11 +204,4 @@ fn print_json(command: &str, args: &CommonArgs, exit: Exit, results: &Results) {
 pub fn raise_descriptor_limit() {
     let _ = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-}
-
-/// Ends a command that has not got as far as any process.
-pub fn stop_short(command: &str, args: &CommonArgs, problem: Problem, exit: Exit) -> Exit {
-    console::error(&problem);
-    print_json(command, args, exit, &Results::of_error(problem.worded(spelling::rocattach)));
-    exit
 }

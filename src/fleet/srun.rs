@@ -1,80 +1,53 @@
-//! The `srun` that runs this same command once on each node.
+//! Reaches the nodes of a Slurm job. `srun` hands its stdin to all of them, and gathers their stdout.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::Duration;
+use std::io;
+use std::process::Command;
 
-use attach_lib::text::clipped;
+use attach_lib::{Cause, Problem};
 
-use super::nodes::Nodes;
-use super::wire::Order;
-use crate::interrupts::suspendable;
+use super::frame::Decoder;
+use super::link::{Link, Mouth, Pipes, read_line};
+use super::nodes::{Nodes, short};
+use super::roster::{Event, Roster};
+use super::wire::{Order, Request};
+use crate::args::AS_NODE;
+use crate::console;
 
-/// How many of its last complaints are kept.
-const COMPLAINTS: usize = 4;
+const LONGEST_REPORTS: usize = 1 << 30;
 
-enum Event {
-    Stdout(String),
-    Stderr(String),
+/// Starts this program on each node, and sends it the request.
+pub fn reach(nodes: &Nodes, request: Request) -> Result<Roster, Problem> {
+    let start = || {
+        let (link, Pipes { to, mut from }) = Link::start(&mut command(nodes)?)?;
+        // Slurm closes the nodes' stdin when we are gone, so they need no beats.
+        let mouth = Mouth::open(to, false)?;
+        mouth.order(&Order::Run(Box::new(request)));
+        let mut roster = Roster::new("node");
+        roster.add(
+            (link, mouth),
+            nodes.names.iter().map(|name| short(name).into()).collect(),
+            move |events| {
+                let mut decoder = Decoder::new(LONGEST_REPORTS);
+                while let Some(line) = read_line(&mut from) {
+                    if let Some((name, json)) = decoder.take(&line)
+                        && let Ok(message) = serde_json::from_str(&json)
+                    {
+                        let _ = events.send(Event::Said(name, message, Vec::new()));
+                    }
+                }
+            },
+        )?;
+        Ok(roster)
+    };
+    let roster = start()
+        .map_err(|error: io::Error| Problem::new(Cause::System, format!("cannot run srun: {error}")))?;
+    let (count, job) = (roster.names().count(), nodes.job);
+    let plural = if count == 1 { "" } else { "s" };
+    console::status(&format!("Running on {count} node{plural} of job {job} through srun."));
+    Ok(roster)
 }
 
-/// A running `srun`.
-pub struct Srun {
-    child: Child,
-    events: Receiver<Event>,
-    complaints: Vec<String>,
-}
-
-impl Srun {
-    pub fn start(nodes: &Nodes) -> io::Result<Self> {
-        let mut child = spawn(nodes)?;
-        let (sender, events) = channel();
-        if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
-            forward(stdout, Event::Stdout, sender.clone());
-            forward(stderr, Event::Stderr, sender);
-        }
-        Ok(Self { child, events, complaints: Vec::new() })
-    }
-
-    /// The next line from any node, waiting a moment for one.
-    pub fn line(&mut self) -> Result<String, RecvTimeoutError> {
-        match self.events.recv_timeout(Duration::from_millis(50))? {
-            Event::Stdout(line) => return Ok(line),
-            Event::Stderr(line) if line.contains("cpu binding") => {}
-            Event::Stderr(line) => {
-                self.complaints.drain(..self.complaints.len().saturating_sub(COMPLAINTS - 1));
-                self.complaints.push(clipped(&line, 200));
-            }
-        }
-        Err(RecvTimeoutError::Timeout)
-    }
-
-    /// Sends an order to every node.
-    pub fn order(&mut self, order: Order) {
-        if let Some(stdin) = &mut self.child.stdin {
-            let _ = stdin.write_all(order.line().as_bytes());
-        }
-    }
-
-    /// Tells the nodes that there will be no more orders.
-    pub fn dismiss(&mut self) {
-        self.child.stdin = None;
-    }
-
-    /// Waits for its end, or with `kill` brings that about, and gives its last complaints.
-    pub fn end(mut self, kill: bool) -> Vec<String> {
-        if kill {
-            let _ = self.child.kill();
-        }
-        let failure = self.child.wait().ok().filter(|status| !status.success());
-        self.complaints.extend(failure.map(|status| format!("srun ended with {status}.")));
-        self.complaints
-    }
-}
-
-fn spawn(nodes: &Nodes) -> io::Result<Child> {
+fn command(nodes: &Nodes) -> io::Result<Command> {
     let count = nodes.names.len();
     let mut srun = Command::new("srun");
     // An allocation that we happen to be in would shape the step.
@@ -104,25 +77,6 @@ fn spawn(nodes: &Nodes) -> io::Result<Child> {
     // One node's failure or early end must not take the others down in the middle of a capture.
     .args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--quiet"])
     .arg(std::env::current_exe()?)
-    .args(std::env::args_os().skip(1).take_while(|word| word != "--"))
-    .arg("--fanned-out");
-    // The nodes need to know only that there is a command, and srun would take a `:` in it for its own.
-    if std::env::args_os().skip_while(|word| word != "--").nth(1).is_some() {
-        srun.args(["--", "command"]);
-    }
-    // In a group of its own it does not see Ctrl-C, at which it would kill the nodes' attachers.
-    srun.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    suspendable(|| srun.spawn())
-}
-
-fn forward(stream: impl Read + Send + 'static, event: fn(String) -> Event, sender: Sender<Event>) {
-    let mut stream = BufReader::new(stream);
-    let _ = std::thread::Builder::new().spawn(move || {
-        let mut line = Vec::new();
-        while matches!(stream.by_ref().take(4096).read_until(b'\n', &mut line), Ok(1..)) {
-            let _ =
-                sender.send(event(String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(&line)).into()));
-            line.clear();
-        }
-    });
+    .arg(AS_NODE);
+    Ok(srun)
 }

@@ -1,94 +1,75 @@
-//! The lines that pass through `srun`.
+//! What the lead and its nodes say to each other, whatever carries it.
 
 use std::time::{Duration, SystemTime};
 
-/// `srun` keeps only lines of up to 1,024 bytes whole, so longer messages are sent in pieces.
-const PIECE_CHARACTERS: usize = 160;
-const TAG: &str = "rocattach1";
+use attach_lib::Options;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-/// From the lead to every node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use super::limits::Limits;
+use crate::args::Task;
+use crate::results::{Results, Update};
+
+/// The time between two signs of life.
+pub const BEAT: Duration = Duration::from_secs(2);
+/// How long either end may be silent.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// All that a node needs to know. It reads no file and no variable of the lead's.
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub task: Task,
+    pub options: Options,
+    pub pod: Option<Berth>,
+}
+
+/// Where in a pod a node runs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Berth {
+    /// The job's container.
+    pub container: String,
+    pub container_id: String,
+    /// Whether the node is in an ephemeral container beside that one.
+    pub is_beside: bool,
+    /// The name of the directory in which results wait. It outlasts a restart, and no other pod has it.
+    pub outbox: String,
+    pub limits: Limits,
+}
+
+/// From the lead to a node, as a line of JSON.
+#[derive(Serialize, Deserialize)]
 pub enum Order {
+    /// The lead is still there. After the first, their absence means that the connection is lost.
+    Beat,
+    Run(Box<Request>),
     /// Attach at this time, and give the window this number unless it is 0.
     StartAt(SystemTime, u32),
     /// Finish cleanly, as for a first Ctrl-C.
     Finish,
     /// Let go, as for a second.
     LetGo,
+    /// For each capture that was just sent, whether all of it has arrived.
+    Arrived(Vec<bool>),
 }
 
 impl Order {
-    pub fn line(self) -> String {
-        match self {
-            Self::StartAt(time, window) => format!(
-                "start {} {window}\n",
-                time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros()
-            ),
-            Self::Finish => "finish\n".into(),
-            Self::LetGo => "let-go\n".into(),
-        }
-    }
-
-    pub fn parse(line: &str) -> Option<Self> {
-        match line.trim_end() {
-            "finish" => Some(Self::Finish),
-            "let-go" => Some(Self::LetGo),
-            line => {
-                let (time, window) = line.strip_prefix("start ")?.split_once(' ')?;
-                let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(time.parse().ok()?))?;
-                Some(Self::StartAt(time, window.parse().ok()?))
-            }
-        }
+    pub fn line(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default() + "\n"
     }
 }
 
-/// From a node to the lead.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Message {
+/// From a node to the lead. `U` and `R` are borrowed on the way out.
+#[derive(Serialize, Deserialize)]
+pub enum Message<U = Box<Update>, R = Box<Results>> {
+    Alive,
     /// It has run its checks. Its next window would have this number, or 0 if it has no process.
     Ready(u32),
     /// It has attached to this many processes.
     Attached(usize),
-    /// A piece of an update or of its report, which are JSON.
-    Piece(String),
-    /// The pieces so far are an update.
-    Update,
-    /// The pieces so far are its report, and it is done.
-    End,
-}
-
-impl Message {
-    /// The messages that carry `json`, and then `last`, which says what it is.
-    pub fn carrying(json: &str, last: Self) -> Vec<Self> {
-        let characters: Vec<_> = json.chars().collect();
-        characters
-            .chunks(PIECE_CHARACTERS)
-            .map(|piece| Self::Piece(piece.iter().collect()))
-            .chain([last])
-            .collect()
-    }
-
-    pub fn line(&self, node: &str) -> String {
-        match self {
-            Self::Ready(window) => format!("{TAG} {node} ready {window}\n"),
-            Self::Attached(count) => format!("{TAG} {node} attached {count}\n"),
-            Self::Piece(text) => format!("{TAG} {node} piece {text}\n"),
-            Self::Update => format!("{TAG} {node} update \n"),
-            Self::End => format!("{TAG} {node} end \n"),
-        }
-    }
-
-    /// The node and the message. A site's task prolog may print other lines.
-    pub fn parse(line: &str) -> Option<(&str, Self)> {
-        let [TAG, node, kind, rest] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else { return None };
-        let message = match kind {
-            "ready" => Self::Ready(rest.parse().ok()?),
-            "attached" => Self::Attached(rest.parse().ok()?),
-            "piece" => Self::Piece(rest.into()),
-            "update" => Self::Update,
-            "end" => Self::End,
-            _ => return None,
-        };
-        Some((node, message))
-    }
+    /// Its results so far, because something in them is to be told at once.
+    News(R),
+    /// From a pod, a window is followed by the bytes of all the files that it lists.
+    Update(U),
+    /// Its report. It is done.
+    End(Value),
 }

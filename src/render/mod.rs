@@ -8,7 +8,7 @@ mod updates;
 use std::time::Duration;
 
 pub use news::{News, tell_some};
-pub use summary::{counts, first_lines, hint, paths_of, summary};
+pub use summary::{counts, first_lines, hint, paths_of, read_arrivals, summary};
 pub use table::Table;
 pub use updates::update;
 

@@ -40,6 +40,27 @@ pub(super) fn files(results: &Results) -> String {
     files.map(|file| format!("{:>9}  {}\n", size(file.bytes), shown(short(file.path.as_ref())))).collect()
 }
 
+/// Counts what the traces that have arrived from pods hold, and warns of secrets in them.
+///
+/// `alone` says that no other window has results beside these.
+pub fn read_arrivals(results: &mut Results, alone: bool) {
+    let captures = results.processes.iter().flat_map(|row| &row.captures);
+    let directories: Vec<_> = captures.filter_map(|it| it.directory.as_ref().map(PathBuf::from)).collect();
+    let paths = paths_of(&directories.iter().map(AsRef::as_ref).collect::<Vec<_>>(), alone);
+    let mut all = console::with_progress(super::reading, || report::contents(&directories)).into_iter();
+    for row in &mut results.processes {
+        let mut latest = None;
+        for capture in row.captures.iter_mut().filter(|capture| capture.directory.is_some()) {
+            let Some(contents) = all.next().flatten() else { continue };
+            if !contents.secrets.is_empty() {
+                row.warnings.push(report::secrets_warning(&contents.secrets, &paths));
+            }
+            (latest, capture.contents) = (capture.directory.clone(), Some(contents));
+        }
+        results.latest.extend(latest.map(PathBuf::from));
+    }
+}
+
 /// Says how many kernels and calls the traces of each process hold.
 pub fn counts(results: &Results, with_host: bool) {
     let mut text = String::new();

@@ -23,6 +23,7 @@ mod old_kernel;
 mod options;
 mod overnight;
 mod podman;
+mod pods;
 mod privileged;
 mod refusals;
 mod released;

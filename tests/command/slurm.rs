@@ -276,3 +276,26 @@ fn a_name_need_not_be_on_every_node() {
     let cluster = Cluster::start("test $SLURM_PROCID != 3 || exec \"$0\" --no-stdin --set-title > rank3");
     assert_eq!(rows(&cluster.run("--duration 0s --json --name VLLM::Worker").exits(0)), ["3 n2 done"]);
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_refusal_is_told_at_once_and_a_node_that_hangs_is_given_up() {
+    let cluster = Cluster::start("test $SLURM_PROCID != 0 || unset ROCP_TOOL_ATTACH");
+    let running = cluster.run("--json").spawn().once_it_says("Attached to 3").once_it_says("did not opt in");
+    cluster.attacher_on("n2").signal(Signal::SIGSTOP);
+    running.signal(Signal::SIGINT);
+    let ran = crate::pods::slowly_exits(running, 5).says(&["no result from node n2"]);
+    assert_eq!(rows(&ran), ["0 n1 refused", "1 n1 done"]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn every_command_of_the_manual_works() {
+    let (cluster, directory) = (Cluster::start(""), scratch_dir());
+    for line in crate::manual::commands_with("--slurm-job") {
+        if line.contains(" stop ") {
+            cluster.run("start").arg("-d").arg(directory.path()).exits(0);
+        }
+        crate::manual::assert_works(&line, &[("1234", &cluster.id), ("4-7", "2-3")], directory.path());
+    }
+}

@@ -114,6 +114,12 @@ impl Label {
         (self.container, self.container_id) = (process.container.clone(), process.container_id.clone());
     }
 
+    /// The same for a process on another machine, which the user may know by another name than it does itself.
+    pub fn moved(&mut self, process: &Identity) {
+        self.name(process);
+        self.host.clone_from(&process.host);
+    }
+
     /// Notes when the capture began, and reads the clocks.
     pub fn began(&mut self, at: Option<SystemTime>) {
         (self.attached_at, self.clock) = (at.and_then(timestamp), Clock::now());

@@ -102,7 +102,11 @@ pub struct OutputDirectory {
 
 impl OutputDirectory {
     pub fn new(writer: &Writer, output: &Output, place: &str) -> Self {
-        Self { path: output.directory.clone(), stem: stem(place, writer.pid), owner: Owner::caller() }
+        Self::of_pid(writer.pid, output, place)
+    }
+
+    pub fn of_pid(pid: i32, output: &Output, place: &str) -> Self {
+        Self { path: output.directory.clone(), stem: stem(place, pid), owner: Owner::caller() }
     }
 
     /// The deepest directory of the path that exists, if we can create files in it.
@@ -164,10 +168,20 @@ impl OutputDirectory {
         token: u64,
         writer: &Writer,
     ) -> Result<Claim, Problem> {
+        self.claim_for(parent, window, token, &writer.fingerprint)
+    }
+
+    /// The same for the process that has this fingerprint.
+    pub fn claim_for(
+        &self,
+        parent: &Entry,
+        window: &Arc<Window>,
+        token: u64,
+        fingerprint: &str,
+    ) -> Result<Claim, Problem> {
         let claimed = || {
             let directory = window.add(parent, &self.stem, self.owner)?;
-            Claim { directory, token, owner: self.owner, window: Some(window.clone()) }
-                .stake(&writer.fingerprint)
+            Claim { directory, token, owner: self.owner, window: Some(window.clone()) }.stake(fingerprint)
         };
         claimed().map_err(|error| self.unwritable(&self.path, error))
     }

@@ -10,7 +10,7 @@ use super::label::Label;
 use super::landing::{Delivered, Ending, Landing};
 use super::outside::our_path;
 use super::receipt::{self, Place, Receipt};
-use super::room::room;
+use super::room::{allowance, room};
 use super::temporary::Temporary;
 use super::tree::remove_if_empty;
 use super::watch::{Disk, Usage};
@@ -152,7 +152,7 @@ impl Pending {
         let disk = |directory: &Entry, writer: Option<&Writer>, buffered, copied| Disk {
             device: directory.stat.st_dev,
             place: shown(&directory.path),
-            room: room(directory, writer),
+            room: room(directory, writer).min(allowance(directory, writer.is_some())),
             buffered,
             copied,
         };

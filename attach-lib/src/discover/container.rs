@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::engine::{Engine, Known, container_names};
 use super::instance::Instance;
@@ -53,6 +53,19 @@ impl Container {
             return Ok(vec![found]);
         }
         by_name(text).or_else(|problem| Ok(vec![by_id()?.ok_or(problem)?]))
+    }
+
+    /// The container that has this name and id. In a cgroup namespace our own shows no id.
+    pub(super) fn in_our_pod(name: &str, id: &str) -> Result<WithMembers, Problem> {
+        let container = Self { id: Some(id.into()), name: Some(name.into()) };
+        if let Some((_, members)) = by_id(id)? {
+            return Ok((container, members));
+        }
+        let ours = Process::ours().and_then(|us| us.cgroups()).map_err(cannot_look)?;
+        let is_beside_us = |process: &Arc<Process>| {
+            Ok(process.cgroups()?.iter().zip(&ours).all(|(its, ours)| its.pathname == ours.pathname))
+        };
+        Ok((container, tree::all_that(is_beside_us).map_err(cannot_look)?))
     }
 
     /// The member that has the pid `inner` inside.

@@ -104,10 +104,10 @@ impl Selection {
         {
             selected.missing.push(name.absent(&members));
         }
-        // The other ranks of a Slurm job are on other nodes.
+        // The other ranks of a Slurm job are on other nodes, and those of a pod in other pods.
         if let Some(ranks) = &self.ranks
             && ((selected.found.is_empty() && selected.missing.is_empty())
-                || (!selected.found.is_empty() && self.slurm_job.is_none()))
+                || (!selected.found.is_empty() && self.slurm_job.is_none() && self.container_id.is_none()))
         {
             selected
                 .missing

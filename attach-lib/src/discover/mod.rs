@@ -44,6 +44,8 @@ pub struct Selection {
     pub name: Option<NamePattern>,
     /// A container's name or id, a Compose service, or an Apptainer instance.
     pub container: Option<String>,
+    /// That container's whole id, where we run in it or in its pod. No engine is asked then.
+    pub container_id: Option<String>,
     /// A Slurm job, on this node.
     pub slurm_job: Option<SlurmJob>,
     /// The only ranks wanted.

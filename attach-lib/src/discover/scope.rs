@@ -54,7 +54,11 @@ impl Pins {
 
 impl Scope {
     pub fn all_of(selection: &Selection) -> Vec<Result<Self, Problem>> {
-        let containers = match selection.container.as_deref().map(Container::find) {
+        let find = |name: &str| match &selection.container_id {
+            Some(id) => Container::in_our_pod(name, id).map(|found| vec![found]),
+            None => Container::find(name),
+        };
+        let containers = match selection.container.as_deref().map(find) {
             Some(Ok(containers)) => containers.into_iter().map(Some).collect(),
             Some(Err(problem)) => return vec![Err(problem)],
             None => vec![None],

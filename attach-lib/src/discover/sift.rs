@@ -166,19 +166,21 @@ impl Scope {
         selection: &Selection,
         selected: &mut Selected,
     ) -> Result<(), Problem> {
-        let is_deaf = |found: &Found| found.cause().is_some_and(Cause::is_not_listening);
-        let mut found =
-            match (others.into_iter().min_by_key(|it| (!is_deaf(it), it.seen.is_fork)), &self.root) {
-                (Some(best), _) => best,
-                (None, Some(root)) => match self.examine(root, selection, true, &mut selected.diagnostics)? {
-                    Examined::Found(found) => *found,
-                    _ => return Err(self.empty.clone()),
-                },
-                (None, None) => return Err(self.empty.clone()),
-            };
+        let is_not_listening = |found: &Found| found.cause().is_some_and(Cause::is_not_listening);
+        let mut found = match (
+            others.into_iter().min_by_key(|it| (!is_not_listening(it), it.seen.is_fork)),
+            &self.root,
+        ) {
+            (Some(best), _) => best,
+            (None, Some(root)) => match self.examine(root, selection, true, &mut selected.diagnostics)? {
+                Examined::Found(found) => *found,
+                _ => return Err(self.empty.clone()),
+            },
+            (None, None) => return Err(self.empty.clone()),
+        };
         if let Some(root) = self.root
             && self.container.is_none()
-            && !is_deaf(&found)
+            && !is_not_listening(&found)
         {
             found.worker = found.worker.map_err(|problem| hints::suggest(root.pid, problem));
         }

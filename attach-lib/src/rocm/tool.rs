@@ -13,7 +13,7 @@ const MPI_VARIABLES: [(&str, &str); 4] = [
 ];
 
 /// A profiler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Tool {
     /// rocprofv3's tool. A library of any other name is treated like it.

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{explain, footing};
 use crate::delivery::Leftover;
@@ -13,7 +13,7 @@ use crate::rocm::{Call, Job, Listener, State, can_start_late};
 use crate::text::unicode;
 
 /// Whether a process can be attached to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Standing {
@@ -30,7 +30,7 @@ pub enum Standing {
 }
 
 /// A ROCm process.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Listed {
     /// Who it is.

@@ -4,8 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::delivery::{Output, Route};
-use crate::problem::Problem;
+use crate::problem::{Problem, Spelling};
 use crate::rocm::options::{Choices, vet};
 use crate::rocm::{Tool, ToolOptions, names};
 
@@ -16,21 +18,70 @@ pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 ///
 /// By default the job's own rocprofv3 tool collects `--runtime-trace`, or what the job's first
 /// attach chose. No variable of this process is forwarded.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[must_use]
 pub struct Options {
+    /// What the environment, the options and their files have said, once they have been read.
+    read: Option<Read>,
     forward_environment: bool,
     options: Vec<(String, Vec<OsString>)>,
     variables: Vec<(OsString, OsString)>,
     tool: Option<Tool>,
     tool_library: Option<OsString>,
     fallback_tool_library: Option<OsString>,
-    output_directory: Option<PathBuf>,
+    output_directory: Option<OsString>,
     in_place: bool,
     max_size: Option<u64>,
     timeout: Option<Duration>,
     force: bool,
     api_only: bool,
+}
+
+/// [`ToolOptions`] and their warnings, in a form that can be serialised whatever bytes they hold.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Read {
+    libraries: Option<OsString>,
+    settings: Vec<(OsString, OsString)>,
+    rocm_root: Option<OsString>,
+    decoder_directories: Vec<OsString>,
+    declined: Vec<String>,
+    warnings: Vec<Problem>,
+}
+
+impl Read {
+    fn of(options: ToolOptions, warnings: Vec<Problem>) -> Self {
+        let ToolOptions {
+            libraries,
+            settings,
+            rocm_root,
+            decoder_directories,
+            declined,
+            tool: _,
+            fallback: _,
+        } = options;
+        Self {
+            libraries,
+            settings: settings.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            rocm_root: rocm_root.map(Into::into),
+            decoder_directories: decoder_directories.into_iter().map(Into::into).collect(),
+            declined,
+            warnings,
+        }
+    }
+
+    fn into_parts(self) -> (ToolOptions, Vec<Problem>) {
+        let mut options = ToolOptions {
+            libraries: self.libraries,
+            rocm_root: self.rocm_root.map(Into::into),
+            decoder_directories: self.decoder_directories.into_iter().map(Into::into).collect(),
+            declined: self.declined,
+            ..ToolOptions::default()
+        };
+        for (name, value) in self.settings {
+            options.settings.set(name, value);
+        }
+        (options, self.warnings)
+    }
 }
 
 /// [`Options`] that have been read and found valid.
@@ -127,10 +178,38 @@ impl Options {
         Ok(plan)
     }
 
-    /// The same, except that invalid variables are left for the check of each job to refuse.
+    /// The same options for another machine, which has neither our environment nor our files, and the
+    /// output directory that they name. Warnings are put into the words of `spelling`.
+    pub fn portable(&self, spelling: Spelling) -> Result<(Self, Option<PathBuf>), Problem> {
+        let (mut tool_options, warnings) = self.tool_options()?;
+        let by_variable = tool_options.take_output_directory();
+        let directory = self.output_directory.clone().map(PathBuf::from).or(by_variable);
+        let portable = Self {
+            read: Some(Read::of(tool_options, warnings.iter().map(|it| it.worded(spelling)).collect())),
+            options: Vec::new(),
+            variables: Vec::new(),
+            tool_library: None,
+            output_directory: directory.clone().map(Into::into),
+            ..self.clone()
+        };
+        Ok((portable, directory))
+    }
+
+    /// As [`Self::plan`], except that invalid variables are left for the check of each job to refuse.
     pub(crate) fn unchecked_plan(&self) -> Result<Plan, Problem> {
-        let (mut tool_options, mut warnings) =
-            if self.forward_environment { ToolOptions::from_environment() } else { Default::default() };
+        let (mut tool_options, warnings) = self.tool_options()?;
+        let route = self.route(&mut tool_options)?;
+        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let Self { max_size, force, api_only, .. } = *self;
+        Ok(Plan { tool_options, route, max_size, timeout, force, api_only, warnings })
+    }
+
+    fn tool_options(&self) -> Result<(ToolOptions, Vec<Problem>), Problem> {
+        let (mut tool_options, mut warnings) = match &self.read {
+            Some(read) => read.clone().into_parts(),
+            None if self.forward_environment => ToolOptions::from_environment(),
+            None => Default::default(),
+        };
         tool_options.tool = self.tool;
         tool_options.libraries = self.tool_library.clone().or(tool_options.libraries);
         tool_options.fallback = self.fallback_tool_library.clone();
@@ -146,11 +225,7 @@ impl Options {
         if let Some(libraries) = tool_options.settings.take(names::ATTACH_TOOL_LIBRARY) {
             tool_options.libraries = Some(libraries);
         }
-
-        let route = self.route(&mut tool_options)?;
-        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        let Self { max_size, force, api_only, .. } = *self;
-        Ok(Plan { tool_options, route, max_size, timeout, force, api_only, warnings })
+        Ok((tool_options, warnings))
     }
 
     fn route(&self, tool_options: &mut ToolOptions) -> Result<Route, Problem> {
@@ -161,7 +236,7 @@ impl Options {
             return Ok(Route::InPlace);
         }
         let by_variable = tool_options.take_output_directory();
-        match self.output_directory.clone().or(by_variable) {
+        match self.output_directory.clone().map(PathBuf::from).or(by_variable) {
             Some(directory) => Output::new(directory).map(Route::To),
             None => Ok(Route::Default),
         }

@@ -2,20 +2,34 @@
 
 mod text;
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use attach_lib::doctor::{self, CheckList, CheckStatus, DoctorOptions, DoctorReport, UnknownPattern};
 use attach_lib::text::{clipped, shown};
-use attach_lib::{Cause, Options, Problem};
-use serde_json::json;
+use attach_lib::{Cause, Problem};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::args::DoctorArgs;
+use super::node::{Post, narrowed, prepare};
+use crate::args::{AS_NODE, DoctorArgs, Task};
 use crate::exit::Exit;
+use crate::fleet::{self, pods::Errand};
 use crate::results::Envelope;
 use crate::{console, spelling};
 use text::Detail;
 
-pub fn run(args: &DoctorArgs) -> Exit {
+/// What a pod sends back.
+#[derive(Serialize, Deserialize)]
+struct Verdict {
+    exit: Exit,
+    /// The report, as lines of text or else as JSON.
+    lines: Vec<String>,
+    json: Value,
+}
+
+pub fn run(args: &DoctorArgs, post: Option<&Post>) -> Exit {
     if let Some(library) = &args.load_library {
         return doctor::load_library(library)
             .inspect_err(|message| eprintln!("{message}"))
@@ -24,7 +38,16 @@ pub fn run(args: &DoctorArgs) -> Exit {
     if args.no_color {
         anstream::ColorChoice::Never.write_global();
     }
-    let (exit, report) = answer(args).unwrap_or_else(|problem| {
+    if let Some(post) = post {
+        let verdict = |(exit, report): (Exit, String)| {
+            let json = serde_json::from_str(&report).unwrap_or_default();
+            let plain = anstream::adapter::strip_str(&report).to_string();
+            Verdict { exit, lines: plain.lines().map(Into::into).collect(), json }
+        };
+        post.uplink.send(&answer(args, Some(post)).map(verdict).map_err(|it| it.worded(spelling::rocattach)));
+        return Exit::Done;
+    }
+    let (exit, report) = answer(args, None).unwrap_or_else(|problem| {
         console::error(&problem);
         let body = json!({ "checks": [], "errors": [problem.worded(spelling::rocattach)] });
         (Exit::Usage, if args.json() { as_json(Exit::Usage, &body) } else { String::new() })
@@ -41,11 +64,11 @@ pub fn run(args: &DoctorArgs) -> Exit {
 }
 
 /// The exit code, and the report in the form that was asked for.
-fn answer(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
+fn answer(args: &DoctorArgs, post: Option<&Post>) -> Result<(Exit, String), Problem> {
     let listing_all = args.list_checks && args.only.is_empty();
     let mut only = args.only.clone();
     // Otherwise a mistyped pid would have this login checked in the job's place, without a word.
-    if !only.is_empty() && args.selection().is_some() {
+    if !only.is_empty() && (args.selection().is_some() || post.is_some()) {
         only.push("target.process".into());
     }
     let checks =
@@ -57,8 +80,11 @@ fn answer(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
         }
         return Ok((Exit::Done, text::list(&listed, args.verbose)));
     }
+    if args.pods.are_given() {
+        return answer_of_pods(args);
+    }
     super::node::raise_descriptor_limit();
-    let options = options(args)?;
+    let options = options(args, post)?;
     let line = |elapsed| format!("checking: {}", crate::render::seconds(elapsed));
     let mut report = console::with_progress(line, || doctor::examine(&checks, &options))?;
     name_our_flags(&mut report);
@@ -70,6 +96,37 @@ fn answer(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
         _ => Detail::Groups,
     };
     Ok((exit, if args.json() { as_json(exit, &report) } else { text::report(&report, detail) }))
+}
+
+/// The same for pods, each of which is judged from inside. One that cannot be reached has failed.
+fn answer_of_pods(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
+    let (options, _) = args.options().portable(spelling::rocattach)?;
+    let task = Task::Doctor(Box::new(args.clone()));
+    let errand =
+        Errand { pods: &args.pods, container: args.container.as_deref(), task: &task, options: &options };
+    let (answers, mut errors) = fleet::ask::<Result<Verdict, Problem>>(&errand, &*prepare()?);
+    let (mut exits, mut texts, mut reports) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, answer) in answers {
+        match answer {
+            Ok(verdict) => {
+                exits.push(verdict.exit);
+                texts.push(format!("Pod {name}\n{}\n", verdict.lines.join("\n")));
+                reports.push(json!({ "pod": name, "report": verdict.json }));
+            }
+            Err(problem) => errors.push(problem),
+        }
+    }
+    errors.iter().for_each(console::error);
+    let count = |exit| exits.iter().filter(|own| **own == exit).count();
+    let exit = exit_of(errors.len() + count(Exit::Failed), count(Exit::Usage));
+    Ok((
+        exit,
+        if args.json() {
+            as_json(exit, &json!({ "pods": reports, "errors": errors }))
+        } else {
+            texts.join("\n")
+        },
+    ))
 }
 
 fn unknown_pattern(error: UnknownPattern) -> Problem {
@@ -94,24 +151,23 @@ fn name_our_flags(report: &mut DoctorReport) {
     }
 }
 
-fn options(args: &DoctorArgs) -> Result<DoctorOptions, Problem> {
-    let mut attach = Options::new().forward_environment();
-    if let Some(library) = &args.tool_library {
-        attach = attach.tool_library(library);
-    }
-    if let Some(root) = &args.rocm_root {
-        attach = attach.option("--rocm-root", [root]);
-    }
-    if let Some(directory) = &args.output_directory {
-        attach = attach.output_directory(directory);
-    }
-    let mut options = DoctorOptions::new(&attach)?;
+fn options(args: &DoctorArgs, post: Option<&Post>) -> Result<DoctorOptions, Problem> {
+    let mut options = DoctorOptions::new(&post.map_or_else(|| args.options(), |post| post.options.clone()))?;
     options.selection = args.selection();
     options.timeout = args.timeout;
     options.machine = args.machine_root.clone();
     options.spelling = spelling::rocattach;
     if let Ok(own) = std::env::current_exe() {
         options.loader = vec![own.into(), "doctor".into(), "--load-library".into()];
+    }
+    if post.is_some() {
+        let mut selection = narrowed(args.selection().unwrap_or_default(), post);
+        selection.children = true;
+        options.selection = Some(selection);
+        // We may have been started through a loader that came with us.
+        let words = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+        let words = words.split(|byte| *byte == 0).map(OsStr::from_bytes).take_while(|word| *word != AS_NODE);
+        options.loader = words.chain(["doctor", "--load-library"].map(OsStr::new)).map(Into::into).collect();
     }
     Ok(options)
 }

@@ -1,0 +1,36 @@
+//! Has pods run a command that only looks, and gathers their answers.
+
+use std::collections::BTreeMap;
+
+use attach_lib::{Cause, Problem};
+use serde::de::DeserializeOwned;
+
+use super::pods::{self, Errand};
+use super::wire::Message;
+use crate::interrupts::Interrupts;
+
+/// Each pod's name and answer, and why there are no more.
+pub fn ask<T: DeserializeOwned>(
+    errand: &Errand<'_>,
+    interrupts: &Interrupts,
+) -> (BTreeMap<String, T>, Vec<Problem>) {
+    let mut answers = BTreeMap::new();
+    let mut roster = match pods::reach(errand, None, interrupts) {
+        Ok(roster) => roster,
+        Err(problem) => return (answers, vec![problem]),
+    };
+    while !interrupts.must_finish()
+        && roster.names().any(|name| !answers.contains_key(name) && !roster.is_silent(name))
+    {
+        if let Some((name, Message::End(answer), _)) = roster.hear() {
+            answers.extend(serde_json::from_value(answer).map(|answer| (name, answer)));
+        }
+    }
+    let missing: Vec<_> = roster.names().filter(|name| !answers.contains_key(*name)).cloned().collect();
+    let complaints = roster.end(missing.is_empty());
+    for name in missing {
+        let problem = Problem::new(Cause::Abandoned, format!("no result from pod {name}"));
+        roster.unreached.push(problem.details(complaints(&name)));
+    }
+    (answers, roster.unreached)
+}
