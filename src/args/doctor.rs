@@ -9,9 +9,8 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use super::pods::PodArgs;
-use super::select::PROCESSES;
 use super::sent;
-use super::values::{Pids, distinct, named, pids, timeout};
+use super::values::{PROCESSES, Pids, distinct, named, pids, timeout};
 
 const JOB: &str = "Which job";
 const CHECKS: &str = "Which checks";

@@ -30,10 +30,10 @@ pub use list::ListArgs;
 pub use pods::PodArgs;
 pub use report::ReportArgs;
 pub use run::RunArgs;
-use select::{PROCESSES, SelectArgs};
+use select::SelectArgs;
 pub use sent::Task;
 pub use values::{Cycles, distinct};
-use values::{count, cycles, duration, instant, milliseconds, pid, timeout, variable};
+use values::{PROCESSES, count, cycles, duration, instant, milliseconds, pid, timeout, variable};
 
 use crate::results::Format;
 use crate::workload::STANDBY;

@@ -3,8 +3,7 @@
 use attach_lib::text::quoted;
 use clap::{ArgGroup, Args};
 
-use super::select::PROCESSES;
-use super::values::named;
+use super::values::{PROCESSES, named};
 
 #[derive(Clone, Debug, Default, Args)]
 #[command(group(ArgGroup::new("pods").args(["pod", "labels"])))]

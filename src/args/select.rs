@@ -8,9 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pods::PodArgs;
 use super::sent::text;
-use super::values::{Pids, distinct, named, pids};
-
-pub const PROCESSES: &str = "Which processes";
+use super::values::{PROCESSES, Pids, distinct, named, pids};
 
 #[derive(Clone, Debug, Args, Serialize, Deserialize)]
 #[command(group(ArgGroup::new("selector").args(["pid", "name", "container", "slurm_job", "pod", "labels"]).multiple(true).required(true)))]

@@ -6,6 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use jiff::{Timestamp, ZonedDateTime, civil};
 
+/// The heading in the help for the arguments that select processes.
+pub const PROCESSES: &str = "Which processes";
+
 const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
 /// How far in the past a start time may be: a launcher needs time to start us on every node.
 const LATENESS: Duration = Duration::from_secs(60);

@@ -299,3 +299,15 @@ fn every_command_of_the_manual_works() {
         crate::manual::assert_works(&line, &[("1234", &cluster.id), ("4-7", "2-3")], directory.path());
     }
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_dry_run_gathers_the_plans_of_every_node() {
+    let cluster = Cluster::start("");
+    let ran = cluster.run("--pmc A B --dry-run --json").exits(0);
+    assert_eq!(rows(&ran), ["0 n1 checked", "1 n1 checked", "2 n2 checked", "3 n2 checked"]);
+    for row in ran.json()["processes"].as_array().unwrap() {
+        assert_eq!(row["plan"]["variables"]["ROCPROF_COUNTERS"], "pmc: A B");
+    }
+    assert!(cluster.events("attach").is_empty());
+}

@@ -1,7 +1,7 @@
 //! What an attach needs in the job's own view (the decoder, the devices, the tool), and the dry run.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 
 use crate::counters::topology;
 use crate::support::{Ran, capture, need_root, rocattach, start, stop};
@@ -204,29 +204,4 @@ fn a_dry_run_prints_the_plan_and_touches_nothing() {
     }
     assert_eq!((job.ask("rank 0 environ"), job.calls().len()), (before, 0));
     capture(&job).args("--dry-run -t /no/such.so").exits(3);
-}
-
-#[test]
-fn a_dry_run_gathers_the_plans_of_every_node() {
-    let (rocm, bin, id) = (Install::new(), scratch_dir(), (900_000_000 + std::process::id()).to_string());
-    let srun = "while [ \"${1#-}\" != \"$1\" ]; do shift; done\nexec 3<&0\n\
-        for node in na nb; do SLURMD_NODENAME=$node \"$@\" <&3; done";
-    let squeue = format!("echo {id} {id} na,nb");
-    for (name, script) in [("squeue", &*squeue), ("scontrol", "echo na nb"), ("srun", srun)] {
-        // A file that this process has open for writing could not be run while another test forks.
-        let mut write = std::process::Command::new("sh");
-        write.args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$0\" >\"$1\"", script]).arg(bin.path().join(name));
-        assert!(write.status().unwrap().success());
-        fs::set_permissions(bin.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
-    }
-    let jobs =
-        ["na", "nb"].map(|node| rocm.job().env("SLURM_JOB_ID", &id).env("SLURMD_NODENAME", node).spawn());
-    let ran =
-        rocattach(format!("--slurm-job {id} --dry-run --json --pmc A B")).env("PATH", bin.path()).exits(0);
-    for (row, job) in ran.json()["processes"].as_array().unwrap().iter().zip(&jobs) {
-        assert_eq!((&row["pid"], &row["outcome"]), (&job.pid().into(), &"checked".into()));
-        assert_eq!(row["plan"]["variables"]["ROCPROF_COUNTERS"], "pmc: A B");
-        assert!(job.calls().is_empty());
-    }
-    assert_eq!(ran.json()["processes"][1]["host"], "nb");
 }

@@ -5,7 +5,7 @@
 
 #define TRACE_HEADER "Kind,Name,Process_Id,Timestamp\n"
 
-static char *base, *last_written, *code_object;
+static char *stem, *last_written, *code_object;
 static pid_t spooler;
 
 static void print_expanded(FILE *out, const char *pattern) {
@@ -25,8 +25,8 @@ static void print_expanded(FILE *out, const char *pattern) {
 
 void name_results(int earlier_attaches) {
     size_t size;
-    free(base);
-    FILE *out = open_memstream(&base, &size);
+    free(stem);
+    FILE *out = open_memstream(&stem, &size);
     print_expanded(out, setting("ROCPROF_OUTPUT_PATH", "."));
     fputc('/', out);
     print_expanded(out, setting("ROCPROF_OUTPUT_FILE_NAME", "%hostname%/%pid%"));
@@ -34,7 +34,7 @@ void name_results(int earlier_attaches) {
     fclose(out);
 }
 
-const char *output_base(void) { return base; }
+const char *output_base(void) { return stem; }
 
 /* The caller frees the path. */
 static char *temporary_path(const char *name) {
@@ -55,12 +55,6 @@ static void remove_temporary(const char *name) {
     char *path = temporary_path(name);
     unlink(path);
     free(path);
-}
-
-/* Only a database's write errors are noticed. */
-void close_result(FILE *file) {
-    if (strstr(setting("ROCPROF_OUTPUT_FORMAT", ""), "rocpd")) close_output(file);
-    else fclose(file);
 }
 
 static void *spool(void *argument) {
@@ -87,14 +81,14 @@ static void spool_on_another_thread(const struct capture *capture) {
 
 /* This one file stands for every format. */
 static void write_trace(void) {
-    FILE *spooled = open_temporary("trace", "re"), *file = create_output(base, "_trace.csv");
+    FILE *spooled = open_temporary("trace", "re"), *file = create_output(stem, "_trace.csv");
     fputs(TRACE_HEADER, file);
     char block[1024];
     for (size_t length; (length = fread(block, 1, sizeof block, spooled));) fwrite(block, 1, length, file);
     fclose(spooled);
     close_result(file);
     if (!is_on("ROCPROF_COUNTER_COLLECTION")) return;
-    file = create_output(base, "_counter_collection.csv");
+    file = create_output(stem, "_counter_collection.csv");
     fputs("Group,Counter_Name\n", file);
     print_counters(file);
     close_result(file);
@@ -104,7 +98,7 @@ static void write_trace(void) {
 static void decode_thread_trace(void) {
     require_trace_decoder();
     if (!code_object) {
-        if (asprintf(&code_object, "%s_code_object_id_1.out", base) < 0) die("out of memory");
+        if (asprintf(&code_object, "%s_code_object_id_1.out", stem) < 0) die("out of memory");
         FILE *file = create_output(code_object, "");
         fputs("code\n", file);
         close_result(file);
@@ -115,16 +109,16 @@ static void decode_thread_trace(void) {
 void write_results(const struct capture *capture) {
     if (is_on("ROCPROF_ADVANCED_THREAD_TRACE")) decode_thread_trace();
     spool_on_another_thread(capture);
-    if (writes_real_csv()) write_csv(base, capture);
+    if (writes_real_csv()) write_csv(stem, capture);
     else write_trace();
     remove_temporary("trace");
     if (is_on("ROCPROF_OUTPUT_CONFIG_FILE")) {
-        FILE *file = create_output(base, "_config.json");
+        FILE *file = create_output(stem, "_config.json");
         print_settings(file);
         close_result(file);
     }
     free(last_written);
-    last_written = strdup(base);
+    last_written = strdup(stem);
 }
 
 void write_last_results_again(void) {

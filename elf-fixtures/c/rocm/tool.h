@@ -44,7 +44,6 @@ void install_failure_handlers(void);
 void name_results(int earlier_attaches);
 /* What the paths of this capture's files begin with. */
 const char *output_base(void);
-void close_result(FILE *file);
 void write_results(const struct capture *capture);
 void write_last_results_again(void);
 void remove_counter_values(void);
@@ -58,3 +57,9 @@ void misbehave(const char *behaviour);
 void clobber(void);
 
 #pragma GCC visibility pop
+
+/* Only a database's write errors are noticed. */
+static inline void close_result(FILE *file) {
+    if (strstr(setting("ROCPROF_OUTPUT_FORMAT", ""), "rocpd")) close_output(file);
+    else fclose(file);
+}
