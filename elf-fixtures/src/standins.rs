@@ -35,7 +35,7 @@ pub(crate) fn sdk(libc: Libc) -> Cc {
 }
 
 pub(crate) fn tool(libc: Libc) -> PathBuf {
-    library("librocprofiler-sdk-tool.so.1", c_file!("rocm/tool.c"), libc)
+    library("librocprofiler-sdk-tool.so.1", c_file!("rocm/callbacks.c"), libc)
         .file("tool.h", c_file!("rocm/tool.h"))
         .file("output.c", c_file!("rocm/output.c"))
         .file("settings.c", c_file!("rocm/settings.c"))

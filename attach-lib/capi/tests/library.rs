@@ -300,6 +300,8 @@ fn under_the_hosts_limit_on_descriptors_all_are_attached_to_or_none() {
     let output = scratch_dir();
     let job = Install::new().job().launcher(12).idle().spawn();
     let mut host = Host::with(&[("ROCPROF_OUTPUT_PATH", output.path().as_os_str())]);
+    // Its loader needs descriptors too, and has finished once it answers.
+    host.gives("detach", 0, 0);
     let mut successes = 0;
     for limit in (3..40).chain((40..260).step_by(11)) {
         host.limit_descriptors(limit);
