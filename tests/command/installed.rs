@@ -89,7 +89,7 @@ fn the_tarballs_man_page_and_completions_work() {
     for word in ["--container", "--kernel-trace", "ROCATTACH DOCTOR", "--list-checks", "refused"] {
         assert!(page.stdout.contains(word), "{word}:\n{}", page.stdout);
     }
-    let complete = r#". "$0"; COMP_WORDS=(rocattach stop --cont); COMP_CWORD=2; _rocattach rocattach --cont stop; echo "${COMPREPLY[@]}""#;
+    let complete = r#". "$0"; COMP_WORDS=(rocattach stop --conta); COMP_CWORD=2; _rocattach rocattach --conta stop; echo "${COMPREPLY[@]}""#;
     let bash = Run::of(Command::new("bash"), "-c")
         .arg(complete)
         .arg(installed("tarball/share/bash-completion/completions/rocattach"));
