@@ -7,8 +7,11 @@ use elf_fixtures::{Install, Job};
 
 /// The command with a soft and hard limit on its descriptors.
 fn with_descriptors(limit: u64, arguments: String) -> Run {
-    let mut command = Command::new("prlimit");
-    command.arg(format!("--nofile={limit}")).arg(BINARY);
+    // Those that it inherits would count too, such as another test's terminal.
+    let script =
+        r#"for file in /proc/$$/fd/*; do n=${file##*/}; [ $n -le 2 ] || exec {n}>&-; done; exec "$@""#;
+    let mut command = Command::new("bash");
+    command.args(["-c", script, "bash", "prlimit", &format!("--nofile={limit}"), BINARY]);
     Run::of(command, arguments)
 }
 
