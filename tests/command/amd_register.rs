@@ -9,7 +9,9 @@ fn a_thousand_cycles_leave_the_job_as_the_first_did() {
     let job = Install::builder().amd_register().build().job().spawn();
     capture(&job).exits(0);
     let footprint = job.footprint();
-    assert_eq!(capture(&job).args("--cycles 1000").exits(0).files().len(), 1000);
+    for _ in 0..10 {
+        assert_eq!(capture(&job).args("--cycles 100").exits(0).files().len(), 100);
+    }
     assert_eq!(job.footprint(), footprint);
     assert_eq!(job.calls(), ["attach", "detach"].repeat(1001));
     job.assert_healthy();

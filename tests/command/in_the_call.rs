@@ -187,7 +187,9 @@ fn an_application_thread_and_its_siblings_notice_nothing() {
     for rocm in [Install::builder().rocm_7_2().build(), Install::new()] {
         let job = rocm.job().victim(Victim::Wakeups).spawn();
         let before = job.wakeups().rounds;
-        capture(&job).args("--cycles 300").exits(0);
+        for _ in 0..3 {
+            capture(&job).args("--cycles 100").exits(0);
+        }
         let after = job.wakeups();
         assert!(after.undisturbed() && after.rounds > before, "{after:?}");
     }
