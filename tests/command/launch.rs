@@ -367,8 +367,8 @@ fn the_process_its_signals_and_its_exit_status_are_the_commands_own() {
 fn a_command_that_cannot_run_exits_as_in_a_shell() {
     let dir = scratch_dir();
     let file = script(&dir.path().join("file"), "#!/absent/python3\n");
-    rocattach("run -- absent").exits(127).says(&["cannot run absent"]);
-    rocattach("run -- A=b true").exits(127).says(&["set variables before"]);
+    rocattach("run -- absent").env("PATH", dir.path()).exits(127).says(&["cannot run absent"]);
+    rocattach("run -- A=b true").env("PATH", dir.path()).exits(127).says(&["set variables before"]);
     rocattach("run").arg(&file).exits(127).says(&["/absent/python3"]);
     fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
     rocattach("run").arg(&file).exits(126);
