@@ -1,9 +1,9 @@
-//! The limits on what a process can write: the size of a file, and memory.
+//! A process's limits: on the size of a file, on its stack, and on memory.
 
 use std::fs::read_to_string;
 use std::path::Path;
 
-use super::Process;
+use super::{Process, ProcessError};
 
 /// The number after `key` in a text with one key on each line.
 fn value(text: &str, key: &str) -> Option<u64> {
@@ -15,6 +15,11 @@ impl Process {
     /// Its `ulimit -f` in bytes, if it has one.
     pub fn file_size_limit(&self) -> Option<u64> {
         value(&String::from_utf8_lossy(&self.read("limits").ok()?), "Max file size")
+    }
+
+    /// Its `ulimit -s` in bytes, if it has one.
+    pub fn stack_limit(&self) -> Result<Option<u64>, ProcessError> {
+        Ok(value(&String::from_utf8_lossy(&self.read_live("limits")?), "Max stack size"))
     }
 
     /// How much more it can put into files that live in memory, by the machine's count and its cgroups'.

@@ -45,7 +45,7 @@ pub(super) fn choose(
     }
     hardware::check_devices(job, settings, diagnostics)?;
 
-    let own = || job.environment.iter().filter(|(name, _)| settings.get(name).is_none());
+    let own = || settings.untouched(&job.environment);
     let chosen = || clipped(&options::in_frozen_words(settings.iter().chain(own())).join(" "), LONGEST_LIST);
     if is_default {
         diagnostics.note(format!(
@@ -74,7 +74,7 @@ fn collect_something(
     default: &[&str],
     settings: &mut Settings,
 ) -> Result<bool, Problem> {
-    let own = job.environment.iter().filter(|(name, _)| settings.get(name).is_none());
+    let own = settings.untouched(&job.environment);
     if settings.iter().chain(own).any(collects) {
         return Ok(false);
     }
@@ -99,9 +99,9 @@ pub(super) fn inherited(job: &Job, settings: &Settings, diagnostics: &mut Diagno
             || [names::OUTPUT_PATH, names::TMPDIR].iter().any(|ours| name == ours)
             || (*name == names::OUTPUT_FORMAT && *value == "rocpd");
         let is_setting = !short(name).is_empty() || *name == "ROCPROFILER_LOG_LEVEL";
-        is_setting && !is_ours && !is_frozen(name) && settings.get(name).is_none()
+        is_setting && !is_ours && !is_frozen(name)
     };
-    let words = in_option_words(job.environment.iter().filter(is_choice));
+    let words = in_option_words(settings.untouched(&job.environment).filter(is_choice));
     if !words.is_empty() {
         let source = if job.first_tool.is_some() { "an earlier attach" } else { "the job's own variables" };
         diagnostics

@@ -27,11 +27,10 @@ pub fn check(job: &Job, settings: &Settings) -> Result<(), Problem> {
     }
 
     let size = |(name, value): (&OsStr, &OsStr)| name.len() + value.len() + 2 + size_of::<usize>();
-    let limits = process.read_live("limits").map_err(|error| process.explain(error))?;
-    let room = (stack_limit(&limits).unwrap_or(usize::MAX) / 4).clamp(LONGEST, MOST);
+    let stack = process.stack_limit().map_err(|error| process.explain(error))?;
+    let room = (stack.map_or(usize::MAX, |bytes| bytes as usize) / 4).clamp(LONGEST, MOST);
     let own: usize = job.environment.iter().filter(|(name, _)| !job.was_sent(name)).map(size).sum();
-    let earlier =
-        job.environment.iter().filter(|(name, _)| job.was_sent(name) && settings.get(name).is_none());
+    let earlier = settings.untouched(&job.environment).filter(|(name, _)| job.was_sent(name));
     let (ours, most) =
         (earlier.chain(settings.iter()).map(size).sum::<usize>(), room.saturating_sub(own) / 2);
     if ours > most {
@@ -42,10 +41,4 @@ pub fn check(job: &Job, settings: &Settings) -> Result<(), Problem> {
         .fix("send fewer or shorter variables."));
     }
     Ok(())
-}
-
-/// The soft limit on the stack in a `limits` file, unless there is none.
-fn stack_limit(limits: &[u8]) -> Option<usize> {
-    let line = str::from_utf8(limits).ok()?.lines().find_map(|line| line.strip_prefix("Max stack size"))?;
-    line.split_whitespace().next()?.parse().ok()
 }

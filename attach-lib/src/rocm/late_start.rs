@@ -117,7 +117,7 @@ pub(super) fn keep_api_traces(
                 "; or start the job with `rocattach run -- COMMAND`."
             ])
     };
-    let own = job.environment.iter().filter(|(name, _)| settings.get(name).is_none());
+    let own = settings.untouched(&job.environment);
     let (kept, others): (Vec<_>, Vec<_>) = (settings.iter().chain(own).filter(|pair| collects(*pair)))
         .partition(|(name, _)| short(name).ends_with("_API_TRACE") || short(name).starts_with("HIP_"));
     for (name, what) in NEED_QUEUES {

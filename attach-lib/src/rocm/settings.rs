@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::names;
 use crate::problem::{Cause, Control, Problem, fix};
+use crate::process::Environment;
 use crate::text::shown;
 
 /// Far above the quarter megabyte that AMD tests, and small beside a default stack of 8 MiB.
@@ -71,6 +72,14 @@ impl Settings {
     /// Every name and value, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+    }
+
+    /// The variables of a job's `environment` that these leave as they are.
+    pub fn untouched<'a>(
+        &'a self,
+        environment: &'a Environment,
+    ) -> impl Iterator<Item = (&'a OsStr, &'a OsStr)> {
+        environment.iter().filter(|(name, _)| self.get(name).is_none())
     }
 
     /// Refuses variables that cannot be sent, or that would undo what was checked.

@@ -10,13 +10,12 @@ use csv::{ByteRecord, ReaderBuilder};
 use super::cells::{self, BadNumber};
 use super::collector::{Collector, text};
 use super::header::{Column, Content, Header};
-use super::model::{Agent, Depth, Fault, Kind, Part, Slice};
+use super::model::{Agent, Depth, Fault, Kind, MOST_PROCESSES, Part, Slice};
 
 /// The header stands within this many bytes.
 const HEAD: u64 = 64 << 10;
 const LONGEST_ROW: usize = 4 << 20;
 const LONGEST_UTF16: u64 = 256 << 20;
-const MOST_PROCESSES: usize = 4096;
 const MOST_AGENTS: usize = 4096;
 /// The rows of a sheet in Excel and in LibreOffice.
 const SHEET_ROWS: u64 = 1 << 20;

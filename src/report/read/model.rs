@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// The most slices of one process that go into a timeline. Perfetto's viewer holds fewer.
 pub const MOST_SLICES: u64 = 20_000_000;
 
+/// The most processes in one file.
+pub const MOST_PROCESSES: usize = 4096;
+
 /// How much of a file is wanted. Each step includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {

@@ -9,9 +9,8 @@ use rusqlite::{Connection, Row};
 use super::collector::{Collector, text};
 use super::database::{Database, bytes, integer};
 use super::environment::Environment;
-use super::model::{Agent, Depth, Fault, Kind, Part, Slice};
+use super::model::{Agent, Depth, Fault, Kind, MOST_PROCESSES, Part, Slice};
 
-const MOST_PROCESSES: usize = 4096;
 /// A database of up to this size is scrubbed without a temporary directory, which a container may lack.
 const REBUILT_IN_MEMORY: i64 = 128 << 20;
 
