@@ -75,8 +75,7 @@ impl Source {
 
     /// The start of its name, if the rest is what rocprofv3 appends.
     pub fn prefix(&self) -> Option<String> {
-        let name = self.path.file_name()?.to_string_lossy().to_ascii_lowercase();
-        ENDINGS.iter().find_map(|ending| Some(name.strip_suffix(ending)?.trim_end_matches('_').to_owned()))
+        prefix_of(&self.path)
     }
 
     /// What the files of one process have in common.
@@ -97,6 +96,12 @@ impl Source {
     pub fn window(&self) -> Option<u32> {
         self.capture.as_ref()?.record.window
     }
+}
+
+/// The start of a file's name, if the rest is what rocprofv3 appends to that of a trace.
+pub fn prefix_of(path: &Path) -> Option<String> {
+    let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+    ENDINGS.iter().find_map(|ending| Some(name.strip_suffix(ending)?.trim_end_matches('_').to_owned()))
 }
 
 /// All that is at or below some paths.

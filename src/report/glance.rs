@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use attach_lib::{Cause, Problem};
 use serde::{Deserialize, Serialize};
 
-use super::find::{Source, find};
+use super::find::{Source, find, prefix_of};
 use super::load::{Window, is_foreign, read_once};
 use super::messages::Messages;
 use super::process::assemble;
@@ -46,9 +46,16 @@ impl fmt::Display for Contents {
     }
 }
 
-/// The files below `captures` that may be traces.
+/// Whether a file of a capture is worth a reader, by its name.
+pub fn may_be_trace(path: &Path) -> bool {
+    prefix_of(path).is_some() || path.extension().is_some_and(|extension| extension == "db")
+}
+
+/// The files below `captures` of which that is so.
 fn sources(captures: &[PathBuf]) -> Vec<Source> {
-    find(captures, &mut Messages::default()).sources
+    let mut sources = find(captures, &mut Messages::default()).sources;
+    sources.retain(|source| may_be_trace(&source.path));
+    sources
 }
 
 /// The contents of each capture directory, or `None` where it has no trace in rocpd or CSV.

@@ -25,7 +25,7 @@ mod wire;
 
 pub use child::serve;
 pub use find::is_unfinished;
-pub use glance::{Contents, contents, first_lines, secrets_warning};
+pub use glance::{Contents, contents, first_lines, may_be_trace, secrets_warning};
 pub use load::{Report, Window, Windows};
 pub use messages::Messages;
 pub use record::RECORD;

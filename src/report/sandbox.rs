@@ -19,9 +19,6 @@ use super::read::{self, Fault, Format};
 use super::wire::{self, Answer, Task};
 
 const MOST_CHILDREN: usize = 16;
-/// After a capture, CSV files of up to this size are parsed without a child, which would take far
-/// longer than the parsing. That parser is safe Rust, and its work is linear in the size.
-const SMALL_CSV: u64 = 64 << 10;
 
 /// How much time there is.
 #[derive(Clone, Copy, Debug)]
@@ -34,28 +31,12 @@ pub enum Pace {
 
 /// Does `task` on each file.
 pub fn parse_all(sources: &[&Source], task: Task, pace: Pace) -> Vec<Answer> {
-    let small = |source: &Source| -> Option<Answer> {
-        if matches!(pace, Pace::Thorough) || source.bytes > SMALL_CSV || source.is_database() {
-            return None;
-        }
-        Some(
-            source
-                .open()
-                .map_err(Fault::from)
-                .and_then(|file| read::csv::read(file.take(SMALL_CSV), task.depth())),
-        )
-    };
-    let mut answers: Vec<_> = sources.iter().map(|source| small(source)).collect();
-    let mut rest: Vec<_> = (0..sources.len()).filter(|index| answers[*index].is_none()).collect();
-    rest.sort_by_key(|index| std::cmp::Reverse(sources[*index].bytes));
-    for (index, answer) in in_parallel(&rest, |index| (*index, parse(sources[*index], task, pace))) {
-        answers[index] = Some(answer);
-    }
-    answers.into_iter().flatten().collect()
-}
-
-fn parse(source: &Source, task: Task, pace: Pace) -> Answer {
-    ask_child(source.open()?, task, pace)
+    let mut largest_first: Vec<_> = sources.iter().enumerate().collect();
+    largest_first.sort_by_key(|(_, source)| std::cmp::Reverse(source.bytes));
+    let parse = |source: &Source| ask_child(source.open()?, task, pace);
+    let mut answers = in_parallel(&largest_first, |(index, source)| (*index, parse(source)));
+    answers.sort_by_key(|(index, _)| *index);
+    answers.into_iter().map(|(_, answer)| answer).collect()
 }
 
 /// The results of `work` on all items, in any order.

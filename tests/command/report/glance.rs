@@ -97,20 +97,25 @@ fn a_terminal_gets_the_first_lines_of_the_report() {
 }
 
 #[test]
-fn a_small_csv_takes_no_child() {
+fn every_trace_is_read_by_a_child_and_no_other_file_is_read() {
     let job = Install::new().job().idle().spawn();
     // Until it is reaped, a process shows the page faults of the children that it has waited for.
-    let faults_of_children = |add: &dyn Fn(&PathBuf) -> PathBuf| {
+    let read = |add: &dyn Fn(&PathBuf) -> PathBuf| {
         let (_started, working) = open(&job);
         add(&working);
         let running = stop(&job).spawn();
         elf_fixtures::wait_until("its end", || !running.process().is_alive());
         let stat = fs::read_to_string(format!("/proc/{}/stat", running.child.id())).unwrap();
-        running.exits(0).says(&["4 kernels"]);
-        stat.rsplit_once(") ").unwrap().1.split(' ').nth(8).unwrap().parse::<u64>().unwrap()
+        let is_counted = running.exits(0).stderr.contains("4 kernels");
+        (is_counted, stat.rsplit_once(") ").unwrap().1.split(' ').nth(8).unwrap() != "0")
     };
-    assert!(faults_of_children(&|working| mixed().database(working, 1)) > 0);
-    assert_eq!(faults_of_children(&|working| mixed().csv(working, 1)), 0);
+    assert_eq!(read(&|working| mixed().database(working, 1)), (true, true));
+    assert_eq!(read(&|working| mixed().csv(working, 1)), (true, true));
+    let notes = |working: &PathBuf| {
+        fs::write(working.join("notes.csv"), "a,b\n").unwrap();
+        working.clone()
+    };
+    assert_eq!(read(&notes), (false, false));
 }
 
 #[test]
