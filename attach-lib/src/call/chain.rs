@@ -4,6 +4,8 @@
 //! arguments; the cookie; and the frames, the first lowest. Each frame is a `ucontext` that starts
 //! a function, and above it the addresses that the function returns through to reach the next.
 
+use std::ops::Range;
+
 use libc::user_regs_struct as Registers;
 
 use super::gadgets::{Gadgets, Pointer};
@@ -15,7 +17,7 @@ const RED_ZONE: u64 = 128;
 /// Mixed into a cookie. Its low bits keep a cookie's low half from being 0 or -1.
 const COOKIE: u64 = 0x726f_6361_7474_6102;
 /// How far above a stack pointer a cookie is looked for: past a short call and the frames.
-const COOKIE_REACH: usize = 64 << 10;
+const COOKIE_REACH: u64 = 64 << 10;
 /// The trap, direction and alignment-check flags, which no function expects to be set.
 const ODD_FLAGS: u64 = 1 << 8 | 1 << 10 | 1 << 18;
 
@@ -29,13 +31,23 @@ pub fn is_in_flight(process: &Process, address: u64) -> bool {
     process.read_word(address).is_ok_and(|word| word == cookie_for(address))
 }
 
-/// Whether a thread with this stack pointer is in the first steps of a chain.
-pub fn lies_under_a_chain(process: &Process, stack_pointer: u64) -> bool {
-    let (start, mut stack) = (stack_pointer & !7, vec![0; COOKIE_REACH]);
-    let length = process.read_some_memory(start, &mut stack).unwrap_or(0);
-    // No address reaches into a cookie's top byte.
-    let mut tops = memchr::memchr_iter(COOKIE.to_le_bytes()[7], &stack[..length]).filter(|at| at % 8 == 7);
-    tops.any(|top| stack[top - 7..=top] == cookie_for(start + top as u64 - 7).to_le_bytes())
+/// Whether a thread is in the first steps of a chain. `stack` runs from its stack pointer to the stack's end.
+pub fn lies_under_a_chain(process: &Process, stack: Range<u64>) -> bool {
+    let mut piece = [0; 4096];
+    let end = stack.end.min(stack.start.saturating_add(COOKIE_REACH));
+    for start in (stack.start & !7..end).step_by(piece.len()) {
+        let length = process.read_some_memory(start, &mut piece).unwrap_or(0);
+        // No address reaches into a cookie's top byte.
+        let mut tops =
+            memchr::memchr_iter(COOKIE.to_le_bytes()[7], &piece[..length]).filter(|at| at % 8 == 7);
+        if tops.any(|top| piece[top - 7..=top] == cookie_for(start + top as u64 - 7).to_le_bytes()) {
+            return true;
+        }
+        if length < piece.len() {
+            break;
+        }
+    }
+    false
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -142,8 +142,10 @@ impl<'a> Stopped<'a> {
     }
 
     /// Whether it is at the start of a chain that another attacher committed.
-    pub fn is_in_a_chain(&self) -> bool {
-        lies_under_a_chain(self.process, self.registers.rsp)
+    pub fn is_in_a_chain(&self, maps: &Maps) -> bool {
+        let rsp = self.registers.rsp;
+        let end = maps.at(rsp).ok().flatten().map_or(u64::MAX, |stack| stack.end);
+        lies_under_a_chain(self.process, rsp..end)
     }
 
     /// An empty chain that brings the thread back to where it is, with its `errno` if we know where

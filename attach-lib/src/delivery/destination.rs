@@ -67,7 +67,7 @@ impl Destination {
         place: &str,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Problem> {
-        let writer = Writer::of(job.process());
+        let writer = Writer::of(job);
         let output = match route {
             Route::To(output) => Some(output.clone()),
             Route::Default => Some(Output::new(".")?),
@@ -88,6 +88,11 @@ impl Destination {
         }
         let label = Label::of(job, Some(request));
         Ok(Self { writer, tool: request.tool, max_size, buffers, results, label, latest: None })
+    }
+
+    /// The job, as delivery knows it.
+    pub fn writer(&self) -> &Writer {
+        &self.writer
     }
 
     /// Where the user wants the results, unless they stay in place.

@@ -22,7 +22,7 @@ const LONGEST_TEXT: usize = 4096;
 const LONGEST_NAME: usize = 100;
 
 /// What the record holds.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Label {
     version: u32,
     rank: Option<u32>,

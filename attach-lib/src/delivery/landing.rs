@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::capture::{Capture, CapturedFile};
-use super::claim::{Claim, claim_name};
+use super::claim::{Claim, claim_name, is_reserved};
 use super::label::Label;
 use super::receipt::Receipt;
 use super::room::{FULL, LEAST, room, size};
@@ -229,7 +229,9 @@ impl Landing<'_> {
     /// Lists the files in the capture's directory, and a sentence for each that is not whole.
     fn inspect(&self, findings: &Findings) -> io::Result<(Vec<CapturedFile>, Vec<String>)> {
         let (mut files, mut cut) = (Vec::new(), Vec::new());
-        let enter = |directory: &Entry| is_part_of(self.claim, &self.writer.user, directory);
+        let enter = |directory: &Entry| {
+            !is_reserved(directory.name().as_ref()) && is_part_of(self.claim, &self.writer.user, directory)
+        };
         let owners = [self.claim.directory.stat.st_uid, self.writer.user.uid];
         walk(&self.claim.directory, enter, |item| {
             let bytes = item.entry.stat.st_size as u64;

@@ -46,8 +46,13 @@ pub(super) fn is_gathered(claim: Option<&Claim>, writer: &Writer) -> bool {
 impl Leftover {
     /// The capture that a mark speaks of, unless its results stay where the job puts them.
     pub fn find(job: &Job, mark: &Mark) -> Option<Self> {
+        Some(Self::locate(job, Writer::of(job), mark)?.with_circumstances(job, mark))
+    }
+
+    /// Finds its directories, which tell whether it is owed.
+    fn locate(job: &Job, writer: Writer, mark: &Mark) -> Option<Self> {
         let ((mut directory, working), token) = (mark.paths.clone()?, mark.token);
-        let (writer, view) = (Writer::of(job.process()), job.view.as_ref().ok());
+        let view = job.view.as_ref().ok();
         let working = working.filter(|working| *working != directory);
         // An earlier `stop` may have chosen another directory.
         let mut receipt = Receipt::find(token, &writer.fingerprint);
@@ -76,17 +81,34 @@ impl Leftover {
             }
         };
         let working = working.map(|path| (path.clone(), find(&path)));
-        let temporary = view.zip(job.environment.filled(names::TMPDIR)).and_then(|(view, path)| {
-            let temporary = Temporary::new(path.as_ref(), nearest(view, path.as_ref()).ok()?, &writer);
+        Some(Self {
+            token,
+            writer,
+            directory,
+            claim,
+            working,
+            temporary: None,
+            receipt,
+            label: Label::default(),
+        })
+    }
+
+    /// Adds what else a delivery needs.
+    fn with_circumstances(mut self, job: &Job, mark: &Mark) -> Self {
+        if let (Ok(view), Some(path)) = (&job.view, job.environment.filled(names::TMPDIR))
+            && let Ok(directory) = nearest(view, path.as_ref())
+        {
+            let temporary = Temporary::new(path.as_ref(), directory, &self.writer);
             temporary.look_at_disk();
-            Some(Arc::new(temporary))
-        });
-        let label = receipt.as_ref().map(|receipt| receipt.label.clone()).unwrap_or_else(|| {
-            let mut label = Label::of(job, None);
-            label.began(mark.since);
-            label
-        });
-        Some(Self { token, writer, directory, claim, working, temporary, receipt, label })
+            self.temporary = Some(Arc::new(temporary));
+        }
+        if let Some(receipt) = &self.receipt {
+            self.label = receipt.label.clone();
+        } else {
+            self.label = Label::of(job, None);
+            self.label.began(mark.since);
+        }
+        self
     }
 
     /// Whether it has not been delivered.
@@ -172,15 +194,23 @@ impl Leftover {
 /// Delivers the capture that a mark speaks of, if nobody has.
 pub fn deliver_leftover(
     job: &Job,
+    writer: &Writer,
     mark: &Mark,
     place: &str,
     deadline: Deadline<'_>,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
-    let Some(leftover) = Leftover::find(job, mark).filter(Leftover::is_owed) else { return Ok(()) };
+    let Some(leftover) = Leftover::locate(job, writer.clone(), mark).filter(Leftover::is_owed) else {
+        return Ok(());
+    };
     let is_lost = matches!(leftover.working, Some((_, Ok(None))))
         && !is_gathered(leftover.claim.as_ref(), &leftover.writer);
-    let mut pending = leftover.take_over(&Route::Default, &Arc::default(), place, diagnostics)?;
+    let mut pending = leftover.with_circumstances(job, mark).take_over(
+        &Route::Default,
+        &Arc::default(),
+        place,
+        diagnostics,
+    )?;
     let delivered =
         match pending.deliver(job.view.as_ref().ok(), Ending::Badly, deadline, &mut Diagnostics::default()) {
             Err(problem) if is_lost => {

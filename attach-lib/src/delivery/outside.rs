@@ -13,6 +13,9 @@ const FUSE_OVERLAY: &str = "fuse.fuse-overlayfs";
 /// Our own path of a directory that the job has: on a volume, or in its container's writable layer.
 pub fn our_path(job: &Process, directory: &Entry) -> Option<PathBuf> {
     let leads_there = |path: &PathBuf| open_without_links(path).is_ok_and(|ours| ours.id() == directory.id());
+    if leads_there(&directory.path) {
+        return Some(directory.path.clone());
+    }
     let named = std::fs::read_link(path_of(&directory.descriptor)).ok()?;
     if leads_there(&named) {
         return Some(named);

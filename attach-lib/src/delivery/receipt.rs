@@ -82,13 +82,19 @@ impl Receipt {
     /// Stores it, in place of an earlier one of its capture.
     pub fn store(&self) -> io::Result<()> {
         let (shelf, us) = (shelf(true)?, Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() });
-        let (draft, text) = (name(self.token, &self.fingerprint) + ".new", serde_json::to_vec(self)?);
-        let discard = || {
-            let _ = unlinkat(&shelf.descriptor, draft.as_str(), UnlinkatFlags::NoRemoveDir);
-        };
-        discard();
-        create_file(&shelf, &draft, us)?.write_all(&text).inspect_err(|_| discard())?;
-        Ok(shelf.rename(&draft, &shelf, name(self.token, &self.fingerprint))?)
+        let (name, text) = (name(self.token, &self.fingerprint), serde_json::to_vec(self)?);
+        let discard = |name: &str| _ = unlinkat(&shelf.descriptor, name, UnlinkatFlags::NoRemoveDir);
+        let write =
+            |name: &str| create_file(&shelf, name, us)?.write_all(&text).inspect_err(|_| discard(name));
+        // Half a receipt counts as none, so only an earlier one needs to be replaced in one step.
+        match write(&name) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            written => return written,
+        }
+        let draft = format!("{name}.new");
+        discard(&draft);
+        write(&draft)?;
+        Ok(shelf.rename(&draft, &shelf, name)?)
     }
 
     /// Finds the capture's directory again if the output directory has been renamed where it stood.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::process::{Credentials, Process};
+use crate::rocm::Job;
 
 /// What delivery needs to know of a job.
 #[derive(Clone)]
@@ -19,11 +20,12 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn of(process: &Arc<Process>) -> Self {
+    pub fn of(job: &Job) -> Self {
+        let process = job.process();
         Self {
             pid: process.pid().as_raw(),
             inner_pid: process.status().inner_pid,
-            user: Credentials::of(process),
+            user: job.view.as_ref().map_or_else(|_| Credentials::of(process), |view| view.user.clone()),
             fingerprint: fingerprint(process).unwrap_or_default(),
             file_limit: process.file_size_limit(),
             process: Some(process.clone()),
@@ -39,7 +41,7 @@ impl Writer {
 /// A line that tells a process from every other, on any machine and at any time. It reads the same
 /// inside the process's container as outside.
 pub fn fingerprint(process: &Process) -> Option<String> {
-    let (namespace, start) = (process.link("ns/pid").ok()?, process.stat().ok()?.starttime);
+    let (namespace, start) = (process.link("ns/pid").ok()?, process.start().ok()?);
     Some(format!(
         "{} {} {} {start}\n",
         boot_id().unwrap_or("-"),

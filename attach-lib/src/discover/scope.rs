@@ -117,14 +117,20 @@ impl Scope {
         selection: &Selection,
     ) -> Result<Self, Problem> {
         let container = contained.map(|(container, _)| container.clone());
+        let mut opened = None;
         let root = match contained {
             Some((container, members)) => container.member(members, pid),
-            None => hints::open_named(pid)
-                .and_then(|root| Sighting::of(&root).map_err(|error| root.explain(error))),
+            None => hints::open_named(pid).and_then(|root| {
+                let root = opened.insert(root);
+                Sighting::of(root).map_err(|error| root.explain(error))
+            }),
         };
         let root = selection.pins.check(pid, container.as_ref(), root);
         let mut members = match root {
-            Ok(root) if selection.children => tree::with_descendants(root).map_err(cannot_look)?,
+            Ok(root) if selection.children => match opened.take().map(|process| process.children()) {
+                Some(children) => tree::below(root, children).map_err(cannot_look)?,
+                None => tree::with_descendants(root).map_err(cannot_look)?,
+            },
             Ok(root) => vec![root],
             Err(problem) if problem.cause == Cause::System => return Err(problem),
             Err(_) => Vec::new(),

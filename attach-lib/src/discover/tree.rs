@@ -1,44 +1,43 @@
 //! The processes of a tree, or of the whole machine. One that has exited is skipped; an error is an error.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::process::{Pid, Process, ProcessError, Sighting, unless_gone};
 
 /// `root` and its descendants, breadth first. This process is left out.
 pub(super) fn with_descendants(root: Sighting) -> Result<Vec<Sighting>, ProcessError> {
+    match unless_gone(root.open())? {
+        Some(process) => below(root, process.children()),
+        None => Ok(vec![root]),
+    }
+}
+
+/// The same for a root whose `children` have been read, or cannot be: some kernels keep no lists of them.
+pub(super) fn below(root: Sighting, children: Option<Vec<Pid>>) -> Result<Vec<Sighting>, ProcessError> {
     let mut by_parent = None;
-    let mut found = vec![root];
+    let (mut found, mut parents) = (vec![root], VecDeque::from([(root.pid.as_raw(), children)]));
     let mut seen = HashSet::from([root.pid, Pid::this()]);
-    let mut next = 0;
-    while let Some(&parent) = found.get(next) {
-        next += 1;
-        let children = match unless_gone(children_of(&parent))? {
-            Some(Some(children)) => children,
-            Some(None) => {
-                if by_parent.is_none() {
-                    by_parent = Some(all_by_parent()?);
-                }
-                by_parent.as_mut().and_then(|all| all.remove(&parent.pid.as_raw())).unwrap_or_default()
+    while let Some((parent, mut children)) = parents.pop_front() {
+        if children.is_none() {
+            if by_parent.is_none() {
+                by_parent = Some(all_by_parent()?);
             }
-            None => continue,
-        };
-        for pid in children {
+            children = by_parent.as_mut().and_then(|all| all.remove(&parent));
+        }
+        for pid in children.unwrap_or_default() {
             // A pid may have gone to a stranger since it was listed.
             if seen.insert(pid)
-                && let Some(child) = unless_gone(Process::open(pid).and_then(|child| Sighting::of(&child)))?
-                && child.parent == parent.pid.as_raw()
+                && let Some(process) = unless_gone(Process::open(pid))?
+                // This takes as many descriptors as reading the lists, and reports a lack of them.
+                && let Some(child) = unless_gone(Sighting::of(&process))?
+                && child.parent == parent
             {
                 found.push(child);
+                parents.push_back((pid.as_raw(), process.children()));
             }
         }
     }
     Ok(found)
-}
-
-/// A process's children, unless the kernel's lists of them cannot be had.
-fn children_of(parent: &Sighting) -> Result<Option<Vec<Pid>>, ProcessError> {
-    // Reading its start time takes as many descriptors as reading the lists, and reports a lack of them.
-    Ok(parent.open()?.children())
 }
 
 /// Every process by its parent, for kernels that keep no lists of children.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use procfs::process::MountInfo;
-use procfs::{FromRead, ProcessCGroup, ProcessCGroups};
+use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups};
 
 use super::{Process, ProcessError};
 
@@ -13,18 +13,36 @@ const FROZEN_IN: [&[u8]; 2] = [b"__refrigerator", b"do_freezer_trap"];
 impl Process {
     /// Its cgroups, one per hierarchy.
     pub fn cgroups(&self) -> Result<Vec<ProcessCGroup>, ProcessError> {
+        self.cgroups_where(|_| true)
+    }
+
+    /// Those that are not their hierarchy's root.
+    fn inner_cgroups(&self) -> Result<Vec<ProcessCGroup>, ProcessError> {
+        self.cgroups_where(|line| line.splitn(3, ':').nth(2) != Some("/\n"))
+    }
+
+    fn cgroups_where(&self, is_wanted: fn(&&str) -> bool) -> Result<Vec<ProcessCGroup>, ProcessError> {
         let text = match self.read_live("cgroup") {
             // A kernel without cgroups has no such file.
             Err(ProcessError::Gone) if self.is_alive() => Vec::new(),
             text => text?,
         };
-        let all = ProcessCGroups::from_read(String::from_utf8_lossy(&text).as_bytes());
+        let lines: String = String::from_utf8_lossy(&text).split_inclusive('\n').filter(is_wanted).collect();
+        let all = ProcessCGroups::from_buf_read(lines.as_bytes());
         all.map(|all| all.0).map_err(|_| ProcessError::Malformed("cgroup file"))
     }
 
     /// The id of the container that it runs in, whatever the runtime.
     pub fn container(&self) -> Result<Option<String>, ProcessError> {
-        if let Some(id) = self.cgroups()?.iter().find_map(container_id) {
+        if let Some(known) = self.container.get() {
+            return Ok(known.clone());
+        }
+        let found = self.find_container()?;
+        Ok(self.container.get_or_init(|| found).clone())
+    }
+
+    fn find_container(&self) -> Result<Option<String>, ProcessError> {
+        if let Some(id) = self.inner_cgroups()?.iter().find_map(container_id) {
             return Ok(Some(id.into()));
         }
         // Rootless Podman may make no cgroup.
@@ -47,11 +65,8 @@ impl Process {
     /// The file that says that its cgroup is frozen, or being frozen, if one does.
     pub fn freezer(&self) -> Option<PathBuf> {
         // Root cgroups cannot be frozen.
-        let mut groups = self.cgroups().ok()?;
-        groups.retain(|group| {
-            group.pathname != "/"
-                && (group.hierarchy == 0 || group.controllers.iter().any(|name| name == "freezer"))
-        });
+        let mut groups = self.inner_cgroups().ok()?;
+        groups.retain(|group| group.hierarchy == 0 || group.controllers.iter().any(|name| name == "freezer"));
         if groups.is_empty() {
             return None;
         }

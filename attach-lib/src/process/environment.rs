@@ -2,7 +2,7 @@
 //!
 //! `/proc/PID/environ` is only the start-up copy, and `setproctitle` wipes it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -43,10 +43,8 @@ impl Environment {
 
     /// Adds a `NAME=VALUE` entry. As for `getenv`, the first of a name counts.
     fn add(&mut self, entry: &[u8]) {
-        if let Some(at) = memchr::memchr(b'=', entry) {
-            self.0
-                .entry(OsStr::from_bytes(&entry[..at]).into())
-                .or_insert_with(|| OsStr::from_bytes(&entry[at + 1..]).into());
+        if let Some((name, value)) = split(entry) {
+            self.0.entry(name.into()).or_insert_with(|| value.into());
         }
     }
 
@@ -82,6 +80,12 @@ impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment 
     }
 }
 
+/// The name and the value of an entry.
+fn split(entry: &[u8]) -> Option<(&OsStr, &OsStr)> {
+    let at = entry.iter().position(|b| *b == b'=')?;
+    Some((OsStr::from_bytes(&entry[..at]), OsStr::from_bytes(&entry[at + 1..])))
+}
+
 /// An environment as it lies in memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entries {
@@ -99,6 +103,13 @@ impl Entries {
             environment.add(text);
         }
         environment
+    }
+
+    /// The address, the name and the value of each entry that has one.
+    pub fn variables(&self) -> impl DoubleEndedIterator<Item = (u64, &OsStr, &OsStr)> {
+        self.strings
+            .iter()
+            .filter_map(|(address, text)| split(text).map(|(name, value)| (*address, name, value)))
     }
 
     /// The address and the name of each entry. One without `=` is all name.
@@ -157,6 +168,17 @@ impl<M: Memory> LiveEnvironment<M> {
         Err(ProcessError::Malformed("environment"))
     }
 
+    /// Whether `environ` still leads to the very strings of `entries`. Their text is not read.
+    pub fn still_has(&self, entries: &Entries) -> bool {
+        let pointers = entries.strings.iter().map(|(address, _)| *address).chain([0]);
+        let holds = |address, words: Vec<u8>| {
+            let mut now = vec![0; words.len()];
+            self.memory.read_some(address, &mut now).is_ok_and(|length| now[..length] == words)
+        };
+        holds(entries.array, pointers.flat_map(u64::to_le_bytes).collect())
+            && holds(self.variable, entries.array.to_le_bytes().into())
+    }
+
     /// The entries of an array that `environ` once pointed to.
     pub fn entries_of(&self, array: u64) -> Result<Entries, ProcessError> {
         let mut pages = Pages::of(&self.memory);
@@ -167,13 +189,13 @@ impl<M: Memory> LiveEnvironment<M> {
 /// Reads whole pages and keeps them: the strings lie close together.
 struct Pages<'a, M> {
     memory: &'a M,
-    cache: HashMap<u64, Vec<u8>>,
+    cache: BTreeMap<u64, Vec<u8>>,
     bytes: u64,
 }
 
 impl<'a, M: Memory> Pages<'a, M> {
     fn of(memory: &'a M) -> Self {
-        Self { memory, cache: HashMap::new(), bytes: 0 }
+        Self { memory, cache: BTreeMap::new(), bytes: 0 }
     }
 
     fn pointers(&mut self, array: u64) -> Result<Vec<u64>, ProcessError> {

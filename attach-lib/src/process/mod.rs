@@ -28,15 +28,13 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat, readlinkat};
 use nix::sys::stat::Mode;
 pub use nix::unistd::Pid;
-use procfs::FromRead;
-use procfs::process::Stat;
 
 pub use access::{Access, Credentials};
 pub use entry::{Entry, path_of};
@@ -49,7 +47,7 @@ pub use maps::{Maps, Object};
 pub use permission::CAP_SYS_PTRACE;
 pub use shortage::{too_few_descriptors, too_few_threads};
 pub use sighting::Sighting;
-pub use status::Status;
+pub use status::{Stat, Status};
 pub use threads::is_untimed_futex_wait;
 pub use view::{PathError, View};
 
@@ -125,6 +123,10 @@ pub struct Process {
     /// The thread through which it is read: once the main thread has exited, its entries are empty.
     reader: AtomicI32,
     status: Status,
+    /// The id of its container, once that has been asked for.
+    container: OnceLock<Option<String>>,
+    /// Its start time, likewise.
+    start: OnceLock<u64>,
 }
 
 impl Process {
@@ -132,7 +134,14 @@ impl Process {
     pub fn open(pid: Pid) -> Result<Arc<Self>, ProcessError> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let directory = open(format!("/proc/{pid}").as_str(), flags, Mode::empty())?;
-        let mut process = Self { pid, directory, reader: pid.as_raw().into(), status: Status::default() };
+        let mut process = Self {
+            pid,
+            directory,
+            reader: pid.as_raw().into(),
+            status: Status::default(),
+            container: OnceLock::new(),
+            start: OnceLock::new(),
+        };
         process.status = Status::parse(&process.read("status")?)?;
         if process.status.is_dead() && process.choose_reader()? {
             process.status = process.thread_status(process.reader())?;
@@ -171,8 +180,16 @@ impl Process {
         self.parse_stat("stat")
     }
 
+    /// When it started, in hundredths of a second since boot.
+    pub fn start(&self) -> Result<u64, ProcessError> {
+        match self.start.get() {
+            Some(start) => Ok(*start),
+            None => self.stat().map(|stat| *self.start.get_or_init(|| stat.starttime)),
+        }
+    }
+
     fn parse_stat(&self, name: &str) -> Result<Stat, ProcessError> {
-        Stat::from_read(self.read(name)?.as_slice()).map_err(|_| ProcessError::Malformed("stat file"))
+        Stat::parse(&self.read(name)?).ok_or(ProcessError::Malformed("stat file"))
     }
 
     /// Whether it has not called `exec` since it was forked.

@@ -41,7 +41,7 @@ impl Sighting {
     /// Pins it, if it is still there.
     pub fn open(&self) -> Result<Arc<Process>, ProcessError> {
         let process = Process::open(self.pid)?;
-        if process.stat()?.starttime == self.start { Ok(process) } else { Err(ProcessError::Gone) }
+        if process.start()? == self.start { Ok(process) } else { Err(ProcessError::Gone) }
     }
 
     /// How long ago it started.

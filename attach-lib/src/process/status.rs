@@ -1,9 +1,37 @@
-//! A thread's `status` file, parsed as bytes: its name need not be UTF-8.
+//! A thread's `status` and `stat` files, parsed as bytes: its name need not be UTF-8.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::ProcessError;
+
+/// The fields of a `stat` file that matter here.
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    /// The thread's state letter.
+    pub state: char,
+    /// The kernel's flags of it.
+    pub flags: u32,
+    /// When it started, in hundredths of a second since boot.
+    pub starttime: u64,
+    /// The address at which the main thread's stack begins.
+    pub startstack: u64,
+}
+
+impl Stat {
+    /// Parses the file's contents.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        // The name, in brackets, may hold anything.
+        let mut fields =
+            str::from_utf8(&text[memchr::memrchr(b')', text)? + 1..]).ok()?.split_ascii_whitespace();
+        Some(Self {
+            state: fields.next()?.chars().next()?,
+            flags: fields.nth(5)?.parse().ok()?,
+            starttime: fields.nth(12)?.parse().ok()?,
+            startstack: fields.nth(5)?.parse().ok()?,
+        })
+    }
+}
 
 /// The lines of a `status` file that matter here. Ids are as our namespaces see them.
 #[derive(Clone, Debug, Default)]
@@ -52,12 +80,16 @@ impl Status {
     /// Parses the file's contents.
     pub fn parse(text: &[u8]) -> Result<Self, ProcessError> {
         let mut status = Self::default();
-        for line in text.split(|b| *b == b'\n') {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
+            let line = &text[start..end];
+            start = end + 1;
             if let Some(name) = line.strip_prefix(b"Name:\t") {
                 status.name = OsStr::from_bytes(name).into();
-            } else if let Some((key, value)) = str::from_utf8(line).ok().and_then(|line| line.split_once(':'))
-            {
-                status.take(key, value.trim()).ok_or(ProcessError::Malformed("status file"))?;
+            } else if let Some(colon) = line.iter().position(|b| *b == b':') {
+                status
+                    .take(&line[..colon], &line[colon + 1..])
+                    .ok_or(ProcessError::Malformed("status file"))?;
             }
         }
         if status.inner_pid == 0 {
@@ -66,29 +98,34 @@ impl Status {
         Ok(status)
     }
 
-    fn take(&mut self, key: &str, value: &str) -> Option<()> {
-        let numbers = || value.split_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<u32>>>();
+    fn take(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
+        let text = || str::from_utf8(value.trim_ascii()).ok();
+        let numbers =
+            || text()?.split_ascii_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<u32>>>();
+        let bits = || u64::from_str_radix(text()?, 16).ok();
         match key {
-            "State" => self.state = value.chars().next()?,
-            "Tgid" => self.process = value.parse().ok()?,
-            "PPid" => self.parent = value.parse().ok()?,
-            "TracerPid" => self.tracer = value.parse().ok()?,
-            "NStgid" => {
+            b"State" => self.state = text()?.chars().next()?,
+            b"Tgid" => self.process = text()?.parse().ok()?,
+            b"PPid" => self.parent = text()?.parse().ok()?,
+            b"TracerPid" => self.tracer = text()?.parse().ok()?,
+            b"NStgid" => {
                 let ids = numbers()?;
                 (self.inner_pid, self.nested) = (i32::try_from(*ids.last()?).ok()?, ids.len() > 1);
             }
-            "Uid" => self.uids = numbers()?.try_into().ok()?,
-            "Gid" => self.gids = numbers()?.try_into().ok()?,
-            "Groups" => self.groups = numbers()?,
-            "CapEff" => self.effective = u64::from_str_radix(value, 16).ok()?,
-            "CapPrm" => self.permitted = u64::from_str_radix(value, 16).ok()?,
-            "Threads" => self.threads = value.parse().ok()?,
-            "SigIgn" => self.ignored = u64::from_str_radix(value, 16).ok()?,
-            "SigCgt" => self.caught = u64::from_str_radix(value, 16).ok()?,
-            "SigBlk" => self.blocked = u64::from_str_radix(value, 16).ok()?,
-            "Pid" | "NSpid" => self.inner_tid = i32::try_from(*numbers()?.last()?).ok()?,
-            "Seccomp" => self.seccomp = value != "0",
-            "x86_Thread_features" => self.shadow_stack = value.split_whitespace().any(|word| word == "shstk"),
+            b"Uid" => self.uids = numbers()?.try_into().ok()?,
+            b"Gid" => self.gids = numbers()?.try_into().ok()?,
+            b"Groups" => self.groups = numbers()?,
+            b"CapEff" => self.effective = bits()?,
+            b"CapPrm" => self.permitted = bits()?,
+            b"Threads" => self.threads = text()?.parse().ok()?,
+            b"SigIgn" => self.ignored = bits()?,
+            b"SigCgt" => self.caught = bits()?,
+            b"SigBlk" => self.blocked = bits()?,
+            b"Pid" | b"NSpid" => self.inner_tid = i32::try_from(*numbers()?.last()?).ok()?,
+            b"Seccomp" => self.seccomp = text()? != "0",
+            b"x86_Thread_features" => {
+                self.shadow_stack = text()?.split_ascii_whitespace().any(|word| word == "shstk")
+            }
             _ => {}
         }
         Some(())

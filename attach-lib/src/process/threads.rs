@@ -1,9 +1,9 @@
 //! A process's threads, children and open files.
 
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use nix::dir::Dir;
 use nix::fcntl::OFlag;
 use nix::sys::stat::fstatat;
 
@@ -34,12 +34,9 @@ pub struct Sleep {
 
 impl Process {
     fn numbered_entries(&self, directory: &str) -> Result<Vec<i32>, ProcessError> {
-        let mut directory = Dir::from_fd(self.open_at(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)?;
-        let names = directory.iter().map_while(Result::ok);
-        Ok(names
-            .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
-            .take(MOST_ENTRIES)
-            .collect())
+        let directory = self.open_at(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
+        let names = crate::sys::files::names_in(directory.as_fd(), MOST_ENTRIES)?;
+        Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
     }
 
     /// Its threads, oldest first.

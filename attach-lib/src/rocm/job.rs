@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::in_use::register_in_use;
 use super::install::{HIP_LIBRARY, HSA_LIBRARY};
 use super::names;
-use super::record::{FirstTool, Record};
+use super::record::region::Region;
+use super::record::{FirstTool, Record, State};
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::{Environment, Maps, Object, Process, View};
 use crate::resolve::{Libc, Library, ResolveError, copies_of};
@@ -36,6 +37,8 @@ pub struct Job {
     pub environment: Environment,
     /// The tool that had been attached by then, by anyone.
     pub first_tool: Option<FirstTool>,
+    /// Where it stood then, and its mapping, unless its record could not be read.
+    pub standing: Option<(State, Option<Region>)>,
     /// The names of the variables that we had set by then.
     sent: HashSet<OsString>,
     /// Its view of the file system, or why we cannot have it.
@@ -65,7 +68,9 @@ impl Job {
         let libc = Libc::find(&maps, Some(&register))
             .map_err(|error| explain(&process, Path::new("the C library"), error))?;
         // A record that cannot be read is refused where the state matters.
-        let Record { environment, description, block, .. } = match Record::read(&process, &libc.environment) {
+        let record = Record::read(&process, &libc.environment);
+        let standing = record.as_ref().ok().map(|record| (record.state, record.region));
+        let Record { environment, description, block, .. } = match record {
             Ok(record) => record,
             Err(_) => Record {
                 environment: libc.environment.read().map_err(|error| process.explain(error))?,
@@ -86,6 +91,7 @@ impl Job {
             libc,
             environment,
             first_tool: description.tool,
+            standing,
             sent,
             view,
         })

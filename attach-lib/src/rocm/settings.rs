@@ -24,8 +24,9 @@ const OWN_STATE: [&str; 2] = [names::OPT_IN, names::TOOL_ATTACHED];
 
 /// Whether ROCm reads a value as true.
 pub fn is_true(value: Option<&OsStr>) -> bool {
-    let value = value.unwrap_or_default().as_bytes().to_ascii_lowercase();
-    !(value.iter().all(|b| *b == b'0') || [&b"off"[..], b"false", b"no", b"n", b"f"].contains(&&value[..]))
+    let value = value.unwrap_or_default();
+    let is_no = |word: &&str| value.eq_ignore_ascii_case(word);
+    !(value.as_bytes().iter().all(|b| *b == b'0') || ["off", "false", "no", "n", "f"].iter().any(is_no))
 }
 
 /// Variables by name.

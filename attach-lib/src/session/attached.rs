@@ -11,7 +11,7 @@ use crate::call::Deadline;
 use crate::delivery::{Capture, Delivered, Ending, Overrun, Pending, Usage, Windows};
 use crate::discover::Identity;
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::rocm::{Call, Job, State};
+use crate::rocm::{Call, Job, Record, State};
 
 /// A process whose capture we have begun and not delivered. Dropping it leaves that for a later `stop`.
 pub struct Attached {
@@ -78,10 +78,9 @@ impl Attached {
     pub fn detach(mut self, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Detached {
         self.pending.before_detach();
         let (target, job) = (&self.ready.target, &self.ready.target.job);
-        let lock = target.lock();
-        let called = match &lock {
-            Ok((_, state)) => self.end_session(*state, deadline),
-            Err(problem) => Err(problem.clone().into()),
+        let (lock, called) = match target.lock() {
+            Ok((lock, record)) => (Some(lock), self.end_session(record, deadline)),
+            Err(problem) => (None, Err(problem.into())),
         };
         let called = called.map_err(|error| error.map_refusal(|problem| explain::not_detached(job, problem)));
         let (capture, result) = match called {
@@ -107,17 +106,18 @@ impl Attached {
         }
     }
 
-    fn end_session(&self, state: State, deadline: Deadline<'_>) -> Result<(), Error> {
+    fn end_session(&self, record: Record, deadline: Deadline<'_>) -> Result<(), Error> {
         let target = &self.ready.target;
-        if target.mark()?.is_some_and(|mark| mark.token != self.pending.token()) {
-            return Err(explain::no_session(&target.job, state).into());
+        if record.description.mark.as_ref().is_some_and(|mark| mark.token != self.pending.token()) {
+            return Err(explain::no_session(&target.job, record.state).into());
         }
-        end_session(target, state, self.pending.is_owed(), deadline)
+        end_session(target, record, self.pending.is_owed(), deadline)
     }
 }
 
 /// Calls detach, unless an earlier call has done so and only its results are `owed`.
-pub fn end_session(target: &Target, state: State, owed: bool, deadline: Deadline<'_>) -> Result<(), Error> {
+pub fn end_session(target: &Target, record: Record, owed: bool, deadline: Deadline<'_>) -> Result<(), Error> {
+    let state = record.state;
     match state {
         State::Idle if owed => Ok(()),
         State::Failed(call, status) if owed => Err(explain::failed(&target.job, call, status)),
@@ -125,7 +125,7 @@ pub fn end_session(target: &Target, state: State, owed: bool, deadline: Deadline
             .map_err(|problem| Error::failed(problem, "The capture may be incomplete.")),
         _ => {
             explain::check_state(&target.job, state, Call::Detach)?;
-            target.detach(deadline)
+            target.detach(record, deadline)
         }
     }
 }

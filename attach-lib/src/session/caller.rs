@@ -136,7 +136,8 @@ impl Caller<'_> {
         {
             return Err(Miss::Changed);
         }
-        if stopped.is_in_a_chain() {
+        let maps = fresh.as_ref().unwrap_or(&job.maps);
+        if stopped.is_in_a_chain(maps) {
             return Err(Miss::InAChain);
         }
         if stopped.is_restarting() || (matches!(thread, Thread::Waiting(_)) && !stopped.was_waiting()) {
@@ -144,7 +145,7 @@ impl Caller<'_> {
         }
         let mut chain = stopped.chain(self.code.gadgets, job.libc.errno_offset)?;
         build(&stopped, &mut chain)?;
-        Ok(stopped.commit(chain, fresh.as_ref().unwrap_or(&job.maps))?.wait(self.deadline))
+        Ok(stopped.commit(chain, maps)?.wait(self.deadline))
     }
 }
 

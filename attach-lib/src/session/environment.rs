@@ -30,6 +30,8 @@ pub struct Installed<'a> {
     block: Block,
     writes: Vec<(u64, Vec<u8>)>,
     is_own_array: bool,
+    /// The environment before the call.
+    entries: Entries,
 }
 
 /// Gives the job `settings`, and every name that ROCm is going to set.
@@ -46,7 +48,14 @@ pub fn install<'a>(
         if let (Some(region), Some(writes)) = (record.region, wanted.in_place(&record))
             && (is_own_array || round > 0)
         {
-            return Ok(Installed { region, wanted, block: record.block, writes, is_own_array });
+            return Ok(Installed {
+                region,
+                wanted,
+                block: record.block,
+                writes,
+                is_own_array,
+                entries: record.entries,
+            });
         }
         // Beside a thread that keeps changing variables, only the C library's lock loses none of them.
         let may_swap = round == 0 && is_quiet(caller, &record)?;
@@ -184,9 +193,16 @@ impl Installed<'_> {
         }
     }
 
-    /// Whether the switches are off in `record`. They are not if the job has left our array during the call.
-    pub fn is_switched_off(&self, record: &Record) -> bool {
+    /// After the call: switches them off again if the job has left our array during it.
+    pub fn keep_switched_off(&self, caller: &Caller<'_>, footing: Footing) -> Result<(), Error> {
+        if self.is_own_array && caller.job.libc.environment.still_has(&self.entries) {
+            return Ok(());
+        }
+        let record = caller.job.record()?;
         let mut switches = self.block.slots.iter().take(SWITCHES.len());
-        switches.all(|slot| record.environment.get(&slot.name).is_none_or(|value| value == slot.value))
+        if switches.all(|slot| record.environment.get(&slot.name).is_none_or(|value| value == slot.value)) {
+            return Ok(());
+        }
+        install(caller, footing, record, &Settings::default()).map(drop)
     }
 }

@@ -35,7 +35,7 @@ impl Footing {
         record: &Record,
         force: bool,
     ) -> Result<Self, Error> {
-        let (job, helper) = (caller.job, helper(caller.job, listener, record));
+        let (job, helper) = (caller.job, helper(caller.job, listener, record.region));
         if helper.is_none() && is_starting_a_call(job.process()) {
             return Err(explain::missed(job, None, Miss::InAChain).into());
         }
@@ -58,9 +58,9 @@ impl Footing {
 }
 
 /// The job's helper thread: ROCm's, or ours.
-pub fn helper(job: &Job, listener: Listener, record: &Record) -> Option<Pid> {
+pub fn helper(job: &Job, listener: Listener, region: Option<Region>) -> Option<Pid> {
     listener.thread().or_else(|| {
-        let (process, inside) = (job.process(), record.region?.get(Word::Helper) as i32);
+        let (process, inside) = (job.process(), region?.get(Word::Helper) as i32);
         if !process.status().nested {
             return Some(Pid::from_raw(inside)).filter(|tid| process.has_thread(*tid));
         }
@@ -70,8 +70,8 @@ pub fn helper(job: &Job, listener: Listener, record: &Record) -> Option<Pid> {
 }
 
 /// Refuses a job that has no helper thread, and no thread that could start one.
-pub fn check_threads(job: &Job, listener: Listener, record: &Record) -> Result<(), Problem> {
-    if helper(job, listener, record).is_some() || wait_for(|| !borrowable(job.process(), false).is_empty()) {
+pub fn check_threads(job: &Job, listener: Listener, region: Option<Region>) -> Result<(), Problem> {
+    if helper(job, listener, region).is_some() || wait_for(|| !borrowable(job.process(), false).is_empty()) {
         return Ok(());
     }
     Err(explain::missed(job, None, Miss::Unfit))
@@ -102,7 +102,7 @@ fn is_starting_a_call(process: &Process) -> bool {
     // A thread that runs does not show its stack pointer, but one that is stuck soon sleeps again.
     let sleep = |tid| (0..3).find_map(|_| process.sleep_of(tid));
     let mut sleeps = process.threads().unwrap_or_default().into_iter().filter_map(sleep);
-    sleeps.any(|sleep| lies_under_a_chain(process, sleep.stack_pointer))
+    sleeps.any(|sleep| lies_under_a_chain(process, sleep.stack_pointer..u64::MAX))
 }
 
 /// Gives the job the mapping, with a header that says that nothing has happened.

@@ -46,14 +46,14 @@ impl Inherited {
         diagnostics: &mut Diagnostics,
     ) -> (Option<Capture>, Result<(), Error>) {
         let job = &self.target.job;
-        // The results are found before the call, so that they stay within reach if the job exits in it.
-        let found = self.target.lock().and_then(|lock| Ok((lock, self.target.mark()?)));
-        let ((_lock, state), leftover) = match found {
-            Ok((lock, mark)) => (lock, mark.and_then(|mark| Leftover::find(job, &mark))),
+        let (_lock, record) = match self.target.lock() {
+            Ok(locked) => locked,
             Err(problem) => return (None, Err(problem.into())),
         };
+        // The results are found before the call, so that they stay within reach if the job exits in it.
+        let leftover = record.description.mark.as_ref().and_then(|mark| Leftover::find(job, mark));
         let called =
-            end_session(&self.target, state, leftover.as_ref().is_some_and(Leftover::is_owed), deadline);
+            end_session(&self.target, record, leftover.as_ref().is_some_and(Leftover::is_owed), deadline);
         if called.as_ref().is_err_and(|error| !has_ended_session(error)) {
             return (None, called);
         }

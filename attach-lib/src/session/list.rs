@@ -116,7 +116,7 @@ fn standing(job: &Job) -> Result<(Standing, Option<Problem>), Problem> {
         _ => explain::check_state(job, state, Call::Attach)?,
     }
     job.process().check_condition(listener.thread().unwrap_or(job.process().pid()))?;
-    footing::check_threads(job, listener, &record)?;
+    footing::check_threads(job, listener, record.region)?;
     if has_unfinished_session(job) {
         return Ok((Standing::Undelivered, explain::last_failure(job, state)));
     }

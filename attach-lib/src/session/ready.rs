@@ -14,7 +14,7 @@ use crate::delivery::{Destination, Pending, Windows, deliver_leftover};
 use crate::discover::Worker;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Pid;
-use crate::rocm::{Call, Listener, Mark, Request};
+use crate::rocm::{Call, Listener, Mark, Record, Request};
 use crate::text::unicode;
 
 /// What an attach would do.
@@ -86,17 +86,22 @@ impl Ready {
         diagnostics: &mut Diagnostics,
     ) -> Result<Pending, Error> {
         let job = &self.target.job;
-        let (_lock, state) = self.target.lock()?;
-        explain::check_state(job, state, Call::Attach)?;
-        self.check_not_overtaken()?;
-        self.recover_earlier_capture(deadline, diagnostics)?;
+        let (_lock, record) = self.target.lock()?;
+        explain::check_state(job, record.state, Call::Attach)?;
+        self.check_not_overtaken(&record)?;
+        // This attach overwrites the only record of another attacher's results.
+        if let Some(mark) = &record.description.mark
+            && Some(mark.token) != self.latest
+        {
+            deliver_leftover(job, self.destination.writer(), mark, &self.place, deadline, diagnostics)?;
+        }
 
         let mut settings = self.request.settings.clone();
         let mut pending = self.destination.begin(job, windows, &mut settings)?;
         let since = Some(SystemTime::now());
         let mark = Mark { token: pending.token(), via: self.via, paths: pending.paths(), since };
 
-        if let Err(error) = self.target.attach(self.request.first_tool(), &settings, mark, deadline) {
+        if let Err(error) = self.target.attach(record, self.request.first_tool(), &settings, mark, deadline) {
             if error.kind() != ErrorKind::Unknown {
                 pending.discard(job, deadline);
             }
@@ -106,34 +111,15 @@ impl Ready {
     }
 
     /// Refuses a first attach to a job that has had one since it was checked.
-    fn check_not_overtaken(&self) -> Result<(), Problem> {
-        let job = &self.target.job;
-        if self.latest.is_some() || !self.request.first {
+    fn check_not_overtaken(&self, record: &Record) -> Result<(), Problem> {
+        if self.latest.is_some() || !self.request.first || record.description.tool.is_none() {
             return Ok(());
         }
-        if job.record()?.description.tool.is_none() {
-            return Ok(());
-        }
-        let message =
-            format!("someone else has attached to pid {} since it was checked", job.process().pid());
+        let pid = self.target.job.process().pid();
+        let message = format!("someone else has attached to pid {pid} since it was checked");
         Err(Problem::new(Cause::Busy, message)
             .detail("That has frozen its settings.")
             .fix("run the command again."))
-    }
-
-    /// Delivers another attacher's results if nobody has, since this attach overwrites the only record of
-    /// them.
-    fn recover_earlier_capture(
-        &self,
-        deadline: Deadline<'_>,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<(), Problem> {
-        match self.target.mark()? {
-            Some(mark) if Some(mark.token) != self.latest => {
-                deliver_leftover(&self.target.job, &mark, &self.place, deadline, diagnostics)
-            }
-            _ => Ok(()),
-        }
     }
 
     /// What the next attach would do.

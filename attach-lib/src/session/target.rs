@@ -14,7 +14,8 @@ use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Lock, LockGuard, Pid};
 use crate::rocm::region::{DESCRIPTION_ROOM, Region, Word};
 use crate::rocm::{
-    Call, Description, FirstTool, Job, Listener, Mark, Record, Settings, State, confirm_tool_loaded, names,
+    Call, Description, FirstTool, Job, Listener, Mark, Record, RegisterStatus, Settings, State,
+    confirm_tool_loaded, names,
 };
 
 /// A job, and all that is needed to call into it.
@@ -39,13 +40,28 @@ impl Target {
 
     /// Refuses a job that could not take `call` now.
     pub fn check(&self, call: Call, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
-        explain::check_state(&self.job, self.lock()?.1, call)?;
-        footing::check_threads(&self.job, self.listener, &self.job.record()?)
-            .or_else(|problem| diagnostics.guess(problem))
+        let (state, region) = match (self.job.standing, call) {
+            // That was seen a moment ago, and the call itself will look again.
+            (Some(standing @ (State::Idle, _)), Call::Attach) => self.locked(|| Ok(standing))?.1,
+            _ => self.lock().map(|(_, record)| (record.state, record.region))?,
+        };
+        explain::check_state(&self.job, state, call)?;
+        footing::check_threads(&self.job, self.listener, region).or_else(|problem| diagnostics.guess(problem))
     }
 
-    /// Keeps other attachers out, provided that the job is fit to be called, and gives its state.
-    pub(super) fn lock(&self) -> Result<(LockGuard<'_>, State), Problem> {
+    /// Keeps other attachers out, provided that the job is fit to be called, and gives its record.
+    pub(super) fn lock(&self) -> Result<(LockGuard<'_>, Record), Problem> {
+        self.locked(|| {
+            let mut record = Ok(Record::default());
+            wait_for(|| {
+                record = self.job.record();
+                !matches!(record, Ok(Record { state: State::Running(_), .. }))
+            });
+            record
+        })
+    }
+
+    fn locked<T>(&self, read: impl FnOnce() -> Result<T, Problem>) -> Result<(LockGuard<'_>, T), Problem> {
         let process = self.job.process();
         let locked = || {
             let guard = self
@@ -54,37 +70,44 @@ impl Target {
                 .map_err(|error| process.explain(error))?
                 .ok_or_else(|| explain::rival(&self.job))?;
             process.check_condition(self.listener.thread().unwrap_or(process.pid()))?;
-            let mut state = Ok(State::Idle);
-            wait_for(|| {
-                state = self.job.record().map(|record| record.state);
-                !matches!(state, Ok(State::Running(_)))
-            });
+            let read = read();
             // Memory is read by id. Asked afterwards, this says that what was read was the job's.
-            if self.job.maps.is_stale() { Err(process.gone()) } else { Ok((guard, state?)) }
+            if self.job.maps.is_stale() { Err(process.gone()) } else { Ok((guard, read?)) }
         };
         locked().map_err(|problem| explain::departure(&self.job).unwrap_or(problem))
     }
 
     /// The thread that would be stopped first for a call now.
     pub fn next_thread(&self) -> Option<Pid> {
-        let helper = footing::helper(&self.job, self.listener, &self.job.record().ok()?);
+        let helper = footing::helper(&self.job, self.listener, self.job.record().ok()?.region);
         helper.or_else(|| Some(footing::borrowable(self.job.process(), self.force).first()?.tid()))
     }
 
-    /// The mark of the job's latest attach.
-    pub(super) fn mark(&self) -> Result<Option<Mark>, Problem> {
-        Ok(self.job.record()?.description.mark)
-    }
-
-    fn caller<'a>(&'a self, deadline: Deadline<'a>) -> Result<(Caller<'a>, Footing, Record), Error> {
+    /// Only the holder of the lock changes a record, but the job may have changed its variables since.
+    fn caller<'a>(
+        &'a self,
+        mut record: Record,
+        deadline: Deadline<'a>,
+    ) -> Result<(Caller<'a>, Footing, Record), Error> {
+        if !self.job.libc.environment.still_has(&record.entries) {
+            record = self.job.record()?;
+        }
         let caller = Caller { job: &self.job, code: self.code, deadline };
-        let record = self.job.record()?;
         Ok((caller, Footing::gain(&caller, self.listener, &record, self.force)?, record))
     }
 
-    /// Calls attach, under the lock.
+    /// The state that our `call` has left. The mapping's header is enough to tell of a success.
+    fn state_after(&self, call: Call) -> Result<State, Problem> {
+        match Region::find(self.job.process(), self.job.libc.environment.address()) {
+            Ok(Some(region)) if region.state() == State::after(call, RegisterStatus(0)) => Ok(region.state()),
+            _ => self.job.record().map(|record| record.state),
+        }
+    }
+
+    /// Calls attach, under the lock that gave `record`.
     pub(super) fn attach(
         &self,
+        record: Record,
         tool: FirstTool,
         settings: &Settings,
         mark: Mark,
@@ -96,7 +119,7 @@ impl Target {
                 format!("the paths of the tool and the results exceed {} bytes", DESCRIPTION_ROOM / 2);
             return Err(Problem::new(Cause::Settings, message).into());
         }
-        let (caller, footing, record) = self.caller(deadline)?;
+        let (caller, footing, record) = self.caller(record, deadline)?;
         let (is_first, mut sdk) = (record.description.tool.is_none(), record.description.sdk());
         let signals = Signals::new(self.job.process(), footing, is_first);
         let installed = install(&caller, footing, record, settings)?;
@@ -125,16 +148,11 @@ impl Target {
             Ok(())
         })?;
 
-        let record = self.job.record();
-        let state = record.as_ref().map(|record| record.state).map_err(Clone::clone);
-        if let Ok(record) = record
-            && !matches!(record.state, State::Running(_))
-        {
+        let state = self.state_after(Call::Attach);
+        if state.as_ref().is_ok_and(|state| !matches!(state, State::Running(_))) {
             // Only a job that has changed these itself during the call needs more. The attach stands either way.
             let _ = signals.keep_new_handlers(&caller, footing);
-            if !installed.is_switched_off(&record) {
-                let _ = install(&caller, footing, record, &Settings::default());
-            }
+            let _ = installed.keep_switched_off(&caller, footing);
         }
         explain::of_call(&self.job, Call::Attach, footing.helper, ending, state, deadline)?;
         if is_first { self.confirm_tool(&tool, deadline) } else { Ok(()) }
@@ -147,9 +165,10 @@ impl Target {
             // The session is open, and whatever kept us from looking will show at its end.
             _ => return Ok(()),
         };
-        self.detach(deadline)
-            .map_err(|error| error.map_refusal(|it| explain::not_detached(&self.job, it)))?;
-        let (caller, footing, _) = self.caller(deadline)?;
+        let detached =
+            self.job.record().map_err(Error::from).and_then(|record| self.detach(record, deadline));
+        detached.map_err(|error| error.map_refusal(|it| explain::not_detached(&self.job, it)))?;
+        let (caller, footing, _) = self.caller(self.job.record()?, deadline)?;
         caller.prepare(footing.threads(), &|_, chain| {
             chain.store(footing.region.address(Word::Description), 0);
             Ok(())
@@ -157,9 +176,9 @@ impl Target {
         Err(Error::failed(problem, "The job runs on, and the profiler is not attached."))
     }
 
-    /// Calls detach, under the lock.
-    pub(super) fn detach(&self, deadline: Deadline<'_>) -> Result<(), Error> {
-        let (caller, footing, record) = self.caller(deadline)?;
+    /// Calls detach, under the lock that gave `record`.
+    pub(super) fn detach(&self, record: Record, deadline: Deadline<'_>) -> Result<(), Error> {
+        let (caller, footing, record) = self.caller(record, deadline)?;
         let detach = match (record.description.sdk(), self.listener) {
             (Some(sdk), _) => sdk.detach,
             (None, Listener::Absent) => return Err(explain::no_session(&self.job, record.state).into()),
@@ -177,7 +196,7 @@ impl Target {
             end(chain, footing.region);
             Ok(())
         })?;
-        let state = self.job.record().map(|record| record.state);
+        let state = self.state_after(Call::Detach);
         explain::of_call(&self.job, Call::Detach, footing.helper, ending, state, deadline)
     }
 }

@@ -50,12 +50,17 @@ fn rows() -> impl Iterator<Item = &'static Definition> {
 
 /// An option as a part of a fix. A front end that takes only variables is told the variable.
 pub fn option(name: &'static str) -> Part {
-    let variable = match definition(name).map(|definition| definition.effect) {
+    let variable = match row(name).map(|definition| definition.effect) {
         Some(Effect::On(short)) => Some(variable(short) + "=1"),
         Some(Effect::Sets(short, _)) => Some(variable(short)),
         _ => (name == "att-library-path").then(|| names::ATT_LIBRARY_PATH.into()),
     };
     Part::ToolOption { name, variable }
+}
+
+/// The option with exactly this name.
+fn row(name: &str) -> Option<&'static Definition> {
+    TABLE.iter().find_map(|(_, rows)| rows.iter().find(|row| row.name == name))
 }
 
 /// The option that `name` means: with or without dashes, or as an input file spells it.
@@ -69,7 +74,7 @@ fn definition(name: &str) -> Option<&'static Definition> {
 
 /// The full name of a variable of the table.
 fn variable(short: &str) -> String {
-    if short.starts_with("ROCP") { short.into() } else { format!("ROCPROF_{short}") }
+    if short.starts_with("ROCP") { short.into() } else { ["ROCPROF_", short].concat() }
 }
 
 fn invalid(what: &str, value: &OsStr, why: &str) -> Problem {
@@ -78,7 +83,7 @@ fn invalid(what: &str, value: &OsStr, why: &str) -> Problem {
 
 /// The variables that a switch turns on, with those of all that it implies.
 pub(super) fn switched_by(name: &str) -> Vec<String> {
-    let Some(definition) = definition(name) else { return Vec::new() };
+    let Some(definition) = row(name) else { return Vec::new() };
     let own = if let Effect::On(own) = definition.effect { Some(variable(own)) } else { None };
     own.into_iter().chain(definition.members().flat_map(switched_by)).collect()
 }
@@ -95,7 +100,7 @@ fn is_unset(name: &OsStr, value: &OsStr) -> bool {
     if rows().any(|row| matches!(row.effect, Effect::Off(own) if own == short)) {
         return is_true(Some(value));
     }
-    matches!(rules::syntax_of(name), Some(Syntax::Boolean)) && !is_true(Some(value))
+    !is_true(Some(value)) && matches!(rules::syntax_of(name), Some(Syntax::Boolean))
 }
 
 /// Drops the variables that only turn something off, where the job does not have them.

@@ -81,7 +81,7 @@ impl Definition {
 
     /// The switches that it turns on.
     pub(super) fn members(&self) -> impl Iterator<Item = &'static str> {
-        self.implies.split_whitespace()
+        self.implies.split_ascii_whitespace()
     }
 
     /// Whether it is a parameter of thread trace, which does nothing by itself.

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 
 use super::syntax::{GROUP_SEPARATOR, Syntax, counters_in, items};
 use super::table::{Definition, Effect, Takes};
-use super::{definition, is_unset, rows, switched_by, variable};
+use super::{is_unset, rows, switched_by, variable};
 use crate::rocm::setting_kinds::{is_frozen, short};
 use crate::rocm::{is_true, names};
 use crate::text::quoted;
@@ -16,28 +16,36 @@ const ALL_TRACES: [&[&str]; 2] = [&["runtime-trace", "hip-compiler-trace", "hsa-
 const BY_LETTER: [&str; 2] = ["output-format", "output-file"];
 
 type Variables<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
+/// The variables that are true, as the table names them.
+type On<'a> = BTreeSet<&'a str>;
+/// An option that is a switch, and whether it is turned on.
+type Switch = (&'static str, bool);
 
 /// The fewest of rocprofv3's options that say what `variables` say, each with its values and quoted for a
 /// shell. A variable without an option follows as `NAME=VALUE`. One that is off or empty is left out.
 pub fn in_option_words<'a>(variables: impl IntoIterator<Item = (&'a OsStr, &'a OsStr)>) -> Vec<String> {
     let mut left: Variables<'_> =
         variables.into_iter().filter(|(name, value)| !is_unset(name, value)).collect();
-    let on: BTreeSet<String> = rows()
-        .filter_map(|row| if let Effect::On(own) = row.effect { Some(variable(own)) } else { None })
-        .filter(|name| is_true(left.get(OsStr::new(name)).copied()))
-        .collect();
-
+    if left.is_empty() {
+        return Vec::new();
+    }
+    let on: On<'_> =
+        left.iter().filter(|(_, value)| is_true(Some(value))).map(|(name, _)| short(name)).collect();
     let ways =
         ALL_TRACES.map(|sets| sets.iter().flat_map(|set| switches(set, &on, false)).collect::<Vec<_>>());
-    let mut words = ways.into_iter().min_by_key(Vec::len).unwrap_or_default();
+    let mut words: Vec<_> =
+        ways.into_iter().min_by_key(Vec::len).unwrap_or_default().into_iter().map(word).collect();
     remove(&mut left, switched_by("sys-trace"));
     for row in rows() {
-        let is_idle = row.needs_att() && !on.contains(names::THREAD_TRACE);
+        if left.is_empty() {
+            break;
+        }
+        let is_idle = row.needs_att() && !on.contains(short(names::THREAD_TRACE.as_ref()));
         match row.effect {
             Effect::On(own) | Effect::Off(own) if row.takes == Takes::Switch && !is_idle => {
                 if left.remove(OsStr::new(&variable(own))).is_some() {
                     words.push(format!("--{}", row.name));
-                    words.extend(row.members().flat_map(|member| switches(member, &on, true)));
+                    words.extend(row.members().flat_map(|member| switches(member, &on, true)).map(word));
                     remove(&mut left, switched_by(row.name));
                 }
             }
@@ -63,15 +71,16 @@ pub fn in_option_words<'a>(variables: impl IntoIterator<Item = (&'a OsStr, &'a O
 /// in one list, since an attach divides that into groups by itself.
 pub fn in_frozen_words<'a>(variables: impl IntoIterator<Item = (&'a OsStr, &'a OsStr)>) -> Vec<String> {
     let (mut frozen, mut counters) = (Variables::new(), Vec::new());
-    for (name, value) in variables.into_iter().filter(|(name, value)| !is_unset(name, value)) {
+    for (name, value) in
+        variables.into_iter().filter(|(name, value)| is_frozen(name) && !is_unset(name, value))
+    {
         match short(name) {
             "COUNTERS" | "COUNTER_GROUPS" => {
                 counters.extend(value.to_str().unwrap_or_default().lines().flat_map(counters_in));
             }
             "COUNTER_GROUPS_INTERVAL" if value == "1" => {}
             "ATT_LIBRARY_PATH" => {}
-            _ if is_frozen(name) => drop(frozen.insert(name, value)),
-            _ => {}
+            _ => drop(frozen.insert(name, value)),
         }
     }
     let mut seen = BTreeSet::new();
@@ -96,28 +105,32 @@ fn drop_implied(words: &mut Vec<String>, implied: &str, implies_it: impl Fn(&str
 
 /// The fewest switches that turn on what is `on` of `name` and its members. `implied` says that a set
 /// above it is given.
-fn switches(name: &str, on: &BTreeSet<String>, implied: bool) -> Vec<String> {
-    let Some(row) = definition(name) else { return Vec::new() };
+fn switches(name: &str, on: &On<'_>, implied: bool) -> Vec<Switch> {
+    let Some(row) = super::row(name) else { return Vec::new() };
     let when = |is_given: bool| {
-        let mut words = Vec::new();
-        if is_given != implied {
-            words.push(format!("--{name}{}", if is_given { "" } else { "=false" }));
-        }
-        words.extend(row.members().flat_map(|member| switches(member, on, is_given)));
-        words
+        let mut all = Vec::from_iter((is_given != implied).then_some((row.name, is_given)));
+        all.extend(row.members().flat_map(|member| switches(member, on, is_given)));
+        all
     };
     if let Effect::On(own) = row.effect {
-        return when(on.contains(&variable(own)));
+        return when(on.contains(own));
     }
-    let (without, with) = (when(false), when(true));
-    if with.len() < without.len() { with } else { without }
+    let without = when(false);
+    if without.is_empty() {
+        return without;
+    }
+    std::cmp::min_by_key(without, when(true), Vec::len)
+}
+
+fn word((name, is_on): Switch) -> String {
+    format!("--{name}{}", if is_on { "" } else { "=false" })
 }
 
 /// The values with which `row` gives its variable exactly `value`, if there are any.
-fn values_of(row: &Definition, syntax: Syntax, value: &str, on: &BTreeSet<String>) -> Option<Vec<String>> {
+fn values_of(row: &Definition, syntax: Syntax, value: &str, on: &On<'_>) -> Option<Vec<String>> {
     let is_option = match row.name {
-        "ompt-trace-operations" => on.contains(&variable("OMPT_TRACE")),
-        "pmc" => on.contains(&variable("COUNTER_COLLECTION")),
+        "ompt-trace-operations" => on.contains("OMPT_TRACE"),
+        "pmc" => on.contains("COUNTER_COLLECTION"),
         "extra-counters" => false,
         _ => row.takes != Takes::NoOption,
     };

@@ -74,26 +74,29 @@ impl<'a> Wanted<'a> {
 
     /// Whether an entry of the job's is to go, or to give way to a slot of `block`.
     pub fn displaces(block: &Block) -> impl Fn(&OsStr) -> bool + use<> {
-        let names: HashSet<_> = block.slots.iter().map(|slot| slot.name.clone()).collect();
-        move |name| names.contains(name) || is_tool_setting(name) || name == CAPTURE
+        let others = block.slots.iter().map(|slot| &slot.name).filter(|name| !is_tool_setting(name));
+        let others: HashSet<_> = others.cloned().collect();
+        move |name| is_tool_setting(name) || others.contains(name) || name == CAPTURE
     }
 
     /// The writes that turn the record's block into this, if no new block is needed.
     pub fn in_place(&self, record: &Record) -> Option<Vec<(u64, Vec<u8>)>> {
-        let (slots, live) = (&record.block.slots, record.entries.environment());
-        let displaces = Self::displaces(&record.block);
+        let (slots, displaces) = (&record.block.slots, Self::displaces(&record.block));
         let addresses: HashMap<_, _> =
             record.entries.iter().filter(|(_, name)| displaces(name)).map(|(at, name)| (name, at)).collect();
         if !record.is_stored || slots.len() != self.variables.len() || addresses.len() != slots.len() {
             return None;
         }
+        // As for `getenv`, the first of a name counts.
+        let live: HashMap<_, _> =
+            record.entries.variables().rev().map(|(_, name, value)| (name, value)).collect();
         let mut writes = Vec::new();
         for (slot, (name, value)) in slots.iter().zip(&self.variables) {
             let during_call = self.during_call(name);
             if slot.name != *name || during_call.is_some_and(|value| slot.with(value).is_none()) {
                 return None;
             }
-            if slot.value == *value && live.get(name) == Some(value) && during_call.is_none() {
+            if slot.value == *value && live.get(&**name) == Some(&&**value) && during_call.is_none() {
                 continue;
             }
             // Only ROCm reads these, and not between calls. The job may hold a pointer to any other.
