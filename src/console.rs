@@ -1,15 +1,11 @@
-//! Writes to the terminal: results on stdout; messages and progress on stderr.
+//! Writes to the terminal: results on stdout; messages on stderr.
 //!
 //! A closed pipe is no error: there may still be a job to detach from.
 
-use std::io::{self, IsTerminal, Write};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
-use std::time::{Duration, Instant};
+use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use attach_lib::Problem;
-use attach_lib::text::clipped;
-use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::spelling;
 
@@ -17,11 +13,6 @@ pub const ERROR: Style = AnsiColor::Red.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const BOLD: Style = Style::new().bold();
-/// Progress appears only for waits that are longer than this.
-const NOTICEABLE: Duration = Duration::from_millis(400);
-/// Without a terminal, a wait is mentioned after this long, and then ever more rarely.
-const FIRST_REMINDER: Duration = Duration::from_secs(5);
-const BETWEEN_REMINDERS: Duration = Duration::from_secs(120);
 
 /// The width of a stream, if it is a terminal.
 pub fn width(stream: impl std::os::fd::AsFd) -> Option<usize> {
@@ -109,64 +100,6 @@ pub fn note(text: &str) {
 /// Says what is going on.
 pub fn status(text: &str) {
     write_message(&paragraph("", Style::new(), text, width(io::stderr())));
-}
-
-/// Whether stderr is a terminal on which a line can be drawn over.
-fn can_draw() -> bool {
-    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-}
-
-/// Whether stderr is our terminal, and another job has it.
-fn is_in_background() -> bool {
-    tcgetpgrp(io::stderr()).is_ok_and(|group| group != getpgrp())
-}
-
-/// Runs `work`. If it takes a while, a terminal shows what `line` says of the time so far.
-pub fn with_progress<T>(line: impl Fn(Duration) -> String + Send, work: impl FnOnce() -> T) -> T {
-    if !can_draw() {
-        return work();
-    }
-    let start = Instant::now();
-    let draw = move |waiting: Receiver<()>| {
-        let mut drawn = false;
-        while waiting.recv_timeout(NOTICEABLE) == Err(RecvTimeoutError::Timeout) {
-            let text = clipped(&line(start.elapsed()), width(io::stderr()).unwrap_or(80).saturating_sub(3));
-            drawn = !is_in_background() && write!(io::stderr(), "\r{text}\x1b[K").is_ok();
-        }
-        if drawn && !is_in_background() {
-            let _ = io::stderr().write_all(b"\r\x1b[K");
-        }
-    };
-    beside(draw, work)
-}
-
-/// The same for work whose length nobody knows. Without a terminal, it is mentioned now and then.
-pub fn with_reminders<T>(line: impl Fn(Duration) -> String + Send, work: impl FnOnce() -> T) -> T {
-    if can_draw() {
-        return with_progress(line, work);
-    }
-    let start = Instant::now();
-    let remind = move |waiting: Receiver<()>| {
-        let mut pause = FIRST_REMINDER;
-        while waiting.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-            if !is_in_background() {
-                status(&line(start.elapsed()));
-            }
-            pause = (pause * 2).min(BETWEEN_REMINDERS);
-        }
-    };
-    beside(remind, work)
-}
-
-/// Runs `work`, and `watch` on another thread if there is one to be had. Its channel closes when the work is done.
-fn beside<T>(watch: impl FnOnce(Receiver<()>) + Send, work: impl FnOnce() -> T) -> T {
-    let (done, waiting) = channel();
-    std::thread::scope(|scope| {
-        let _ = std::thread::Builder::new().spawn_scoped(scope, || watch(waiting));
-        let result = work();
-        drop(done);
-        result
-    })
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{getpgrp, getppid};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
 
 /// What a detach is given after the second Ctrl-C, so that a doubled key cannot cut a quick one short.
 const LAST_MOMENT: Duration = Duration::from_millis(150);
@@ -47,21 +49,24 @@ impl Interrupts {
         // Every thread inherits the mask. The signal is never read: it stays pending until it can act, and a
         // SIGCONT that comes first takes it back.
         suspending().thread_block()?;
-        let pending = SignalFd::with_flags(&suspending(), SfdFlags::SFD_CLOEXEC)?;
-        std::thread::Builder::new().spawn(move || {
-            let mut watched = [PollFd::new(pending.as_fd(), PollFlags::POLLIN)];
-            while let Ok(_) | Err(Errno::EINTR) = poll(&mut watched, PollTimeout::NONE) {
-                suspendable(|| ());
-            }
-        })?;
-        let mut signals = Signals::new([SIGINT, SIGTERM])?;
+        let suspension = SignalFd::with_flags(&suspending(), SfdFlags::SFD_CLOEXEC)?;
+        let (reader, writer) = UnixStream::pair()?;
+        let mut signals = SignalDelivery::with_pipe(reader, writer, SignalOnly, [SIGINT, SIGTERM])?;
         if !is_ignored(SIGHUP) {
-            signals.add_signal(SIGHUP)?;
+            signals.handle().add_signal(SIGHUP)?;
         }
         let listener = this.clone();
         std::thread::Builder::new().spawn(move || {
-            for signal in signals.forever() {
-                listener.take(signal);
+            loop {
+                let descriptors = [suspension.as_fd(), signals.get_read().as_fd()];
+                let mut watched = descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
+                let _ = poll(&mut watched, PollTimeout::NONE);
+                if watched[0].any() == Some(true) {
+                    suspendable(|| ());
+                }
+                for signal in signals.pending() {
+                    listener.take(signal);
+                }
             }
         })?;
         Ok(this)

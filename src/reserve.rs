@@ -1,34 +1,20 @@
-//! Threads that do nothing, so that their places are free when a detach needs them.
+//! A thread that does nothing, so that its place is free when a detach needs a tracer.
 //!
 //! A job that shares our limit on threads can use it up during a capture: ROCm's attach alone starts several.
 
 use std::sync::mpsc::{Sender, channel};
-use std::thread::{Builder, JoinHandle};
 
-/// A tracer, and the thread that shows its progress.
-const FOR_A_DETACH: usize = 2;
-
-/// Such threads. Dropping it ends them.
+/// Such a thread. Dropping it ends it, and a tracer waits for that.
 #[derive(Default)]
-pub struct Reserve(Vec<(Sender<()>, JoinHandle<()>)>);
-
-impl Reserve {
-    /// Starts as many as can be had. If they are too few, the attach that follows gets no tracer either.
-    pub fn take() -> Self {
-        let start = |_| {
-            let (release, released) = channel();
-            let thread = Builder::new().stack_size(64 << 10).spawn(move || _ = released.recv());
-            Some((release, thread.ok()?))
-        };
-        Self((0..FOR_A_DETACH).map_while(start).collect())
-    }
+pub struct Reserve {
+    _release: Option<Sender<()>>,
 }
 
-impl Drop for Reserve {
-    fn drop(&mut self) {
-        for (release, thread) in self.0.drain(..) {
-            drop(release);
-            let _ = thread.join();
-        }
+impl Reserve {
+    /// Starts it. If that fails, the attach that follows gets no tracer either.
+    pub fn take() -> Self {
+        let (release, released) = channel();
+        let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || _ = released.recv());
+        Self { _release: Some(release) }
     }
 }

@@ -16,10 +16,11 @@ use crate::fleet::Uplink;
 use crate::history::History;
 use crate::interrupts::Interrupts;
 use crate::keyboard::{self, Typed};
+use crate::progress;
 use crate::render::{self, News, seconds};
+use crate::report;
 use crate::reserve::Reserve;
 use crate::results::{Outcome, Recorder, Results};
-use crate::{console, report};
 
 /// What the latest look at a selection has shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +114,12 @@ impl<'a> Runner<'a> {
     }
 
     fn select(&mut self, selection: &Selection, plan: &Plan) {
-        let line = |elapsed| format!("waiting for the job to become attachable: {}", seconds(elapsed));
+        let doing = if selection.wait.is_some() {
+            "waiting for the job to become attachable"
+        } else {
+            "checking the job"
+        };
+        let line = move |elapsed| format!("{doing}: {}", seconds(elapsed));
         let report = |process: Option<&Identity>, event| self.recorder.record(process, event);
         let check = || Group::check(selection, plan, &self.interrupts.engine, report);
         self.group = with_reminders(self.news.is_some(), line, check);
@@ -216,7 +222,7 @@ impl<'a> Runner<'a> {
             self.group.set_next_window(first.saturating_add(self.windows as u32));
         }
         self.reserve = Reserve::take();
-        let line = call_progress("attaching", self.interrupts);
+        let line = call_progress("attaching", self.interrupts.clone());
         with_reminders(self.news.is_some(), line, || {
             self.group.attach(|process, event| self.recorder.record(process, event))
         });
@@ -226,7 +232,7 @@ impl<'a> Runner<'a> {
     /// Detaches from every process at once, and delivers the results.
     pub fn detach(&mut self) {
         self.reserve = Reserve::default();
-        let line = call_progress("detaching and writing results", self.interrupts);
+        let line = call_progress("detaching and writing results", self.interrupts.clone());
         with_reminders(self.news.is_some(), line, || {
             self.group.detach(|process, event| self.recorder.record(process, event))
         });
@@ -236,11 +242,11 @@ impl<'a> Runner<'a> {
     /// Holds the sessions open until the time has come, or with `enter` until that is pressed.
     pub fn hold(&mut self, until: Option<Instant>, enter: bool) {
         if !enter {
-            let line = |elapsed| match until {
+            let line = move |elapsed| match until {
                 Some(until) => format!("capturing: {} left (Ctrl-C ends it now)", left(until)),
                 None => format!("capturing: {}", seconds(elapsed)),
             };
-            return console::with_progress(line, || self.sleep(until, false, None));
+            return progress::with_progress(line, || self.sleep(until, false, None));
         }
         // There is no progress, because Enter would leave a line of it behind.
         self.sleep(until, true, None);
@@ -252,7 +258,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Waits between captures. `what` is what happens at the end, as in `next cycle`.
-    pub fn pause(&mut self, until: Instant, what: &str) {
+    pub fn pause(&mut self, until: Instant, what: &'static str) {
         if until <= Instant::now() {
             return;
         }
@@ -264,7 +270,7 @@ impl<'a> Runner<'a> {
             {
             }
         };
-        console::with_progress(|_| format!("{what} in {}", left(until)), wait);
+        progress::with_progress(move |_| format!("{what} in {}", left(until)), wait);
     }
 
     fn sleep(&mut self, until: Option<Instant>, mut enter: bool, also: Option<BorrowedFd<'_>>) {
@@ -308,11 +314,12 @@ impl<'a> Runner<'a> {
     /// `alone` says that no other window or node has results beside these.
     pub fn read_traces(&mut self, alone: bool) -> Vec<Capture> {
         let (owners, captures): (Vec<_>, Vec<_>) = self.recorder.delivered.drain(..).unzip();
-        if captures.is_empty() || self.interrupts.engine.must_abandon() {
+        let mut files = captures.iter().flat_map(|capture| &capture.files);
+        if !files.any(|file| report::may_be_trace(&file.path)) || self.interrupts.engine.must_abandon() {
             return captures;
         }
         let directories: Vec<_> = captures.iter().map(|capture| capture.directory.clone()).collect();
-        let all = console::with_progress(render::reading, || report::contents(&directories));
+        let all = progress::with_progress(render::reading, || report::contents(&directories));
         for ((owner, directory), contents) in owners.iter().zip(&directories).zip(all) {
             let Some(contents) = contents else { continue };
             if !contents.secrets.is_empty() {
@@ -391,12 +398,16 @@ fn left(until: Instant) -> String {
 }
 
 /// Runs `work`, and if it is for us to `speak`, says that it takes long.
-fn with_reminders<T>(speak: bool, line: impl Fn(Duration) -> String + Send, work: impl FnOnce() -> T) -> T {
-    if speak { console::with_reminders(line, work) } else { work() }
+fn with_reminders<T>(
+    speak: bool,
+    line: impl Fn(Duration) -> String + Send + 'static,
+    work: impl FnOnce() -> T,
+) -> T {
+    if speak { progress::with_reminders(line, work) } else { work() }
 }
 
 /// The line of progress for a call.
-fn call_progress(doing: &str, interrupts: &Interrupts) -> impl Fn(Duration) -> String + Send {
+fn call_progress(doing: &'static str, interrupts: Arc<Interrupts>) -> impl Fn(Duration) -> String + Send {
     move |elapsed| {
         let keys = if interrupts.was_interrupted() { "another Ctrl-C" } else { "Ctrl-C twice" };
         format!("{doing}: {} ({keys} lets go)", seconds(elapsed))

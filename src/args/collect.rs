@@ -41,10 +41,25 @@ fn argument(heading: &'static str, definition: &Definition) -> Option<Arg> {
     )
 }
 
+fn may_name(word: &str, definition: &Definition) -> bool {
+    match word.strip_prefix("--") {
+        Some(long) => {
+            long.starts_with(definition.name) || definition.alias.is_some_and(|alias| long.starts_with(alias))
+        }
+        None => word.starts_with('-') && definition.short.is_some_and(|letter| word.contains(letter)),
+    }
+}
+
 impl Args for CollectArgs {
     fn augment_args(command: Command) -> Command {
         // In the help they come after rocattach's own.
-        let arguments = definitions().filter_map(|(heading, definition)| argument(heading, definition));
+        let mut wanted: Vec<_> = definitions().collect();
+        // A command that has no help to give needs only those that are used, and there are a hundred.
+        if command.is_disable_help_flag_set() {
+            let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+            wanted.retain(|(_, definition)| words.iter().any(|word| may_name(word, definition)));
+        }
+        let arguments = wanted.into_iter().filter_map(|(heading, definition)| argument(heading, definition));
         command.args(arguments.zip(500..).map(|(argument, order)| argument.display_order(order)))
     }
 

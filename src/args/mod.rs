@@ -113,6 +113,21 @@ pub struct Cli {
 
 impl Cli {
     fn from_command_line() -> Self {
+        Self::plain_capture().unwrap_or_else(Self::any_command)
+    }
+
+    /// A capture with no mistake in it. Defining the subcommands takes longer than parsing that.
+    fn plain_capture() -> Option<Self> {
+        if !std::env::args_os().nth(1)?.as_encoded_bytes().starts_with(b"-") {
+            return None;
+        }
+        let command = clap::Command::new("rocattach").args_override_self(true).disable_help_flag(true);
+        let command = CaptureArgs::augment_args(command);
+        let capture = CaptureArgs::from_arg_matches_mut(&mut command.try_get_matches().ok()?).ok()?;
+        (!capture.repeats_a_command()).then_some(Self { command: None, capture })
+    }
+
+    fn any_command() -> Self {
         let mut command = Self::command();
         let mut own = std::env::args_os().take_while(|word| word != "--");
         if std::env::args_os().len() < 2 || own.any(|word| word == "-h") {
@@ -130,7 +145,7 @@ impl Cli {
             Some(message) => command.error(ErrorKind::UnknownArgument, message).exit(),
             None => error.exit(),
         });
-        if !cli.capture.command.is_empty() && cli.capture.cycles != Cycles::Count(1) {
+        if cli.capture.repeats_a_command() {
             let message = "a command after -- is captured once: leave out --cycles, or repeat it in a script";
             command.error(ErrorKind::ArgumentConflict, message).exit();
         }
@@ -229,6 +244,10 @@ pub struct CaptureArgs {
 }
 
 impl CaptureArgs {
+    fn repeats_a_command(&self) -> bool {
+        !self.command.is_empty() && self.cycles != Cycles::Count(1)
+    }
+
     /// How long to hold, unless until the user says.
     pub fn duration(&self) -> Option<Duration> {
         self.duration.or(self.attach_duration_msec)

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::args::ReportArgs;
 use crate::console;
 use crate::exit::Exit;
+use crate::progress;
 use crate::render::{reading, size};
 use crate::report::{self, Layout, Messages, Report, Scrubbed, Window};
 use crate::results::Envelope;
@@ -47,7 +48,7 @@ pub fn run(args: &ReportArgs) -> Exit {
     {
         return finish(args, &Report::of_error(problem), None, Exit::Usage);
     }
-    let mut report = console::with_progress(reading, || Report::read(&args.paths, args.window));
+    let mut report = progress::with_progress(reading, || Report::read(&args.paths, args.window));
     if !args.json {
         let layout = Layout { width: console::width(io::stdout()).unwrap_or(80), top: args.top };
         let texts: Vec<_> = report.windows.iter().map(|window| report::text(window, layout)).collect();
@@ -58,7 +59,7 @@ pub fn run(args: &ReportArgs) -> Exit {
         && !report.windows.is_empty()
     {
         let writing = |time| format!("Writing the timeline ({})", crate::render::seconds(time));
-        match console::with_progress(writing, || report.write_timeline(path)) {
+        match progress::with_progress(writing, || report.write_timeline(path)) {
             Ok(written) => {
                 console::status(&format!(
                     "Wrote {} slices to {} ({}). Open it at https://ui.perfetto.dev.",

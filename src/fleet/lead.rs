@@ -15,6 +15,7 @@ use crate::args::CommonArgs;
 use crate::console;
 use crate::interrupts::Interrupts;
 use crate::keyboard::{self, Typed};
+use crate::progress;
 use crate::render::{self, News, left_open, processes, seconds};
 use crate::results::{Outcome, Results, Update};
 
@@ -41,11 +42,11 @@ pub fn fan_out(
         return unreached;
     }
     let mut lead = Lead::new(roster, args, orders, interrupts);
-    let line = |elapsed| format!("waiting for the {noun}s: {}", seconds(elapsed));
+    let line = move |elapsed| format!("waiting for the {noun}s: {}", seconds(elapsed));
     // Enter would leave a line of progress behind, and a command has the terminal to itself.
     let is_quiet = orders.enter || orders.workload.is_some();
     while let Some(heard) =
-        if is_quiet { lead.listen() } else { console::with_progress(line, || lead.listen()) }
+        if is_quiet { lead.listen() } else { progress::with_progress(line, || lead.listen()) }
     {
         match heard {
             Heard::Attached(count) => lead.announce(count),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use attach_lib::text::{clipped, quoted, shown};
 
 use super::{Table, size};
+use crate::progress;
 use crate::results::{FileRow, Outcome, Results, Row};
 use crate::{console, report};
 
@@ -47,7 +48,7 @@ pub fn read_arrivals(results: &mut Results, alone: bool) {
     let captures = results.processes.iter().flat_map(|row| &row.captures);
     let directories: Vec<_> = captures.filter_map(|it| it.directory.as_ref().map(PathBuf::from)).collect();
     let paths = paths_of(&directories.iter().map(AsRef::as_ref).collect::<Vec<_>>(), alone);
-    let mut all = console::with_progress(super::reading, || report::contents(&directories)).into_iter();
+    let mut all = progress::with_progress(super::reading, || report::contents(&directories)).into_iter();
     for row in &mut results.processes {
         let mut latest = None;
         for capture in row.captures.iter_mut().filter(|capture| capture.directory.is_some()) {
@@ -82,7 +83,7 @@ pub fn first_lines(results: &Results) {
     if !results.latest.is_empty()
         && let Some(width) = console::width(io::stderr())
         && let Some(lines) =
-            console::with_progress(super::reading, || report::first_lines(&results.latest, width))
+            progress::with_progress(super::reading, || report::first_lines(&results.latest, width))
     {
         console::aside(&format!("\n{lines}\n"));
     }

@@ -16,6 +16,7 @@ use super::node::{Post, narrowed, prepare};
 use crate::args::{AS_NODE, DoctorArgs, Task};
 use crate::exit::Exit;
 use crate::fleet::{self, pods::Errand};
+use crate::progress;
 use crate::results::Envelope;
 use crate::{console, spelling};
 use text::Detail;
@@ -86,7 +87,7 @@ fn answer(args: &DoctorArgs, post: Option<&Post>) -> Result<(Exit, String), Prob
     super::node::raise_descriptor_limit();
     let options = options(args, post)?;
     let line = |elapsed| format!("checking: {}", crate::render::seconds(elapsed));
-    let mut report = console::with_progress(line, || doctor::examine(&checks, &options))?;
+    let mut report = progress::with_progress(line, || doctor::examine(&checks, &options))?;
     name_our_flags(&mut report);
     let exit = exit_of(report.count(CheckStatus::Fail), report.count(CheckStatus::Error));
     let detail = match (args.verbose, args.quiet) {

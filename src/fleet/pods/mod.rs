@@ -18,7 +18,8 @@ use super::roster::Roster;
 use super::wire::{Order, Request};
 use crate::args::{PodArgs, Task};
 use crate::interrupts::Interrupts;
-use crate::{console, render};
+use crate::progress;
+use crate::render;
 use enter::{Entered, Entry};
 use kubectl::Kubectl;
 use program::Program;
@@ -62,7 +63,7 @@ pub fn reach(
         Ok((link, Mouth::open(to, true).map_err(no_thread)?, from, helper))
     };
     let line = |elapsed| format!("starting in the pods: {}", render::seconds(elapsed));
-    for (target, entered) in console::with_reminders(line, || some_at_once(&targets, enter)) {
+    for (target, entered) in progress::with_reminders(line, || some_at_once(&targets, enter)) {
         let added = entered.and_then(|(link, mouth, from, helper)| {
             let (task, options) = (errand.task.clone(), errand.options.clone());
             let request = Request { task, options, pod: Some(target.berth(helper.is_some())) };
