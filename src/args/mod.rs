@@ -83,16 +83,22 @@ impl Invocation {
                 }))
             }
             Some(STANDBY) => Self::Standby(std::env::args_os().skip(1).collect()),
-            _ if std::env::args_os().skip(1).eq([AS_NODE]) => Self::Node,
-            _ => Self::Own(Box::new(Cli::from_command_line())),
+            _ => Self::under_own_name(),
         }
+    }
+
+    fn under_own_name() -> Self {
+        if std::env::args_os().skip(1).eq([AS_NODE]) {
+            return Self::Node;
+        }
+        Self::Own(Box::new(Cli::from_command_line()))
     }
 }
 
 /// Attach AMD's ROCm profiler to a running GPU job, and detach again.
 ///
-/// The job must have been started with ROCP_TOOL_ATTACH=1. It carries on whatever happens to
-/// rocattach. Variables named ROCP* are forwarded to it.
+/// The job must have been started with ROCP_TOOL_ATTACH=1. It carries on even if rocattach is
+/// killed. Variables named ROCP* are forwarded to it.
 #[derive(Debug, Parser)]
 #[command(name = "rocattach", version, max_term_width = 100, after_long_help = EXIT_CODES)]
 #[command(
