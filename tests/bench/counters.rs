@@ -27,6 +27,6 @@ fn check(bench: &Bench) {
         }],
     );
     for (name, with) in [("two counters:", two), ("every counter:", all)] {
-        compare((name, with), ("none:", none), "(goal: under 50 ms more)");
+        compare((name, with), ("none:", none));
     }
 }

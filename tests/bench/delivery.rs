@@ -34,7 +34,7 @@ fn large(bench: &Bench) {
         copy.unwrap_or(ours)
     };
     let [ours, copy] = medians(7, [&mut || sample(true), &mut || sample(false)]);
-    compare(("the whole `stop`", ours), ("cp and sync", copy), "(goal: at most 1.2)");
+    compare(("the whole `stop`", ours), ("cp and sync", copy));
 }
 
 /// The library in this process. Every tenth capture stays in the output directory.
@@ -67,6 +67,6 @@ fn many(bench: &Bench) {
     let stretches: [_; 10] = std::array::from_fn(|_| stretch());
     assert_eq!(group.next_window(), 10 * STRETCH + 1);
     let [(first, early), .., (last, late)] = stretches;
-    compare(("a cycle of the last 10,000", last), ("of the first", first), "(goal: 1)");
+    compare(("a cycle of the last 10,000", last), ("of the first", first));
     println!("  after 10,000: {early}; after 100,000: {late}");
 }

@@ -86,9 +86,9 @@ pub fn medians<const N: usize>(
 }
 
 /// Prints two times and the first over the second.
-pub fn compare((name, time): (&str, Duration), (baseline, base): (&str, Duration), goal: &str) {
+pub fn compare((name, time): (&str, Duration), (baseline, base): (&str, Duration)) {
     println!(
-        "  {name} {time:.2?}; {baseline} {base:.2?}; ratio {:.2} {goal}",
+        "  {name} {time:.2?}; {baseline} {base:.2?}; ratio {:.2}",
         time.as_secs_f64() / base.as_secs_f64()
     );
 }

@@ -70,14 +70,14 @@ fn speed(_: &Bench) {
         start.elapsed()
     };
     let [view, one] = medians(5, [&mut view, &mut || time(report(&binary, &path))]);
-    compare(("the view top_kernels", view), ("the report", one), "(goal: at least 3)");
+    compare(("the view top_kernels", view), ("the report", one));
     for rank in 1..4 {
         std::fs::copy(&path, path.with_file_name(format!("{rank}_results.db"))).unwrap();
     }
     let [four, one] =
         medians(5, [&mut || time(report(&binary, directory.path())), &mut || time(report(&binary, &path))]);
-    let cores = format!("(on {} cores)", std::thread::available_parallelism().unwrap());
-    compare(("four such files", four), ("one", one), &cores);
+    let files = format!("four such files on {} cores", std::thread::available_parallelism().unwrap());
+    compare((&files, four), ("one", one));
 }
 
 fn memory(_: &Bench) {
@@ -86,6 +86,6 @@ fn memory(_: &Bench) {
         let directory = scratch_dir();
         let Some(path) = database(directory.path(), count) else { return };
         let (memory, time) = (peak_memory(&report(&binary, &path)), time(report(&binary, &path)));
-        println!("  {count} kernels: {memory:.1} MB (goal: under 200), {time:.2?}");
+        println!("  {count} kernels: {memory:.1} MB, {time:.2?}");
     }
 }

@@ -26,7 +26,7 @@ fn grow(bench: &Bench, usual: usize, spawn: impl Fn(usize) -> Job, adjust: impl 
         command
     };
     let [at_large, at_small] = medians(5, [&mut || time(capture(&large)), &mut || time(capture(&small))]);
-    compare((&format!("{}:", large.1), at_large), (&format!("{usual}:"), at_small), "");
+    compare((&format!("{}:", large.1), at_large), (&format!("{usual}:"), at_small));
     let [at_large, at_small] = [&large, &small].map(|job| peak_memory(&capture(job)));
     println!("  peak memory {at_large:.1} MB against {at_small:.1} MB; ratio {:.2}", at_large / at_small);
 }

@@ -51,8 +51,8 @@ fn whole_command(bench: &Bench) {
         [&mut || time(bench.rocattach(&job, "--duration 0s")), fresh, &mut || time(gdb(bench, &job))],
     );
     assert_eq!(job.count("detached"), 2 * 22, "gdb made its calls too");
-    compare(("gdb", theirs), ("rocattach", ours), "(goal: at least 50)");
-    compare(("gdb", theirs), ("a job's first attach, which also loads the tool,", first), "");
+    compare(("gdb", theirs), ("rocattach", ours));
+    compare(("gdb", theirs), ("a job's first attach, which also loads the tool,", first));
 }
 
 fn beside_the_release(bench: &Bench) {
@@ -61,14 +61,18 @@ fn beside_the_release(bench: &Bench) {
             "  not measured: it needs ROCATTACH_TEST_RELEASED, from `.ci/build-released DIR --release`"
         );
     };
-    let [job, other] = [(); 2].map(|()| bench.rocm.job().idle().spawn());
-    let theirs = &mut || {
-        let (ours, mut theirs) = (bench.rocattach(&other, "--duration 0s"), Command::new(&released));
-        theirs.args(ours.get_args()).current_dir(ours.get_current_dir().unwrap());
-        time(theirs)
-    };
-    let [ours, theirs] = medians(301, [&mut || time(bench.rocattach(&job, "--duration 0s")), theirs]);
-    compare(("a repeat capture", ours), ("by the released command", theirs), "(goal: at most 1.25)");
+    let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let elsewhere = format!("--duration 0s -d {}", in_memory.path().display());
+    for (name, options) in [("a repeat capture", "--duration 0s"), ("with -d on a tmpfs", &elsewhere)] {
+        let [job, other] = [(); 2].map(|()| bench.rocm.job().idle().spawn());
+        let theirs = &mut || {
+            let (ours, mut theirs) = (bench.rocattach(&other, options), Command::new(&released));
+            theirs.args(ours.get_args()).current_dir(ours.get_current_dir().unwrap());
+            time(theirs)
+        };
+        let [ours, theirs] = medians(301, [&mut || time(bench.rocattach(&job, options)), theirs]);
+        compare((name, ours), ("by the released command", theirs));
+    }
 }
 
 fn many_mappings(bench: &Bench) {
@@ -85,8 +89,8 @@ fn many_mappings(bench: &Bench) {
         time(denied)
     };
     let [ours, old, cat] = medians(21, [&mut || time(bench.rocattach(&job, "--duration 0s")), as_text, cat]);
-    compare(("rocattach", ours), ("cat of maps", cat), "(goal: at most 0.8)");
-    compare(("without PROCMAP_QUERY", old), ("cat of maps", cat), "");
+    compare(("rocattach", ours), ("cat of maps", cat));
+    compare(("without PROCMAP_QUERY", old), ("cat of maps", cat));
 }
 
 fn one_cycle(bench: &Bench) {
@@ -110,8 +114,8 @@ fn one_cycle(bench: &Bench) {
     };
     let one = |more| cycles(CYCLES + 1, more).saturating_sub(cycles(1, more)) / CYCLES;
     let [ours, on_tmpfs, bare] = medians(7, [&mut || one(""), &mut || one(&elsewhere), bare]);
-    compare(("a cycle", ours), ("two bare stops", bare), "(goal: at most 4)");
-    compare(("with -d on a tmpfs", on_tmpfs), ("two bare stops", bare), "");
+    compare(("a cycle", ours), ("two bare stops", bare));
+    compare(("with -d on a tmpfs", on_tmpfs), ("two bare stops", bare));
 }
 
 fn system_calls(bench: &Bench) {
@@ -133,7 +137,7 @@ fn system_calls(bench: &Bench) {
         last_detach()
     };
     let [traced, untraced] = medians(21, [traced, untraced]);
-    compare(("called by rocattach", traced), ("called by the job", untraced), "(goal: at most 1.5)");
+    compare(("called by rocattach", traced), ("called by the job", untraced));
 }
 
 fn many_processes(bench: &Bench) {
@@ -154,7 +158,7 @@ fn many_processes(bench: &Bench) {
     };
     let [all, spread, one] =
         medians(21, [all, &mut || *spreads.borrow(), &mut || time(bench.rocattach(&one, "--duration 0s"))]);
-    compare(("64 workers with 64 forked helpers", all), ("one process", one), "(goal: at most 20)");
+    compare(("64 workers with 64 forked helpers", all), ("one process", one));
     println!("  from the first attach to the last: {spread:.2?}");
 }
 
@@ -170,7 +174,7 @@ fn holding(bench: &Bench) {
     let before = cpu_time(&holder);
     std::thread::sleep(Duration::from_secs(10));
     println!(
-        "  CPU time {:.2?} (goal: none to speak of); peak resident {} (goal: under 10 MB)",
+        "  CPU time {:.2?}; peak resident {}",
         cpu_time(&holder) - before,
         holder.status("VmHWM").unwrap()
     );
@@ -194,7 +198,7 @@ fn pauses(bench: &Bench) {
         switches() - before
     };
     println!(
-        "  sleeping threads woken: {} by 100 cycles of rocattach, {} by one of gdb (goal: none)",
+        "  sleeping threads woken: {} by 100 cycles of rocattach, {} by one of gdb",
         wakeups(bench.rocattach(&job, "--duration 0s --cycles 100")),
         wakeups(gdb(bench, &job))
     );
