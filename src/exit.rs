@@ -1,5 +1,10 @@
 //! The exit codes.
 
+/// A shell's exit code for a command that it could not run.
+pub const CANNOT_RUN: i32 = 126;
+/// The same for one that it did not find.
+pub const NOT_FOUND: i32 = 127;
+
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Exit {

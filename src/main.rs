@@ -9,6 +9,7 @@ mod history;
 mod interrupts;
 mod keep;
 mod keyboard;
+mod parallel;
 mod progress;
 mod render;
 mod report;

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::node::{Post, narrowed, prepare};
 use crate::args::{ListArgs, PodArgs, Task};
 use crate::exit::Exit;
-use crate::fleet::{self, pods::Errand};
+use crate::fleet::{self, pods::PodTask};
 use crate::render::Table;
 use crate::results::Envelope;
 use crate::{console, spelling};
@@ -50,9 +50,9 @@ fn list_here(args: &ListArgs, post: Option<&Post>) -> Body {
 
 fn list_pods(args: &ListArgs) -> Result<Body, Problem> {
     let (pods, container) = (&args.select.pods, args.select.container.as_deref());
-    let errand =
-        Errand { pods, container, task: &Task::List(Box::new(args.clone())), options: &Options::new() };
-    let (answers, errors) = fleet::ask::<Body>(&errand, &*prepare()?);
+    let pod_task =
+        PodTask { pods, container, task: &Task::List(Box::new(args.clone())), options: &Options::new() };
+    let (answers, errors) = fleet::ask::<Body>(&pod_task, &*prepare()?);
     let mut all = Body { errors, ..Body::default() };
     for (name, mut body) in answers {
         for problem in body.errors.iter_mut().chain(&mut body.warnings) {
@@ -105,7 +105,9 @@ pub fn run(args: &ListArgs, post: Option<&Post>) -> Exit {
             console::warning(problem);
         }
     }
-    if let Some(job) = args.select.slurm_job.filter(|_| listing.processes.is_empty()) {
+    if let Some(job) = args.select.slurm_job
+        && listing.processes.is_empty()
+    {
         console::note(&format!(
             "`rocattach start --dry-run --slurm-job {job}` looks at all of the job's nodes"
         ));

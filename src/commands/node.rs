@@ -9,8 +9,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::args::{CommonArgs, Task};
 use crate::exit::Exit;
-use crate::fleet::pods::{self, Errand, Windows};
-use crate::fleet::{self, Berth, Orders, Outbox, Request, Roster, Uplink, srun};
+use crate::fleet::pods::{self, PodTask, Windows};
+use crate::fleet::{self, Orders, Outbox, Placement, Request, Roster, Uplink, srun};
 use crate::interrupts::Interrupts;
 use crate::results::{Envelope, Format, Results, Update};
 use crate::runner::Runner;
@@ -24,16 +24,16 @@ pub struct Post {
     /// What that one asks of each job.
     pub options: Options,
     /// In a pod, where we are.
-    pub berth: Option<Berth>,
+    pub placement: Option<Placement>,
     /// In a pod, where results wait.
     pub outbox: Option<Outbox>,
 }
 
 /// The selection, which in a pod is narrowed to the job's container.
 pub fn narrowed(mut selection: Selection, post: Option<&Post>) -> Selection {
-    if let Some(berth) = post.and_then(|post| post.berth.as_ref()) {
-        selection.container = Some(berth.container.clone());
-        selection.container_id = Some(berth.container_id.clone());
+    if let Some(placement) = post.and_then(|post| post.placement.as_ref()) {
+        selection.container = Some(placement.container.clone());
+        selection.container_id = Some(placement.container_id.clone());
     }
     selection
 }
@@ -67,11 +67,13 @@ impl Context<'_> {
 
     /// Shows an update or sends it up, if the run is shown as it goes. A pod always sends it, with its files.
     pub fn publish(&self, update: &mut Update) {
-        match (self.uplink, self.outbox) {
-            (Some(uplink), Some(outbox)) => outbox.ship(update, uplink),
-            _ if !self.orders.streams => {}
-            (Some(uplink), None) => uplink.update(update),
-            (None, _) => render::update(update, self.format, false),
+        if let (Some(uplink), Some(outbox)) = (self.uplink, self.outbox) {
+            outbox.ship(update, uplink);
+        } else if self.orders.streams {
+            match self.uplink {
+                Some(uplink) => uplink.update(update),
+                None => render::update(update, self.format, false),
+            }
         }
     }
 
@@ -139,13 +141,13 @@ impl<'a> Call<'a> {
             let (options, directory) = self.options.portable(spelling::rocattach)?;
             let windows =
                 Windows::new(directory.as_deref().unwrap_or(Path::new(".")), orders.windows.unwrap_or(1))?;
-            let errand = Errand {
+            let pod_task = PodTask {
                 pods: &select.pods,
                 container: select.container.as_deref(),
                 task,
                 options: &options,
             };
-            return pods::reach(&errand, Some(windows), interrupts).map(Some);
+            return pods::reach(&pod_task, Some(windows), interrupts).map(Some);
         }
         let Some(nodes) = fleet::nodes_to_reach(self.args)? else { return Ok(None) };
         let (options, _) = self.options.portable(spelling::rocattach)?;

@@ -12,11 +12,7 @@ use nix::unistd::execvpe;
 
 use crate::args::RunArgs;
 use crate::console;
-use crate::exit::Exit;
-
-/// The exit codes of a shell, and of `env`.
-const CANNOT_RUN: i32 = 126;
-const NOT_FOUND: i32 = 127;
+use crate::exit::{CANNOT_RUN, Exit, NOT_FOUND};
 
 pub fn run(args: &RunArgs) -> Exit {
     let Some((program, arguments)) = args.command.split_first() else { return Exit::Usage };

@@ -22,7 +22,7 @@ fn serve() -> Result<Exit, String> {
     if let Some(outbox) = &outbox {
         options = options.output_directory(&outbox.directory);
     }
-    let post = Post { interrupts, uplink, options, berth: pod, outbox };
+    let post = Post { interrupts, uplink, options, placement: pod, outbox };
     let post = Some(&post);
     Ok(match task {
         Task::Capture(args) => capture::run(&args, post),

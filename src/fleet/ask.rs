@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use attach_lib::{Cause, Problem};
 use serde::de::DeserializeOwned;
 
-use super::pods::{self, Errand};
+use super::pods::{self, PodTask};
 use super::wire::Message;
 use crate::interrupts::Interrupts;
 
 /// Each pod's name and answer, and why there are no more.
 pub fn ask<T: DeserializeOwned>(
-    errand: &Errand<'_>,
+    pod_task: &PodTask<'_>,
     interrupts: &Interrupts,
 ) -> (BTreeMap<String, T>, Vec<Problem>) {
     let mut answers = BTreeMap::new();
-    let mut roster = match pods::reach(errand, None, interrupts) {
+    let mut roster = match pods::reach(pod_task, None, interrupts) {
         Ok(roster) => roster,
         Err(problem) => return (answers, vec![problem]),
     };

@@ -33,7 +33,7 @@ pub fn fan_out(
     orders: &Orders,
     interrupts: &Arc<Interrupts>,
 ) -> Results {
-    let (mut news, count, noun) = (News::from_nodes(), roster.names().count(), roster.noun);
+    let (mut news, count, noun) = (News::from_nodes(), roster.names().count(), roster.noun());
     let unreached = Results { errors: roster.unreached.clone(), ..Results::default() };
     news.tell(&unreached);
     // A command needs every process that is selected.
@@ -52,7 +52,7 @@ pub fn fan_out(
             Heard::Attached(count) => lead.announce(count),
             Heard::News(results) => news.tell(&results),
             Heard::Update(name, mut update, captures) => {
-                let is_from_pod = lead.roster.has_pods();
+                let is_from_pod = lead.roster.has_pods;
                 if let Update::Window { results, .. } = &mut *update {
                     if is_from_pod && orders.streams {
                         render::read_arrivals(results, false);
@@ -77,7 +77,7 @@ pub fn fan_out(
     report
         .processes
         .sort_by(|a, b| (a.who.rank, &a.who.host, a.who.pid).cmp(&(b.who.rank, &b.who.host, b.who.pid)));
-    if lead.roster.has_pods() && !orders.streams && !interrupts.engine.must_abandon() {
+    if lead.roster.has_pods && !orders.streams && !interrupts.engine.must_abandon() {
         render::read_arrivals(&mut report, true);
     }
     news.tell(&report);
@@ -196,7 +196,7 @@ impl<'a> Lead<'a> {
 
     /// A pod that is cut off detaches by itself. A silent node of Slurm's has until the capture's end to come back.
     fn is_over(&self) -> bool {
-        let gives_up = self.roster.has_pods() || self.due.is_some_and(|due| due <= Instant::now());
+        let gives_up = self.roster.has_pods || self.due.is_some_and(|due| due <= Instant::now());
         self.all(|name, node| {
             node.report.is_some() || self.roster.is_closed(name) || (gives_up && self.roster.is_silent(name))
         })
@@ -207,7 +207,7 @@ impl<'a> Lead<'a> {
             if !node.was_silent && node.report.is_none() && self.roster.is_silent(name) {
                 node.was_silent = true;
                 let problem =
-                    Problem::new(Cause::Abandoned, format!("{} {name} does not answer", self.roster.noun));
+                    Problem::new(Cause::Abandoned, format!("{} {name} does not answer", self.roster.noun()));
                 self.news
                     .get_or_insert_with(|| (Instant::now(), Results::default()))
                     .1

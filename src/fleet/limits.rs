@@ -136,7 +136,7 @@ impl Gauge {
     pub fn room(&self, path: &Path, is_the_jobs: bool) -> u64 {
         // All containers of a pod share /dev/shm.
         let is_the_jobs = is_the_jobs || !self.is_beside || path.starts_with("/dev/shm");
-        let volume = self.limits.volume_of(path).filter(|_| is_the_jobs);
+        let volume = if is_the_jobs { self.limits.volume_of(path) } else { None };
         if volume.is_none()
             && let Some(top) = path.ancestors().filter(|path| is_ours(path)).last()
         {

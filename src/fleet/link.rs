@@ -116,9 +116,9 @@ pub fn read_line(stream: &mut impl BufRead) -> Option<String> {
 
 /// Sends orders without ever waiting for a node that hangs.
 #[derive(Clone)]
-pub struct Mouth(Sender<Option<String>>);
+pub struct Downlink(Sender<Option<String>>);
 
-impl Mouth {
+impl Downlink {
     /// With `beats`, the nodes are told all along that we are still here.
     pub fn open(mut to: ChildStdin, beats: bool) -> io::Result<Self> {
         let (sender, lines) = channel();
@@ -135,11 +135,11 @@ impl Mouth {
                 }
             }
         })?;
-        let mouth = Self(sender);
+        let downlink = Self(sender);
         if beats {
-            mouth.order(&Order::Beat);
+            downlink.order(&Order::Beat);
         }
-        Ok(mouth)
+        Ok(downlink)
     }
 
     pub fn order(&self, order: &Order) {

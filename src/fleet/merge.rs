@@ -90,14 +90,14 @@ pub fn merge(
             continue;
         };
         absent.extend(localize(&name, &mut report, args, orders));
-        merged.extend(if roster.has_pods() { with_arrivals(node.history, report) } else { report });
+        merged.extend(if roster.has_pods { with_arrivals(node.history, report) } else { report });
     }
     if orders.stopping && merged.processes.iter().any(Row::had_session) {
         merged.processes.retain(Row::had_session);
     }
     let ranks = merged.processes.iter().filter_map(|row| row.who.rank);
     // Pods need not be all of a job.
-    let is_whole_job = args.select.name.is_none() && !roster.has_pods();
+    let is_whole_job = args.select.name.is_none() && !roster.has_pods;
     if !orders.stopping && (args.select.ranks.is_some() || is_whole_job) {
         let wanted = args.select.ranks.clone().unwrap_or_else(|| Ranks::up_to(ranks.clone().max()));
         merged.errors.extend(wanted.missing(ranks));
@@ -105,7 +105,7 @@ pub fn merge(
         merged.errors.extend(absent);
     }
     if let Some(first) = silent.first() {
-        let message = format!("no result from {} {}", roster.noun, silent.join(", "));
+        let message = format!("no result from {} {}", roster.noun(), silent.join(", "));
         let fix = match (args.select.slurm_job, merged.lost) {
             (Some(job), true) => format!(
                 "a session may still be open there: `rocattach stop --slurm-job {job}` ends it and delivers \

@@ -27,7 +27,7 @@ pub use nodes::nodes_to_reach;
 pub use outbox::{AMPLE, Outbox};
 pub use roster::Roster;
 pub use uplink::Uplink;
-pub use wire::{Berth, Request};
+pub use wire::{Placement, Request};
 
 use crate::workload::Workload;
 

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::limits::Gauge;
 use super::uplink::Uplink;
-use super::wire::Berth;
+use super::wire::Placement;
 use crate::report::{RECORD, is_unfinished};
 use crate::results::{CaptureRow, FileRow, Outcome, Results, Row, Update};
 
@@ -37,10 +37,10 @@ pub struct Outbox {
 
 impl Outbox {
     /// Makes it where there is room, and holds every capture of this process to the pod's limits.
-    pub fn open(berth: &Berth) -> Result<Self, Problem> {
-        let gauge = Gauge::new(berth.limits.clone(), &berth.container_id, berth.is_beside);
-        let mut places = berth.limits.places();
-        if berth.is_beside {
+    pub fn open(placement: &Placement) -> Result<Self, Problem> {
+        let gauge = Gauge::new(placement.limits.clone(), &placement.container_id, placement.is_beside);
+        let mut places = placement.limits.places();
+        if placement.is_beside {
             places = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new).into();
         }
         places.retain(|place| place.is_dir() && eaccess(*place, AccessFlags::W_OK).is_ok());
@@ -53,14 +53,14 @@ impl Outbox {
             let problem = Problem::new(Cause::Output, "there is nowhere in the pod to keep results");
             return Err(problem.fix("mount an emptyDir at /tmp."));
         };
-        let directory = place.join(&berth.outbox);
+        let directory = place.join(&placement.outbox);
         let _ = DirBuilder::new().mode(0o700).create(&directory);
         if !is_our_directory(&directory) {
             let problem =
                 Problem::new(Cause::Output, format!("cannot make {} for results", shown(&directory)));
             return Err(problem.fix("remove what has that name, or free some space there."));
         }
-        let jobs_best = berth
+        let jobs_best = placement
             .limits
             .places()
             .into_iter()
@@ -68,8 +68,8 @@ impl Outbox {
             .map(|it| gauge.room(it, true))
             .max();
         let allowance = gauge.room(place, false).min(jobs_best.unwrap_or(u64::MAX));
-        let mut all: Vec<_> = places.iter().map(|place| place.join(&berth.outbox)).collect();
-        all.extend(berth.limits.places().iter().map(|place| gauge.reach(place).join(&berth.outbox)));
+        let mut all: Vec<_> = places.iter().map(|place| place.join(&placement.outbox)).collect();
+        all.extend(placement.limits.places().iter().map(|place| gauge.reach(place).join(&placement.outbox)));
         let mut seen = HashSet::new();
         all.retain(|path| path.metadata().is_ok_and(|stat| seen.insert((stat.dev(), stat.ino()))));
         attach_lib::limit_room(move |path, is_the_jobs| gauge.room(path, is_the_jobs));

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use attach_lib::{Capture, Problem};
 
-use super::link::{Link, Mouth, TICK};
-use super::wire::{BEAT, Message, Order, PATIENCE};
+use super::link::{Downlink, Link, TICK};
+use super::wire::{BEAT, LONGEST_SILENCE, Message, Order};
 
 /// How long a node may take to begin, and how long those that are ready wait for the others on top of `--wait`.
 pub const STRAGGLERS: Duration = Duration::from_secs(60);
@@ -29,11 +29,11 @@ struct Pulse {
 }
 
 pub struct Roster {
-    /// What a node is called: `node` or `pod`.
-    pub noun: &'static str,
+    /// Whether the nodes are pods.
+    pub has_pods: bool,
     /// Why further nodes were not reached.
     pub unreached: Vec<Problem>,
-    links: Vec<(Link, Mouth)>,
+    links: Vec<(Link, Downlink)>,
     nodes: BTreeMap<String, Pulse>,
     events: (SyncSender<Event>, Receiver<Event>),
     /// The time that we have listened, which leaves out that for which we were suspended.
@@ -41,20 +41,31 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn new(noun: &'static str) -> Self {
+    pub fn of_nodes() -> Self {
         let (events, clock) = (sync_channel(64), Duration::ZERO);
-        Self { noun, unreached: Vec::new(), links: Vec::new(), nodes: BTreeMap::new(), events, clock }
+        Self {
+            has_pods: false,
+            unreached: Vec::new(),
+            links: Vec::new(),
+            nodes: BTreeMap::new(),
+            events,
+            clock,
+        }
     }
 
-    /// Whether the nodes are pods.
-    pub fn has_pods(&self) -> bool {
-        self.noun == "pod"
+    pub fn of_pods() -> Self {
+        Self { has_pods: true, ..Self::of_nodes() }
+    }
+
+    /// What a node is called.
+    pub fn noun(&self) -> &'static str {
+        if self.has_pods { "pod" } else { "node" }
     }
 
     /// Adds a link to these nodes. `read` gets a thread, and returns when the link has closed.
     pub fn add(
         &mut self,
-        (link, mouth): (Link, Mouth),
+        (link, downlink): (Link, Downlink),
         names: Vec<String>,
         read: impl FnOnce(&SyncSender<Event>) + Send + 'static,
     ) -> std::io::Result<()> {
@@ -65,7 +76,7 @@ impl Roster {
         })?;
         let pulse = |name| (name, Pulse { link: self.links.len(), ..Pulse::default() });
         self.nodes.extend(names.into_iter().map(pulse));
-        self.links.push((link, mouth));
+        self.links.push((link, downlink));
         Ok(())
     }
 
@@ -104,20 +115,22 @@ impl Roster {
     /// Whether that is so, or it has been silent for too long.
     pub fn is_silent(&self, name: &str) -> bool {
         let pulse = &self.nodes[name];
-        pulse.is_closed || self.clock > pulse.heard.map_or(STRAGGLERS, |heard| heard + PATIENCE)
+        pulse.is_closed || self.clock > pulse.heard.map_or(STRAGGLERS, |heard| heard + LONGEST_SILENCE)
     }
 
     /// Sends an order to every node.
     pub fn order(&self, order: &Order) {
-        for (_, mouth) in &self.links {
-            mouth.order(order);
+        for (_, downlink) in &self.links {
+            downlink.order(order);
         }
     }
 
     /// Dismisses the nodes, and ends the links: gently if `all_ended`. Gives what each node's link complained of.
     pub fn end(&mut self, all_ended: bool) -> impl Fn(&str) -> Vec<String> + use<> {
-        self.links.iter().for_each(|(_, mouth)| mouth.dismiss());
-        self.await_closing(if all_ended { PATIENCE } else { BEAT });
+        for (_, downlink) in &self.links {
+            downlink.dismiss();
+        }
+        self.await_closing(if all_ended { LONGEST_SILENCE } else { BEAT });
         for pulse in self.nodes.values().filter(|pulse| !pulse.is_closed) {
             self.links[pulse.link].0.kill();
         }

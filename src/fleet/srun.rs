@@ -6,7 +6,7 @@ use std::process::Command;
 use attach_lib::{Cause, Problem};
 
 use super::frame::Decoder;
-use super::link::{Link, Mouth, Pipes, read_line};
+use super::link::{Downlink, Link, Pipes, read_line};
 use super::nodes::{Nodes, short};
 use super::roster::{Event, Roster};
 use super::wire::{Order, Request};
@@ -20,11 +20,11 @@ pub fn reach(nodes: &Nodes, request: Request) -> Result<Roster, Problem> {
     let start = || {
         let (link, Pipes { to, mut from }) = Link::start(&mut command(nodes)?)?;
         // Slurm closes the nodes' stdin when we are gone, so they need no beats.
-        let mouth = Mouth::open(to, false)?;
-        mouth.order(&Order::Run(Box::new(request)));
-        let mut roster = Roster::new("node");
+        let downlink = Downlink::open(to, false)?;
+        downlink.order(&Order::Run(Box::new(request)));
+        let mut roster = Roster::of_nodes();
         roster.add(
-            (link, mouth),
+            (link, downlink),
             nodes.names.iter().map(|name| short(name).into()).collect(),
             move |events| {
                 let mut decoder = Decoder::new(LONGEST_REPORTS);

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::frame;
 use super::link::TICK;
-use super::wire::{BEAT, Message, Order, PATIENCE, Request};
+use super::wire::{BEAT, LONGEST_SILENCE, Message, Order, Request};
 use crate::interrupts::Interrupts;
 use crate::results::{Results, Update};
 
@@ -60,7 +60,7 @@ impl Line {
 
     /// Whether the lead is out of reach for good. A dead `kubectl exec` does not always close our stdin.
     fn is_lost(&self) -> bool {
-        if lock(&self.beat).is_some_and(|beat| beat.elapsed() > PATIENCE) {
+        if lock(&self.beat).is_some_and(|beat| beat.elapsed() > LONGEST_SILENCE) {
             self.lose();
         }
         self.is_lost.load(Ordering::Relaxed)

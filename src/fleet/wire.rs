@@ -13,19 +13,19 @@ use crate::results::{Results, Update};
 /// The time between two signs of life.
 pub const BEAT: Duration = Duration::from_secs(2);
 /// How long either end may be silent.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
 /// All that a node needs to know. It reads no file and no variable of the lead's.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub task: Task,
     pub options: Options,
-    pub pod: Option<Berth>,
+    pub pod: Option<Placement>,
 }
 
 /// Where in a pod a node runs.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Berth {
+pub struct Placement {
     /// The job's container.
     pub container: String,
     pub container_id: String,

@@ -6,8 +6,6 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdout, Command, Stdio};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
@@ -17,6 +15,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::find::Source;
 use super::read::{self, Fault, Format};
 use super::wire::{self, Answer, Task};
+use crate::parallel;
 
 const MOST_CHILDREN: usize = 16;
 
@@ -34,33 +33,16 @@ pub fn parse_all(sources: &[&Source], task: Task, pace: Pace) -> Vec<Answer> {
     let mut largest_first: Vec<_> = sources.iter().enumerate().collect();
     largest_first.sort_by_key(|(_, source)| std::cmp::Reverse(source.bytes));
     let parse = |source: &Source| ask_child(source.open()?, task, pace);
-    let mut answers = in_parallel(&largest_first, |(index, source)| (*index, parse(source)));
+    let mut answers = on_all_cores(&largest_first, |(index, source)| (*index, parse(source)));
     answers.sort_by_key(|(index, _)| *index);
     answers.into_iter().map(|(_, answer)| answer).collect()
 }
 
-/// The results of `work` on all items, in any order.
-pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    if items.len() < 2 {
-        return items.iter().map(work).collect();
-    }
-    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let worker = || {
-        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let result = work(item);
-            results.lock().unwrap_or_else(|poison| poison.into_inner()).push(result);
-        }
-    };
-    let workers =
-        std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CHILDREN).min(items.len());
-    std::thread::scope(|scope| {
-        for _ in 1..workers {
-            // Without a further thread, this one does more.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
-        }
-        worker();
-    });
-    results.into_inner().unwrap_or_else(|poison| poison.into_inner())
+/// The result of `work` on each item, in their order, with a thread for each core.
+pub fn on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    // Counting the cores reads several files.
+    let cores = if items.len() > 1 { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+    parallel::map(items, cores.min(MOST_CHILDREN), work)
 }
 
 /// The format of an open file.

@@ -16,7 +16,7 @@ use super::find::{Source, find, unfinished};
 use super::load::is_foreign;
 use super::messages::{Messages, cannot};
 use super::read::{Fault, Format};
-use super::sandbox::{Pace, ask_child, format_of, in_parallel};
+use super::sandbox::{Pace, ask_child, format_of, on_all_cores};
 use super::wire::Task;
 
 /// A database that holds no environment any more.
@@ -34,10 +34,9 @@ pub fn scrub(paths: &[PathBuf]) -> (Vec<Scrubbed>, Messages) {
     let open = found.captures.iter().filter(|capture| capture.is_unfinished);
     messages.warnings.extend(open.map(|capture| unfinished(capture)));
     let sources: Vec<_> = found.sources.iter().enumerate().collect();
-    let mut results = in_parallel(&sources, |(index, source)| (*index, scrub_file(source, *index)));
-    results.sort_by_key(|(index, _)| *index);
+    let results = on_all_cores(&sources, |(index, source)| scrub_file(source, *index));
     let mut scrubbed = Vec::new();
-    for (source, (_, result)) in found.sources.iter().zip(results) {
+    for (source, result) in found.sources.iter().zip(results) {
         match result {
             Ok(None) => {}
             Ok(Some(other_names)) => {

@@ -16,9 +16,8 @@ use nix::unistd::{
 };
 
 use crate::console;
+use crate::exit::CANNOT_RUN;
 
-/// A shell's exit code for a command that it could not run.
-const CANNOT_RUN: i32 = 126;
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use glob::{MatchOptions, Pattern};
 use serde::Serialize;
 
-use crate::discover::{Selection, open_named, pid_of};
+use crate::discover::{Selection, maps_of};
 use crate::problem::{Cause, Control, Problem, fix};
-use crate::process::{Environment, Maps, Process, View};
+use crate::process::{Environment, Process, View};
 use crate::rocm::counters::{Catalog, Sources};
 use crate::rocm::devices::Gfx;
 use crate::rocm::options::Rule;
@@ -62,11 +62,10 @@ pub fn list(pid: Option<u32>, pattern: Option<&str>) -> Result<Vec<Counter>, Pro
 
 /// The process if it uses ROCm, or else the first worker that it has started.
 fn job_at(pid: u32) -> Result<Job, Problem> {
-    let process = open_named(pid_of(pid)?)?;
-    process.check_program()?;
-    let maps = Maps::read(&process).map_err(|error| process.explain(error))?;
+    let maps = maps_of(pid)?;
+    let pid = maps.process().pid().as_raw();
     Job::inspect(maps, None).or_else(|problem| {
-        let tree = Selection { pids: vec![process.pid().as_raw()], children: true, ..Selection::default() };
+        let tree = Selection { pids: vec![pid], children: true, ..Selection::default() };
         let worker = tree.find(&|| true).found.into_iter().find_map(|found| found.worker.ok());
         worker.map(|worker| worker.job).ok_or(problem)
     })

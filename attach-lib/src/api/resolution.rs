@@ -4,9 +4,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::discover::{open_named, pid_of};
+use crate::discover::maps_of;
 use crate::problem::Problem;
-use crate::process::Maps;
 use crate::rocm::{choose_register, explain, load, names};
 use crate::session::Error;
 use crate::text::unicode;
@@ -25,12 +24,6 @@ pub fn resolve(pid: u32, library: impl AsRef<Path>, function: &str) -> Result<u6
     let object = choose_register(&maps, Some(library.as_ref()))?;
     let address = load(&maps, object)?.function(function);
     Ok(address.map_err(|error| explain(maps.process(), &object.file.path, error))?)
-}
-
-fn maps_of(pid: u32) -> Result<Maps, Problem> {
-    let process = open_named(pid_of(pid)?)?;
-    process.check_program()?;
-    Maps::read(&process).map_err(|error| process.explain(error))
 }
 
 /// Several look-ups in one library, as far as they got, as text for a person. Numbers are

@@ -201,7 +201,7 @@ impl Delivery {
         {
             Temporary::check(view, path, writer, false)?;
         }
-        let directory = OutputDirectory::new(writer, output, place);
+        let directory = OutputDirectory::new(writer.pid, output, place);
         let mut is_direct = false;
         if let Ok(base) = Entry::directory_at(directory.writable_base()?) {
             directory.check_room(&base)?;
@@ -222,7 +222,8 @@ impl Delivery {
     ) -> Result<Way, Problem> {
         let parent = self.output.open()?;
         self.output.check_room(&parent)?;
-        let claim = self.output.claim(&parent, &windows.of(&self.wanted.directory), token, writer)?;
+        let claim =
+            self.output.claim(&parent, &windows.of(&self.wanted.directory), token, &writer.fingerprint)?;
         let name = working::name(&format!("{token:016x}"));
         let working = self.make_working(job, &parent, name.as_ref(), writer, temporary);
         let held = working.inspect_err(|_| claim.release())?;

@@ -45,7 +45,7 @@ impl Inbox {
             let fix = fix!["give ", Control::OutputDirectory, " a plain directory."];
             return Err(Problem::new(Cause::Output, message).fix(fix));
         }
-        let place = OutputDirectory::of_pid(0, &output, "");
+        let place = OutputDirectory::new(0, &output, "");
         if let Ok(base) = Entry::directory_at(place.writable_base()?) {
             place.check_room(&base)?;
         }
@@ -59,7 +59,7 @@ impl Inbox {
 
     /// Makes the directory of a capture of so many bytes, named after the process's host.
     pub fn begin(&self, process: &Identity, bytes: u64) -> Result<Arrival, Problem> {
-        let place = OutputDirectory::of_pid(process.pid, &self.output, &process.host);
+        let place = OutputDirectory::new(process.pid, &self.output, &process.host);
         let parent = place.open()?;
         let left = room(&parent, None);
         if left < bytes {
@@ -70,7 +70,7 @@ impl Inbox {
             .detail(format!("They take {}, and it has {} free.", size(bytes), size(left))));
         }
         let token = crate::sys::random().unwrap_or_default();
-        let claim = place.claim_for(&parent, &self.window, token, "")?;
+        let claim = place.claim(&parent, &self.window, token, "")?;
         Ok(Arrival { claim, process: process.clone(), files: Vec::new(), is_finished: false })
     }
 }

@@ -76,12 +76,14 @@ impl Label {
         let first_tool = job.first_tool.as_ref().map(|first| Tool::of(&first.libraries));
         let tool = request.map(|request| request.tool).or(first_tool).unwrap_or(Tool::Rocprofv3);
         let (mut collected, mut counters) = (Vec::new(), Vec::new());
-        for (name, value) in settings.iter().filter(|_| tool == Tool::Rocprofv3) {
-            if collects((name, value)) {
-                collected.push(clipped(&unicode(name)["ROCPROF_".len()..].to_lowercase(), LONGEST_NAME));
-            } else if name == "ROCPROF_COUNTERS" || name == "ROCPROF_COUNTER_GROUPS" {
-                let list = unicode(value).replace("pmc:", " ");
-                counters.extend(list.split_whitespace().map(|name| clipped(name, LONGEST_NAME)));
+        if tool == Tool::Rocprofv3 {
+            for (name, value) in settings.iter() {
+                if collects((name, value)) {
+                    collected.push(clipped(&unicode(name)["ROCPROF_".len()..].to_lowercase(), LONGEST_NAME));
+                } else if name == "ROCPROF_COUNTERS" || name == "ROCPROF_COUNTER_GROUPS" {
+                    let list = unicode(value).replace("pmc:", " ");
+                    counters.extend(list.split_whitespace().map(|name| clipped(name, LONGEST_NAME)));
+                }
             }
         }
         collected.truncate(MOST_NAMES);

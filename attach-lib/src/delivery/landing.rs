@@ -292,7 +292,10 @@ impl Landing<'_> {
                     .detail("The job made it again. Anything that it had put there before is lost."),
             );
         }
-        let temporary = self.temporary.filter(|_| is_empty && self.ending == Ending::Well)?;
+        if !is_empty || self.ending != Ending::Well {
+            return None;
+        }
+        let temporary = self.temporary?;
         temporary.buffers(self.view).iter().find(|(bytes, is_passing)| *is_passing && *bytes > 0)?;
         let message = format!("the tool in pid {} did not write what it had collected", self.writer.pid);
         Some(

@@ -177,8 +177,8 @@ impl Leftover {
         };
         let claim = output
             .and_then(|output| {
-                let output = OutputDirectory::new(&writer, &output, place);
-                output.claim(&output.open()?, window, token, &writer)
+                let output = OutputDirectory::new(writer.pid, &output, place);
+                output.claim(&output.open()?, window, token, &writer.fingerprint)
             })
             .map_err(|problem| problem.detail(format!("The job has them in {}.", shown(&working.path))))?;
         if let Some(receipt) = receipt {

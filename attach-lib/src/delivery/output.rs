@@ -12,7 +12,6 @@ use super::owner::Owner;
 use super::room::{LEAST, room, size};
 use super::tree::{create_directory, open_directory};
 use super::window::{Window, next_number};
-use super::writer::Writer;
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::Entry;
 use crate::rocm::names;
@@ -101,11 +100,7 @@ pub struct OutputDirectory {
 }
 
 impl OutputDirectory {
-    pub fn new(writer: &Writer, output: &Output, place: &str) -> Self {
-        Self::of_pid(writer.pid, output, place)
-    }
-
-    pub fn of_pid(pid: i32, output: &Output, place: &str) -> Self {
+    pub fn new(pid: i32, output: &Output, place: &str) -> Self {
         Self { path: output.directory.clone(), stem: stem(place, pid), owner: Owner::caller() }
     }
 
@@ -160,19 +155,9 @@ impl OutputDirectory {
         made().map_err(|errno: Errno| self.unwritable(&self.path, errno.into()))
     }
 
-    /// Makes the directory of the process's capture in `parent`, which is this one, and claims it.
+    /// Makes a capture's directory in `parent`, which is this one, and claims it for the process
+    /// that has this fingerprint.
     pub fn claim(
-        &self,
-        parent: &Entry,
-        window: &Arc<Window>,
-        token: u64,
-        writer: &Writer,
-    ) -> Result<Claim, Problem> {
-        self.claim_for(parent, window, token, &writer.fingerprint)
-    }
-
-    /// The same for the process that has this fingerprint.
-    pub fn claim_for(
         &self,
         parent: &Entry,
         window: &Arc<Window>,

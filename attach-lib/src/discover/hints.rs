@@ -7,7 +7,7 @@ use nix::sys::signal::kill;
 
 use super::{Container, rocm_processes};
 use crate::problem::{Cause, Fix, Problem};
-use crate::process::{CAP_SYS_PTRACE, Pid, Process, ProcessError};
+use crate::process::{CAP_SYS_PTRACE, Maps, Pid, Process, ProcessError};
 use crate::rocm::Job;
 
 /// The pid that a caller means by `number`.
@@ -16,8 +16,15 @@ pub fn pid_of(number: u32) -> Result<Pid, Problem> {
     pid.map_err(|_| Problem::new(Cause::NotFound, format!("there is no process with pid {number}")))
 }
 
+/// The maps of the process that a caller means by `number`.
+pub fn maps_of(number: u32) -> Result<Maps, Problem> {
+    let process = open_named(pid_of(number)?)?;
+    process.check_program()?;
+    Maps::read(&process).map_err(|error| process.explain(error))
+}
+
 /// Pins the process that a user named.
-pub fn open_named(pid: Pid) -> Result<Arc<Process>, Problem> {
+pub(super) fn open_named(pid: Pid) -> Result<Arc<Process>, Problem> {
     let process = Process::open(pid).map_err(|error| match error {
         // A signal of 0 is not sent, and tells of a process that /proc hides.
         ProcessError::Gone if pid.as_raw() > 0 && kill(pid, None) == Err(Errno::EPERM) => hidden(pid),

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use container::Container;
 pub use container::name_containers;
 use hints::hidden_processes;
-pub use hints::{open_named, pid_of};
+pub use hints::{maps_of, pid_of};
 pub use name::NamePattern;
 pub use pods::pod_names;
 pub use ranks::Ranks;

@@ -76,12 +76,12 @@ impl NamePattern {
         }
         let named = self.among(members).unwrap_or_default();
         let launcher = members.iter().find(|it| named.contains(&it.pid) && it.parent > 0);
-        let fix = match launcher.filter(|_| named.len() == 1) {
-            Some(launcher) => {
+        let fix = match launcher {
+            Some(launcher) if named.len() == 1 => {
                 problem = problem.detail(format!("Pid {} matches, and does not use ROCm.", launcher.pid));
                 Fix::from("if it is a launcher, select it with ").then(Fix::pid(launcher.pid)).then(" alone.")
             }
-            None => {
+            _ => {
                 fix!["`rocattach list` shows what there is; ", Control::Wait, " 5m waits for a job to start."]
                     .or("`rocattach list` shows what there is.")
             }

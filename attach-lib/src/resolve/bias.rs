@@ -109,7 +109,8 @@ fn last_byte(segment: &Segment) -> Segment {
 /// The bias, if exactly one candidate survives.
 pub fn unique(candidates: &[Candidate]) -> Option<i64> {
     let mut survivors = candidates.iter().filter(|candidate| candidate.mismatch.is_none());
-    survivors.next().filter(|_| survivors.next().is_none()).map(|survivor| survivor.bias)
+    let first = survivors.next()?;
+    survivors.next().is_none().then_some(first.bias)
 }
 
 fn runs<'a>(mappings: impl Iterator<Item = &'a Mapping>) -> Vec<Run> {

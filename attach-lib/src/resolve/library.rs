@@ -150,8 +150,10 @@ impl Library {
         // The bias search has put every executable segment inside executable mappings.
         let is_code =
             self.image.headers().segment_at(symbol.address).is_some_and(|segment| segment.executable);
-        let address = symbol.address.checked_add_signed(self.bias).filter(|_| symbol.function && is_code);
-        address.ok_or_else(|| ResolveError::NotAFunction(name.into()))
+        match symbol.address.checked_add_signed(self.bias) {
+            Some(address) if symbol.function && is_code => Ok(address),
+            _ => Err(ResolveError::NotAFunction(name.into())),
+        }
     }
 
     /// The address to which the loader bound this library's own reference to `name`, if it has one.

@@ -14,11 +14,6 @@ use crate::text::shown;
 
 const SAMPLING_METHOD: &str = "ROCPROF_PC_SAMPLING_METHOD";
 
-/// The value that the job will have for a variable.
-fn value<'a>(job: &'a Job, settings: &'a Settings, name: &str) -> Option<&'a OsStr> {
-    settings.get(name).or(job.environment.get(name))
-}
-
 /// Fits the settings to one job, and refuses those that its own variables, GPUs or release make fatal.
 ///
 /// The same settings come out the same on every attach to a job. `frozen` says that it has had one.
@@ -35,7 +30,7 @@ pub(super) fn fit_to_job(
     if frozen {
         return Ok(());
     }
-    let value = |name: &str| value(job, settings, name).filter(|value| *value != "none");
+    let value = |name: &str| settings.over(&job.environment, name).filter(|value| *value != "none");
     if is_true(value(names::THREAD_TRACE)) {
         check_release(job, "thread trace", Release::THREAD_TRACE, diagnostics)?;
     }
@@ -124,7 +119,7 @@ pub(super) fn choose_decoder(
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
-    if !is_true(value(job, settings, names::THREAD_TRACE)) {
+    if !is_true(settings.over(&job.environment, names::THREAD_TRACE)) {
         if frozen {
             // Without thread trace it means nothing, and would still count as a change.
             settings.take(names::ATT_LIBRARY_PATH);
@@ -135,8 +130,8 @@ pub(super) fn choose_decoder(
     let sent = settings.take(names::ATT_LIBRARY_PATH).filter(|path| !path.is_empty());
     let own = job.environment.filled(names::ATT_LIBRARY_PATH);
     let lists = [sent.as_deref(), own].into_iter().flatten().collect::<Vec<_>>().join(":".as_ref());
-    let others =
-        [names::DECODER_ROOT, "LD_LIBRARY_PATH"].map(|name| Some((name, value(job, settings, name)?)));
+    let others = [names::DECODER_ROOT, "LD_LIBRARY_PATH"]
+        .map(|name| Some((name, settings.over(&job.environment, name)?)));
     let environment: Environment =
         others.into_iter().flatten().chain([(names::ATT_LIBRARY_PATH, &*lists)]).collect();
     let explicit: Vec<PathBuf> =
@@ -225,7 +220,7 @@ pub(super) fn check_devices(
     check_devices_below(
         view,
         Path::new("/"),
-        &|name| value(job, settings, name).filter(|value| *value != "none"),
+        &|name| settings.over(&job.environment, name).filter(|value| *value != "none"),
         diagnostics,
     )
 }

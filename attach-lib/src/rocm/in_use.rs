@@ -6,7 +6,7 @@ use crate::process::{Maps, Object};
 use crate::resolve::Library;
 
 /// PyTorch with all of ROCm has a few hundred.
-const MOST_OBJECTS: usize = 4096;
+pub(super) const MOST_OBJECTS: usize = 4096;
 /// Libraries that register: HSA, HIP, RCCL, the markers and a few more.
 const MOST_CLIENTS: usize = 32;
 

@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use super::devices::{DXG, KFD};
+use super::in_use::MOST_OBJECTS;
 use super::libraries::{Libraries, entries};
 use super::{Job, is_true, names};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
@@ -10,8 +12,6 @@ use crate::process::{Environment, Object};
 use crate::resolve::{Library, preloads, start_environment};
 use crate::text::{clipped, quoted, shown};
 
-/// PyTorch with all of ROCm has a few hundred.
-const MOST_OBJECTS: usize = 4096;
 /// A runtime opens the driver early in the job's life.
 const MOST_DESCRIPTORS: usize = 4096;
 const OPTED_IN: &str = "with ROCP_TOOL_ATTACH=1";
@@ -262,7 +262,7 @@ pub(super) fn uses_gpu(job: &Job) -> bool {
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", job.process().pid()));
     let Ok(descriptors) = descriptors else { return false };
     let mut files = descriptors.flatten().take(MOST_DESCRIPTORS).flat_map(|entry| entry.path().read_link());
-    files.any(|file| ["/dev/kfd", "/dev/dxg"].iter().any(|driver| file.as_os_str() == *driver))
+    files.any(|file| [KFD, DXG].iter().any(|driver| file.as_os_str() == *driver))
 }
 
 /// Whether the SDK has left its traces in the environment. Being loaded says little: PyTorch links it.

@@ -76,7 +76,7 @@ impl Request {
 
     /// The value that the job will have for a variable: the one sent, or else its own.
     pub fn effective<'a>(&'a self, job: &'a Job, name: &str) -> Option<&'a OsStr> {
-        self.settings.get(name).or(job.environment.get(name)).filter(|value| !value.is_empty())
+        self.settings.over(&job.environment, name).filter(|value| !value.is_empty())
     }
 }
 

@@ -70,6 +70,11 @@ impl Settings {
         self.0.get(name.as_ref()).map(OsString::as_os_str)
     }
 
+    /// The value that a job with this environment will have for a variable: this one, or else its own.
+    pub fn over<'a>(&'a self, environment: &'a Environment, name: &str) -> Option<&'a OsStr> {
+        self.get(name).or(environment.get(name))
+    }
+
     /// Every name and value, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))

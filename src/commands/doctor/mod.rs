@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::node::{Post, narrowed, prepare};
 use crate::args::{AS_NODE, DoctorArgs, Task};
 use crate::exit::Exit;
-use crate::fleet::{self, pods::Errand};
+use crate::fleet::{self, pods::PodTask};
 use crate::progress;
 use crate::results::Envelope;
 use crate::{console, spelling};
@@ -90,11 +90,14 @@ fn answer(args: &DoctorArgs, post: Option<&Post>) -> Result<(Exit, String), Prob
     let mut report = progress::with_progress(line, || doctor::examine(&checks, &options))?;
     name_our_flags(&mut report);
     let exit = exit_of(report.count(CheckStatus::Fail), report.count(CheckStatus::Error));
-    let detail = match (args.verbose, args.quiet) {
-        (true, _) => Detail::All,
-        (_, true) => Detail::Trouble,
-        _ if args.only.is_empty() => Detail::Needed,
-        _ => Detail::Groups,
+    let detail = if args.verbose {
+        Detail::All
+    } else if args.quiet {
+        Detail::Trouble
+    } else if args.only.is_empty() {
+        Detail::Needed
+    } else {
+        Detail::Groups
     };
     Ok((exit, if args.json() { as_json(exit, &report) } else { text::report(&report, detail) }))
 }
@@ -103,9 +106,9 @@ fn answer(args: &DoctorArgs, post: Option<&Post>) -> Result<(Exit, String), Prob
 fn answer_of_pods(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
     let (options, _) = args.options().portable(spelling::rocattach)?;
     let task = Task::Doctor(Box::new(args.clone()));
-    let errand =
-        Errand { pods: &args.pods, container: args.container.as_deref(), task: &task, options: &options };
-    let (answers, mut errors) = fleet::ask::<Result<Verdict, Problem>>(&errand, &*prepare()?);
+    let pod_task =
+        PodTask { pods: &args.pods, container: args.container.as_deref(), task: &task, options: &options };
+    let (answers, mut errors) = fleet::ask::<Result<Verdict, Problem>>(&pod_task, &*prepare()?);
     let (mut exits, mut texts, mut reports) = (Vec::new(), Vec::new(), Vec::new());
     for (name, answer) in answers {
         match answer {

@@ -180,10 +180,13 @@ fn verdict(report: &DoctorReport) -> Option<(Style, String)> {
     };
     let cause = checks.iter().find(is_cause)?;
     let failed = cause.processes().filter(|(_, finding)| finding.status == Fail).filter_map(|(pid, _)| pid);
-    let who = match Vec::from_iter(failed) {
-        failed if !failed.is_empty() => pid_list(&failed),
-        _ if report.pids.is_empty() => "the job".into(),
-        _ => pids,
+    let failed = Vec::from_iter(failed);
+    let who = if !failed.is_empty() {
+        pid_list(&failed)
+    } else if report.pids.is_empty() {
+        "the job".into()
+    } else {
+        pids
     };
     Some((ERROR, format!("{who} cannot be attached to: {}.", cause.finding.message)))
 }

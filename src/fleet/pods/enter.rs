@@ -82,7 +82,8 @@ impl Entry<'_> {
     fn places(&self, is_beside: bool) -> Vec<String> {
         let limits = self.target.limits();
         let mut places = if is_beside { vec![Path::new("/tmp")] } else { limits.places() };
-        let room = |place: &Path| limits.room(limits.volume_of(place).filter(|_| !is_beside), &Unused);
+        let room =
+            |place: &Path| limits.room(if is_beside { None } else { limits.volume_of(place) }, &Unused);
         places.sort_by_key(|place| room(place) != u64::MAX);
         let most = |place| match room(place) {
             u64::MAX => "-1".into(),

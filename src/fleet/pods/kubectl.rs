@@ -70,7 +70,9 @@ impl Kubectl<'_> {
                  --role={role} --user={user}`."
             ));
         }
-        if let Some(level) = after("violates PodSecurity \"", ':').filter(|_| said.contains("orbidden")) {
+        if let Some(level) = after("violates PodSecurity \"", ':')
+            && said.contains("orbidden")
+        {
             let lower = if level == "restricted" { "baseline" } else { "privileged" };
             let message = format!("cannot {what}: PodSecurity `{level}` rejects it");
             return Problem::new(Cause::Permission, message)

@@ -7,19 +7,18 @@ mod quantity;
 mod receive;
 mod spec;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use attach_lib::text::quoted;
 use attach_lib::{Cause, Options, Problem};
 use serde_json::Value;
 
-use super::link::{Mouth, Pipes};
+use super::link::{Downlink, Pipes};
 use super::roster::Roster;
 use super::wire::{Order, Request};
 use crate::args::{PodArgs, Task};
 use crate::interrupts::Interrupts;
-use crate::progress;
-use crate::render;
+use crate::{parallel, progress, render};
 use enter::{Entered, Entry};
 use kubectl::Kubectl;
 use program::Program;
@@ -31,7 +30,7 @@ use spec::{Pod, Target};
 const AT_ONCE: usize = 16;
 
 /// The pods that a command is for, and what it asks of them.
-pub struct Errand<'a> {
+pub struct PodTask<'a> {
     pub pods: &'a PodArgs,
     pub container: Option<&'a str>,
     pub task: &'a Task,
@@ -40,49 +39,50 @@ pub struct Errand<'a> {
 
 /// Starts this program in each pod, and then sends all the request. Results go to `windows`.
 pub fn reach(
-    errand: &Errand<'_>,
+    pod_task: &PodTask<'_>,
     windows: Option<Windows>,
     interrupts: &Interrupts,
 ) -> Result<Roster, Problem> {
-    let pods = find(errand.pods, interrupts)?;
+    let pods = find(pod_task.pods, interrupts)?;
     let program = Program::read().map_err(|error| {
         Problem::new(Cause::System, format!("cannot read rocattach's own files: {error}"))
     })?;
-    let (mut roster, mut targets, windows) = (Roster::new("pod"), Vec::new(), windows.map(Arc::new));
-    for target in pods.iter().flat_map(|pod| pod.targets(errand.container)) {
+    let (mut roster, mut targets, windows) = (Roster::of_pods(), Vec::new(), windows.map(Arc::new));
+    for target in pods.iter().flat_map(|pod| pod.targets(pod_task.container)) {
         match target {
             Ok(target) => targets.push(target),
             Err(problem) => roster.unreached.push(problem),
         }
     }
-    let (context, image) = (errand.pods.context.as_deref(), errand.pods.image.as_deref());
+    let (context, image) = (pod_task.pods.context.as_deref(), pod_task.pods.image.as_deref());
     let enter = |target: &Target<'_>| {
         let kubectl = Kubectl { context, namespace: Some(target.pod.namespace()), interrupts };
         let Entered { link, pipes: Pipes { to, from }, helper } =
             Entry { kubectl: &kubectl, target, program: &program, image }.enter()?;
-        Ok((link, Mouth::open(to, true).map_err(no_thread)?, from, helper))
+        Ok((link, Downlink::open(to, true).map_err(no_thread)?, from, helper))
     };
     let line = |elapsed| format!("starting in the pods: {}", render::seconds(elapsed));
-    for (target, entered) in progress::with_reminders(line, || some_at_once(&targets, enter)) {
-        let added = entered.and_then(|(link, mouth, from, helper)| {
-            let (task, options) = (errand.task.clone(), errand.options.clone());
-            let request = Request { task, options, pod: Some(target.berth(helper.is_some())) };
-            mouth.order(&Order::Run(Box::new(request)));
+    let entered = progress::with_reminders(line, || parallel::map(&targets, AT_ONCE, enter));
+    for (target, entered) in targets.iter().zip(entered) {
+        let added = entered.and_then(|(link, downlink, from, helper)| {
+            let (task, options) = (pod_task.task.clone(), pod_task.options.clone());
+            let request = Request { task, options, pod: Some(target.placement(helper.is_some())) };
+            downlink.order(&Order::Run(Box::new(request)));
             let pod = Some(format!("{}/{}", target.pod.namespace(), target.pod.name()));
-            let mut selector = PodArgs { pod, labels: None, namespace: None, ..errand.pods.clone() }
+            let mut selector = PodArgs { pod, labels: None, namespace: None, ..pod_task.pods.clone() }
                 .selector()
                 .unwrap_or_default();
-            if errand.container.is_some() || target.label != target.pod.name() {
+            if pod_task.container.is_some() || target.label != target.pod.name() {
                 selector += &format!(" --container {}", quoted(target.container()));
             }
             let receiver = Receiver {
                 name: target.label.clone(),
                 selector,
-                mouth: mouth.clone(),
+                downlink: downlink.clone(),
                 windows: windows.clone(),
             };
             roster
-                .add((link, mouth), vec![target.label.clone()], move |events| receiver.read(from, events))
+                .add((link, downlink), vec![target.label.clone()], move |events| receiver.read(from, events))
                 .map_err(no_thread)
         });
         roster.unreached.extend(added.err());
@@ -131,25 +131,4 @@ fn find(args: &PodArgs, interrupts: &Interrupts) -> Result<Vec<Pod>, Problem> {
         ));
     }
     Ok(pods)
-}
-
-/// Each item, in their order, with the result of `work` on it.
-fn some_at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<(&T, R)> {
-    let (queue, done) = (Mutex::new(items.iter().enumerate()), Mutex::new(Vec::new()));
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let worker = || {
-        while let Some((index, item)) = next() {
-            let result = work(item);
-            done.lock().unwrap_or_else(PoisonError::into_inner).push((index, (item, result)));
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 1..items.len().min(AT_ONCE) {
-            let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
-        }
-        worker();
-    });
-    let mut done = done.into_inner().unwrap_or_else(PoisonError::into_inner);
-    done.sort_by_key(|(index, _)| *index);
-    done.into_iter().map(|(_, pair)| pair).collect()
 }

@@ -3,8 +3,7 @@
 /// The bytes of a quantity such as `20Mi`, `1G`, `129e6` or `1288490188800m`.
 pub fn bytes(text: &str) -> Option<u64> {
     let (number, suffix) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
-    let power =
-        |letters: &str, letter: &str| Some(letters.find(letter).filter(|_| letter.len() == 1)? as i32 + 1);
+    let power = |letters: &str, letter: &str| Some(letters.find(letter.parse::<char>().ok()?)? as i32 + 1);
     let factor = match (suffix, suffix.strip_suffix('i')) {
         ("", _) => 1.0,
         ("m", _) => 1e-3,

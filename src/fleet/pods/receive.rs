@@ -11,7 +11,7 @@ use attach_lib::text::unicode;
 use attach_lib::{Arrival, Capture, Cause, Identity, Inbox, Problem};
 
 use crate::fleet::frame::{Decoder, make_safe};
-use crate::fleet::link::{Mouth, read_line};
+use crate::fleet::link::{Downlink, read_line};
 use crate::fleet::roster::Event;
 use crate::fleet::wire::{BEAT, Message, Order};
 use crate::report::RECORD;
@@ -50,19 +50,19 @@ pub struct Receiver {
     pub name: String,
     /// The arguments that point at this pod.
     pub selector: String,
-    pub mouth: Mouth,
+    pub downlink: Downlink,
     /// Nothing, if the command has no results.
     pub windows: Option<Arc<Windows>>,
 }
 
 /// A stream whose every byte is a sign of life.
-struct Lively<'a, R> {
+struct BeatingReader<'a, R> {
     stream: R,
     told: Instant,
     tell: &'a dyn Fn(),
 }
 
-impl<R: Read> Read for Lively<'_, R> {
+impl<R: Read> Read for BeatingReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.told.elapsed() > BEAT {
             (self.tell)();
@@ -89,7 +89,7 @@ impl Receiver {
                     return;
                 };
                 let tell = || say(Message::Alive, Vec::new());
-                let mut from = Lively { stream: &mut from, told: Instant::now(), tell: &tell };
+                let mut from = BeatingReader { stream: &mut from, told: Instant::now(), tell: &tell };
                 captures = self.receive(results, &mut from, |age| windows.inbox((count, age)));
             }
             say(message, captures);
@@ -146,7 +146,7 @@ impl Receiver {
                 row.fail(problem.fix(format!("`rocattach stop {} -d DIR` fetches them.", self.selector)));
             }
         }
-        self.mouth.order(&Order::Arrived(arrived));
+        self.downlink.order(&Order::Arrived(arrived));
         captures
     }
 }
@@ -240,9 +240,9 @@ mod tests {
 
             let (out, (events, heard)) = (tempfile::tempdir().unwrap(), sync_channel(9));
             let (_link, pipes) = Link::start(&mut Command::new("cat")).unwrap();
-            let (mouth, windows) =
-                (Mouth::open(pipes.to, false).unwrap(), Windows::new(out.path(), 1).unwrap());
-            Receiver { name: "pod".into(), selector: String::new(), mouth, windows: Some(windows.into()) }
+            let (downlink, windows) =
+                (Downlink::open(pipes.to, false).unwrap(), Windows::new(out.path(), 1).unwrap());
+            Receiver { name: "pod".into(), selector: String::new(), downlink, windows: Some(windows.into()) }
                 .read(stream.as_bytes(), &events);
 
             let results = heard.try_iter().find_map(|event| match event {

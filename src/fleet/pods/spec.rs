@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::quantity;
 use crate::fleet::limits::{Limits, Medium, Volume};
-use crate::fleet::wire::Berth;
+use crate::fleet::wire::Placement;
 
 /// What the names of our ephemeral containers start with.
 pub const HELPER: &str = "rocattach-";
@@ -171,10 +171,10 @@ impl Target<'_> {
         context
     }
 
-    pub fn berth(&self, is_beside: bool) -> Berth {
+    pub fn placement(&self, is_beside: bool) -> Placement {
         let container = self.container().to_owned();
         let outbox = format!("rocattach-results-{}-{container}", text(&self.pod.0["metadata"]["uid"]));
-        Berth { container, container_id: self.id().into(), is_beside, outbox, limits: self.limits() }
+        Placement { container, container_id: self.id().into(), is_beside, outbox, limits: self.limits() }
     }
 
     pub fn limits(&self) -> Limits {
@@ -184,13 +184,16 @@ impl Target<'_> {
         for mount in items(&self.spec["volumeMounts"]) {
             let volume = named(&pod["volumes"], text(&mount["name"]));
             let empty = &volume["emptyDir"];
-            let medium = match text(&empty["medium"]) {
-                "" if empty.is_object() => Medium::Disk,
-                "Memory" => Medium::Memory,
-                _ if volume["persistentVolumeClaim"].is_object() || volume["ephemeral"].is_object() => {
-                    Medium::Claim
+            let medium = if empty.is_object() {
+                match text(&empty["medium"]) {
+                    "" => Medium::Disk,
+                    "Memory" => Medium::Memory,
+                    _ => Medium::Other,
                 }
-                _ => Medium::Other,
+            } else if volume["persistentVolumeClaim"].is_object() || volume["ephemeral"].is_object() {
+                Medium::Claim
+            } else {
+                Medium::Other
             };
             // What else is in a volume of which only a part is mounted cannot be measured.
             let is_part = mount["subPath"].is_string() || mount["subPathExpr"].is_string();

@@ -39,7 +39,7 @@ pub(in crate::rocm) fn fit(
 ) -> Result<(), Problem> {
     let is_sent = |name| settings.get(name).is_some_and(|value| !value.is_empty());
     let is_sent = is_sent(COUNTERS) || is_sent(GROUPS);
-    if !is_true(settings.get(COLLECTION).or(job.environment.get(COLLECTION))) {
+    if !is_true(settings.over(&job.environment, COLLECTION)) {
         if is_sent && settings.get(COLLECTION).is_none() {
             let message = format!("{COUNTERS} and {GROUPS} have no effect without {COLLECTION}=1");
             diagnostics.warn(Problem::new(Cause::Settings, message));
@@ -50,8 +50,7 @@ pub(in crate::rocm) fn fit(
         return Ok(());
     }
     // The tool prefers single counters to groups. What is sent wins over both of the job's own.
-    let value =
-        |name| if is_sent { settings.get(name) } else { settings.get(name).or(job.environment.get(name)) };
+    let value = |name| if is_sent { settings.get(name) } else { settings.over(&job.environment, name) };
     let filled = |name| value(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy());
     let (is_one_list, text) = match (filled(COUNTERS), filled(GROUPS)) {
         (Some(text), _) => (true, text.replace('\n', " ")),

@@ -63,7 +63,7 @@ impl<'a> Sources<'a> {
 
     /// The value that the process will have for a variable.
     pub fn value(&self, name: &str) -> Option<&'a OsStr> {
-        self.settings.get(name).or(self.environment.get(name))
+        self.settings.over(self.environment, name)
     }
 
     /// Its GPUs, by index.

@@ -36,7 +36,9 @@ impl<'a> Wanted<'a> {
         add(names::V1_TOOLS.as_ref(), environment.get(names::V1_TOOLS).unwrap_or("0".as_ref()));
         // What lies in an earlier block moves along, so that the arena can be used again.
         for (address, name) in record.entries.iter() {
-            if let Some(value) = environment.get(name).filter(|_| region.holds(address)) {
+            if region.holds(address)
+                && let Some(value) = environment.get(name)
+            {
                 add(name, value);
             }
         }
@@ -63,7 +65,8 @@ impl<'a> Wanted<'a> {
 
     /// The value that a variable has only during the call.
     pub fn during_call(&self, name: &OsStr) -> Option<&'a OsStr> {
-        self.settings.get(name).filter(|_| SWITCHES.iter().any(|(switch, _)| name == *switch))
+        let is_switch = SWITCHES.iter().any(|(switch, _)| name == *switch);
+        if is_switch { self.settings.get(name) } else { None }
     }
 
     /// A new block at `address`.
