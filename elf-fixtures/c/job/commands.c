@@ -37,7 +37,11 @@ static const char *check(void) {
     int status = -1;
     pid_t child = fork();
     if (child == 0) _exit(0);
-    if (child < 0 || waitpid(child, &status, 0) != child || status != 0) return "fork failed";
+    if (child < 0 || waitpid(child, &status, 0) != child || status != 0) {
+        static char failure[96];
+        snprintf(failure, sizeof failure, "fork failed: child %d, status %#x, errno %d", child, status, errno);
+        return failure;
+    }
 
     void *library = dlopen("librocprofiler-register.so.0", RTLD_NOW);
     if (!library || dlclose(library)) return "dlopen failed";
