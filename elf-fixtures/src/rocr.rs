@@ -54,7 +54,7 @@ fn headers(amd_libraries: &Path) -> String {
 }
 
 /// Writes the topology below `dir`, and gives the variables that make ROCr use the model.
-pub(crate) fn environment(amd_libraries: &Path, dir: &Path) -> [(&'static str, OsString); 4] {
+pub(crate) fn environment(amd_libraries: &Path, dir: &Path) -> [(&'static str, OsString); 5] {
     let topology = dir.join("topology");
     write_topology(&topology);
     let model = Cc::library("libmodel-gpu.so", c_file!("rocr/model.c")).flags([headers(amd_libraries)]);
@@ -64,6 +64,8 @@ pub(crate) fn environment(amd_libraries: &Path, dir: &Path) -> [(&'static str, O
         ("HSA_MODEL_LIB", model.flags(["-pthread"]).build().into()),
         ("HSA_TOOLS_LIB", registration.build().into()),
         ("HSA_ENABLE_SDMA", "0".into()),
+        // Reserving scratch memory reads a table that `runtime.c` denies to ROCr.
+        ("HSA_SCRATCH_SINGLE_LIMIT", "0".into()),
     ]
 }
 

@@ -12,7 +12,22 @@
 static hsa_agent_t gpu;
 static hsa_queue_t *queue;
 static hsa_signal_t done;
-static atomic_bool started;
+static atomic_bool starting, started;
+
+/*
+ * In model mode, hsaKmtOpenKFD sizes two tables by a count of nodes that it never sets. What the stack
+ * holds there can ask for 36 GB, after which a fork fails. ROCr does without both tables if it
+ * reserves no scratch memory, so large requests are refused while it starts.
+ */
+void *__libc_malloc(size_t size), *__libc_calloc(size_t count, size_t size);
+
+static bool is_refused(size_t count, size_t size) { return starting && size && count > (16 << 20) / size; }
+
+void *malloc(size_t size) { return is_refused(1, size) ? NULL : __libc_malloc(size); }
+
+void *calloc(size_t count, size_t size) {
+    return is_refused(count, size) ? NULL : __libc_calloc(count, size);
+}
 
 static hsa_status_t note_gpu(hsa_agent_t agent, void *unused) {
     hsa_device_type_t type;
@@ -22,7 +37,9 @@ static hsa_status_t note_gpu(hsa_agent_t agent, void *unused) {
 }
 
 void runtime_start(void) {
+    starting = true;
     require(hsa_init());
+    starting = false;
     require(hsa_iterate_agents(note_gpu, NULL));
     require(hsa_queue_create(gpu, 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue));
     require(hsa_signal_create(0, 0, NULL, &done));
