@@ -62,6 +62,12 @@ impl Process {
         Some(value.trim().to_owned())
     }
 
+    /// One size from its `status` file, such as `VmData`, in bytes.
+    pub fn bytes(&self, field: &str) -> Option<u64> {
+        let kilobytes: u64 = self.status(field)?.strip_suffix(" kB")?.parse().ok()?;
+        Some(kilobytes << 10)
+    }
+
     /// Whether any of its threads has a tracer.
     pub fn is_traced(&self) -> bool {
         let traced = |thread: &Process| thread.status("TracerPid").is_some_and(|pid| pid != "0");

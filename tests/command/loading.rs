@@ -150,8 +150,7 @@ fn a_job_at_a_limit_is_refused_until_the_limit_is_raised() {
     for (limit, used, what) in [("nofile", None, "file descriptors"), ("as", Some("VmSize"), "address space")]
     {
         let job = rocm.job().spawn();
-        let bytes = |name| job.status(name).unwrap().trim_end_matches(" kB").parse::<u64>().unwrap() << 10;
-        let value = used.map_or(3, |name| bytes(name) + (16 << 20));
+        let value = used.map_or(3, |name| job.bytes(name).unwrap() + (16 << 20));
         shell(&format!("prlimit --pid {} --{limit}={value}:", job.pid()));
         assert_ne!(dlopen(&job, &large), "ok");
         let ran = with_tool(&job, &large).args("--force").exits(3).says(&["has no room", what]);

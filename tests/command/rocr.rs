@@ -64,7 +64,6 @@ fn a_job_on_real_rocr_without_a_helper_thread_is_captured() {
 #[ignore = "needs AMD's ROCr and register library"]
 fn the_job_on_real_rocr_leaves_the_machine_its_memory() {
     let job = Install::builder().real_rocr().build().job().spawn();
-    let data = job.status("VmData").unwrap();
-    let kilobytes: u64 = data.trim_end_matches(" kB").parse().unwrap();
-    assert!(kilobytes < 256 * 1024, "{data}");
+    let data = job.bytes("VmData").unwrap();
+    assert!(data < 256 << 20, "{data} bytes");
 }
