@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Gate, Ran, capture, listed, need_root, rocattach, start, stop};
+use crate::support::{Gate, Ran, capture, held_in_the_attach, listed, need_root, rocattach, start, stop};
 use elf_fixtures::{Install, Job, KillAt, add_systems_profiler, wait_until};
 use nix::sys::signal::Signal;
 
@@ -155,8 +155,7 @@ fn failures_and_crashes_are_told_and_survived() {
 #[test]
 fn a_late_start_that_outlives_us_is_ended_by_stop() {
     let (job, gate) = (Install::new().job().not_opted_in().spawn(), Gate::new());
-    let running = capture(&job).args("--api-only").env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    let running = held_in_the_attach(capture(&job).args("--api-only"), &job, &gate);
     running.signal(Signal::SIGKILL);
     let killed = running.wait();
     gate.open();

@@ -9,7 +9,7 @@ use std::process::Command;
 use elf_fixtures::{Install, Job, Process, scratch_dir, wait_for, wait_until};
 use nix::sys::signal::Signal;
 
-use crate::support::{BINARY, Gate, Ran, Run, need_root, rocattach};
+use crate::support::{BINARY, Gate, Ran, Run, held_in_the_attach, need_root, rocattach};
 
 /// A capture of `job` around a shell script.
 fn around(job: &Job, options: &str, script: &str) -> Run {
@@ -160,8 +160,7 @@ fn a_signal_to_rocattach_alone_ends_the_command_too() {
 #[test]
 fn a_rocattach_that_is_killed_first_never_starts_the_command() {
     let (job, gate) = (Install::new().job().spawn(), Gate::new());
-    let running = around(&job, "", "touch ran").env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    let running = held_in_the_attach(around(&job, "", "touch ran"), &job, &gate);
     let children = format!("/proc/{0}/task/{0}/children", running.child.id());
     let waiting =
         wait_for("the command's process", || fs::read_to_string(&children).ok()?.trim().parse().ok());

@@ -5,9 +5,8 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, SystemTime};
 
-use crate::support::{BINARY, Gate, Run, Running, capture, listed, rocattach, start, stop};
+use crate::support::{BINARY, Gate, Run, capture, held_in_the_attach, listed, start, stop};
 use elf_fixtures::{
     Install, Job, Preload, Process, Victim, add_systems_profiler, files_under, scratch_dir, wait_until,
 };
@@ -20,13 +19,6 @@ fn rocm_7_2() -> Install {
 /// An install with ROCm's helper thread, and one without.
 fn both_installs() -> [Install; 2] {
     [Install::new(), rocm_7_2()]
-}
-
-/// Starts `run`, and waits until its attach is held at the gate.
-fn held_in_the_attach(run: Run, job: &Job, gate: &Gate) -> Running {
-    let running = run.env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
-    running
 }
 
 fn contents(directory: &Path) -> BTreeMap<PathBuf, String> {
@@ -283,98 +275,6 @@ fn a_later_attach_without_an_output_path_cannot_reach_a_delivered_file() {
     assert_eq!(contents(&ran.cwd()), delivered);
 }
 
-/// The kernel drops SIGTSTP in an orphaned process group, which the test's own may be.
-fn suspendable(mut run: Run) -> Run {
-    run.command.process_group(0);
-    run
-}
-
-fn suspend(running: &Running) {
-    running.signal(Signal::SIGTSTP);
-    wait_until("rocattach to be suspended", || running.process().state() == Some('T'));
-}
-
-#[test]
-fn we_let_go_before_we_are_suspended_and_carry_on_afterwards() {
-    let (job, gate) = (Install::new().job().spawn(), Gate::new());
-    let running = held_in_the_attach(suspendable(capture(&job)), &job, &gate);
-    suspend(&running);
-    assert!(!job.is_traced(), "the thread is still traced");
-    assert_eq!(job.ask("seteuid"), "ok");
-    gate.open();
-    job.wait_for_events("attached", 1);
-    running.signal(Signal::SIGCONT);
-    assert_eq!(running.exits(0).files().len(), 1);
-    assert_eq!(job.calls(), ["attach", "detach"]);
-}
-
-#[test]
-fn the_job_can_exec_and_exit_while_we_are_suspended() {
-    let (job, gate) = (Install::new().job().spawn(), Gate::new());
-    let running = held_in_the_attach(suspendable(capture(&job)), &job, &gate);
-    suspend(&running);
-    assert_eq!(job.try_ask("exec", Duration::from_secs(10)).as_deref(), Ok("ready"));
-    assert!(job.finish().success());
-}
-
-#[test]
-fn time_spent_suspended_counts_towards_the_window() {
-    let (job, window) = (Install::new().job().spawn(), Duration::from_secs(4));
-    let run = rocattach(format!("--pid {} --duration {}s", job.pid(), window.as_secs()));
-    let running = suspendable(run).spawn().once_it_says("Attached");
-    suspend(&running);
-    // The window itself, not a wait for anything.
-    std::thread::sleep(window);
-    let resumed = SystemTime::now();
-    running.signal(Signal::SIGCONT);
-    running.exits(0);
-    let detach = job.events().into_iter().find(|event| event.name == "detach").unwrap();
-    assert!(detach.time < resumed + window * 3 / 4, "the rest of the window was held again");
-}
-
-const FORGETTING: [&str; 4] = [
-    "clearenv",
-    "unsetenv ROCPROFILER_REGISTER_TOOL_ATTACHED",
-    "unsetenv ROCP_TOOL_LIBRARIES",
-    "unsetenv ROCPROF_KERNEL_TRACE",
-];
-
-#[test]
-fn we_detach_what_we_attached_whatever_the_job_unsets() {
-    for forget in FORGETTING {
-        let job = Install::new().job().spawn();
-        let started = start(&job).args("--kernel-trace").exits(0);
-        job.ask(forget);
-        stop(&job).exits(0);
-        assert_eq!(job.calls(), ["attach", "detach"], "{forget}");
-        assert_eq!(started.files().len(), 1, "{forget}");
-    }
-}
-
-#[test]
-fn the_first_settings_are_known_whatever_the_job_unsets() {
-    for forget in FORGETTING {
-        let job = Install::new().job().spawn();
-        capture(&job).args("--kernel-trace").exits(0);
-        job.ask(forget);
-        capture(&job).args("--hip-trace").exits(3);
-        assert_eq!(capture(&job).args("--kernel-trace").exits(0).files().len(), 1, "{forget}");
-        job.assert_healthy();
-    }
-}
-
-#[test]
-fn a_loaded_sdk_is_a_sign_of_an_earlier_attach() {
-    let rocm = Install::new();
-    let job = rocm.job().spawn();
-    assert_eq!(job.ask(&format!("attach {} ROCPROF_KERNEL_TRACE=1", rocm.tool().display())), "0");
-    assert_eq!(job.ask("detach"), "0");
-    job.ask("clearenv");
-    capture(&job).args("--hip-trace").exits(3);
-    assert_eq!(job.calls(), ["attach", "detach"]);
-    job.assert_healthy();
-}
-
 #[test]
 fn a_sigabrt_that_the_job_blocks_stays_harmless() {
     for rocm in both_installs() {
@@ -438,42 +338,6 @@ fn list_and_the_attach_agree_on_a_job_that_never_sleeps() {
     let state = listed(&job)["state"].clone();
     capture(&job).exits(if state == "ready" { 0 } else { 3 });
     job.assert_healthy();
-}
-
-/// The settings that the tool had in a capture with these options.
-#[track_caller]
-fn settings_in_force(job: &Job, options: &str) -> serde_json::Value {
-    let ran = capture(job).args("--output-config").args(options).exits(0);
-    let config = ran.files().into_iter().find(|file| file.to_string_lossy().ends_with("_config.json"));
-    serde_json::from_str(&fs::read_to_string(config.unwrap()).unwrap()).unwrap()
-}
-
-#[test]
-fn a_setting_stays_until_an_option_changes_it() {
-    let job = Install::new().job().env("ROCPROF_OUTPUT_FORMAT", "json").spawn();
-    assert_eq!(settings_in_force(&job, "--stats -f csv")["ROCPROF_OUTPUT_FORMAT"], "csv");
-    assert_eq!(settings_in_force(&job, "")["ROCPROF_STATS"], "1");
-    assert_ne!(settings_in_force(&job, "--stats=false")["ROCPROF_STATS"], "1");
-}
-
-#[test]
-fn what_an_attach_inherits_is_said_in_the_words_of_the_options() {
-    let job = Install::new().job().env("ROCPROF_TRUNCATE_KERNELS", "1").spawn();
-    let first = "--kernel-trace --stats -f csv -o run --minimum-output-data 1 --log-level info";
-    capture(&job).args(first).exits(0).says(&[
-        "stays for the life of the job: --kernel-trace\n",
-        "from the job's own variables: --truncate-kernels\n",
-    ]);
-    let inherited =
-        ["--truncate-kernels", "--stats", "-f csv", "-o run", "--minimum-output-data 1", "--log-level info"];
-    let plan = capture(&job).args("--dry-run --json").exits(0).json()["processes"][0]["plan"].clone();
-    assert_eq!(plan["inherited"], serde_json::json!(inherited));
-    capture(&job).exits(0).says(&[&format!("from an earlier attach: {}\n", inherited.join(" "))]);
-    capture(&job)
-        .args("--stats=false -f csv")
-        .exits(0)
-        .says(&["attach: --truncate-kernels -o run --minimum"]);
-    assert!(!capture(&job).exits(0).stderr.contains("--stats"));
 }
 
 /// The names that a capture may leave in the job's environment.

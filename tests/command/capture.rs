@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use crate::support::{capture, rocattach};
+use crate::support::{capture, held_in_the_attach, rocattach};
 use elf_fixtures::{Cc, Install, wait_until};
 use nix::sys::signal::Signal;
 
@@ -130,8 +130,7 @@ fn no_code_is_patched() {
         spans.map(|mut span| read(span.next().unwrap().unwrap(), span.next().unwrap().unwrap())).collect()
     };
     let (before, gate) = (code(), crate::support::Gate::new());
-    let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    let running = held_in_the_attach(capture(&job), &job, &gate);
     assert!(code() == before, "code changed during the call");
     gate.open();
     running.exits(0);

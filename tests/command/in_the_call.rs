@@ -1,6 +1,6 @@
 //! The job survives whatever happens during a call: faults, signals, threads, children, its own end.
 
-use crate::support::{BINARY, Gate, Run, capture, listed, rocattach, start, stop};
+use crate::support::{BINARY, Gate, Run, capture, held_in_the_attach, listed, rocattach, start, stop};
 use elf_fixtures::{Cc, Install, KillAt, Preload, Victim, deny, wait_until};
 use nix::sys::signal::Signal;
 
@@ -77,8 +77,7 @@ fn a_fault_signal_from_another_sender_is_the_jobs_own() {
 fn every_signal_arrives_once_with_its_siginfo() {
     let (job, gate) =
         (Install::builder().rocm_7_2().build().job().victim(Victim::Signals).spawn(), Gate::new());
-    let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    let running = held_in_the_attach(capture(&job), &job, &gate);
     job.ask("send 200");
     job.signal(Signal::SIGUSR1);
     wait_until("the signals", || job.signals_received().len() == 201);
@@ -141,8 +140,7 @@ fn an_exit_or_an_exec_in_the_call_is_reported() {
 #[test]
 fn a_job_killed_during_the_call_can_be_reaped() {
     let (job, gate) = (Install::new().job().spawn(), Gate::new());
-    let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    let running = held_in_the_attach(capture(&job), &job, &gate);
     job.signal(Signal::SIGKILL);
     running.exits(1).says(&["killed by SIGKILL during the attach"]);
     assert_eq!(job.wait().code(), None);
@@ -151,8 +149,7 @@ fn a_job_killed_during_the_call_can_be_reaped() {
 #[test]
 fn a_job_stopped_during_the_call_stays_stopped() {
     let (job, gate) = (Install::new().job().spawn(), Gate::new());
-    let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    let running = held_in_the_attach(capture(&job), &job, &gate);
     job.signal(Signal::SIGSTOP);
     let _ran = running.exits(4).says(&["was stopped during the attach", "continued"]);
     gate.open();

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{BINARY, Gate, Run, capture, need_root, public_binary, stop};
+use crate::support::{BINARY, Gate, Run, capture, held_in_the_attach, need_root, public_binary, stop};
 use elf_fixtures::{Install, Job, Process, RootFs, files_under, scratch_dir, wait_until};
 
 fn capture_as(uid: u32, job: &Process) -> Run {
@@ -295,8 +295,7 @@ fn a_frozen_job_is_refused_and_one_frozen_during_the_call_is_let_go() {
         assert!(freezer.is_frozen());
         freezer.set(false);
 
-        let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-        job.wait_for_events("attach", 1);
+        let running = held_in_the_attach(capture(&job), &job, &gate);
         freezer.set(true);
         let _ran = running.exits(4).says(&["frozen during the attach"]);
         assert!(freezer.is_frozen() && !job.is_traced());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::{BINARY, Gate, Ran, Run, capture, listed, rocattach, start, stop};
+use crate::support::{BINARY, Gate, Ran, Run, capture, held_in_the_attach, listed, rocattach, start, stop};
 use elf_fixtures::{Install, Job, deny, wait_until};
 use nix::sys::signal::Signal;
 
@@ -133,8 +133,7 @@ fn start_and_stop_each_happen_once() {
 #[test]
 fn an_interrupted_start_leaves_no_session() {
     let (job, gate) = (Install::new().job().spawn(), Gate::new());
-    let running = start(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    let running = held_in_the_attach(start(&job), &job, &gate);
     running.signal(Signal::SIGTERM);
     let attacher = running.process();
     wait_until("the signal to be taken", || {

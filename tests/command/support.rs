@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use elf_fixtures::{Process, files_under, scratch_dir, wait_for, wait_until};
+use elf_fixtures::{Job, Process, files_under, scratch_dir, wait_for, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -250,4 +250,11 @@ impl Gate {
     pub fn open(&self) {
         fs::write(self.path(), "").unwrap();
     }
+}
+
+/// Starts `run`, and waits until its attach is held at the gate.
+pub fn held_in_the_attach(run: Run, job: &Job, gate: &Gate) -> Running {
+    let running = run.env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
+    job.wait_for_events("attach", 1);
+    running
 }

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use crate::support::{Gate, Run, capture, listed, rocattach, start, stop};
+use crate::support::{Gate, Run, capture, held_in_the_attach, listed, rocattach, start, stop};
 use elf_fixtures::{Install, Job, KillAt, Preload, Victim, files_under, scratch_dir, wait_until};
 use nix::sys::signal::Signal;
 
@@ -85,8 +85,7 @@ fn a_thread_in_user_code_is_exact_too() {
 #[test]
 fn a_call_that_outlives_rocattach_finishes_by_itself_and_is_stopped_once() {
     let (job, gate) = (Install::new().job().spawn(), Gate::new());
-    let running = capture(&job).env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
-    job.wait_for_events("attach", 1);
+    let running = held_in_the_attach(capture(&job), &job, &gate);
     running.signal(Signal::SIGKILL);
     let killed = running.wait();
     assert_eq!(listed(&job)["state"], "in_flight");

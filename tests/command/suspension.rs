@@ -1,0 +1,57 @@
+//! While Ctrl-Z has us suspended, the job runs free.
+
+use std::os::unix::process::CommandExt;
+use std::time::{Duration, SystemTime};
+
+use crate::support::{Gate, Run, Running, capture, held_in_the_attach, rocattach};
+use elf_fixtures::{Install, wait_until};
+use nix::sys::signal::Signal;
+
+/// The kernel drops SIGTSTP in an orphaned process group, which the test's own may be.
+fn suspendable(mut run: Run) -> Run {
+    run.command.process_group(0);
+    run
+}
+
+fn suspend(running: &Running) {
+    running.signal(Signal::SIGTSTP);
+    wait_until("rocattach to be suspended", || running.process().state() == Some('T'));
+}
+
+#[test]
+fn we_let_go_before_we_are_suspended_and_carry_on_afterwards() {
+    let (job, gate) = (Install::new().job().spawn(), Gate::new());
+    let running = held_in_the_attach(suspendable(capture(&job)), &job, &gate);
+    suspend(&running);
+    assert!(!job.is_traced(), "the thread is still traced");
+    assert_eq!(job.ask("seteuid"), "ok");
+    gate.open();
+    job.wait_for_events("attached", 1);
+    running.signal(Signal::SIGCONT);
+    assert_eq!(running.exits(0).files().len(), 1);
+    assert_eq!(job.calls(), ["attach", "detach"]);
+}
+
+#[test]
+fn the_job_can_exec_and_exit_while_we_are_suspended() {
+    let (job, gate) = (Install::new().job().spawn(), Gate::new());
+    let running = held_in_the_attach(suspendable(capture(&job)), &job, &gate);
+    suspend(&running);
+    assert_eq!(job.try_ask("exec", Duration::from_secs(10)).as_deref(), Ok("ready"));
+    assert!(job.finish().success());
+}
+
+#[test]
+fn time_spent_suspended_counts_towards_the_window() {
+    let (job, window) = (Install::new().job().spawn(), Duration::from_secs(4));
+    let run = rocattach(format!("--pid {} --duration {}s", job.pid(), window.as_secs()));
+    let running = suspendable(run).spawn().once_it_says("Attached");
+    suspend(&running);
+    // The window itself, not a wait for anything.
+    std::thread::sleep(window);
+    let resumed = SystemTime::now();
+    running.signal(Signal::SIGCONT);
+    running.exits(0);
+    let detach = job.events().into_iter().find(|event| event.name == "detach").unwrap();
+    assert!(detach.time < resumed + window * 3 / 4, "the rest of the window was held again");
+}
