@@ -1,6 +1,6 @@
 //! Adds up the windows of a run, in memory that does not grow with their number.
 
-use attach_lib::{Cause, Problem};
+use attach_lib::{Cause, Identity, Problem};
 
 use crate::results::{Outcome, Results, Row};
 
@@ -50,6 +50,11 @@ impl History {
                 add_new(&mut all.errors, vec![Problem::new(Cause::Gone, message)]);
             }
         }
+    }
+
+    /// Whether an earlier window holds a capture of this process.
+    pub fn has_captured(&self, process: &Identity) -> bool {
+        self.results.processes.iter().any(|row| row.who.pid == process.pid && row.totals.captures > 0)
     }
 
     /// Stops listing the captures in these directories.

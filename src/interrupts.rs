@@ -11,7 +11,6 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{getpgrp, getppid};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
@@ -20,7 +19,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 const LAST_MOMENT: Duration = Duration::from_millis(150);
 /// `timeout` and systemd each send two signals for one request.
 const ONE_REQUEST: Duration = Duration::from_secs(1);
-/// How long a parent takes to pass on a Ctrl-C that we have had ourselves.
+/// How long a parent or a wrapper takes to pass on a Ctrl-C that we have had ourselves.
 const ECHO: Duration = Duration::from_millis(250);
 
 /// What the user has asked for so far.
@@ -40,7 +39,7 @@ impl Interrupts {
     /// This process must have no other thread yet.
     pub fn listen() -> io::Result<Arc<Self>> {
         let this = Arc::new(Self {
-            engine: Interrupt::default(),
+            engine: Interrupt::alerting(|problem| crate::console::warning(&problem)),
             first: OnceLock::new(),
             finished: Once::new(),
             pipe: io::pipe()?,
@@ -76,9 +75,7 @@ impl Interrupts {
         // A terminal that closes asks for no haste.
         let is_second = signal != SIGHUP && self.first.set(Instant::now()).is_err();
         self.finish();
-        // A parent that leads our process group, as `timeout` does, may pass on what the group has had.
-        let echo = if getppid() == getpgrp() { ECHO } else { Duration::ZERO };
-        let same_request = if signal == SIGINT { echo } else { ONE_REQUEST };
+        let same_request = if signal == SIGINT { ECHO } else { ONE_REQUEST };
         if is_second && self.first.get().is_some_and(|first| first.elapsed() >= same_request) {
             self.let_go();
         }

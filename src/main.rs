@@ -22,5 +22,6 @@ mod workload;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    attach_lib::launch::notice_children();
     commands::run(args::Invocation::from_command_line()).into()
 }

@@ -120,7 +120,12 @@ impl<'a> Runner<'a> {
             "checking the job"
         };
         let line = move |elapsed| format!("{doing}: {}", seconds(elapsed));
-        let report = |process: Option<&Identity>, event| self.recorder.record(process, event);
+        let report = |process: Option<&Identity>, event| match event {
+            Event::Failed(error) if process.is_some_and(|process| self.history.has_captured(process)) => {
+                self.recorder.record(process, Event::Failed(error.after_a_capture()));
+            }
+            event => self.recorder.record(process, event),
+        };
         let check = || Group::check(selection, plan, &self.interrupts.engine, report);
         self.group = with_reminders(self.news.is_some(), line, check);
     }
@@ -176,6 +181,12 @@ impl<'a> Runner<'a> {
     pub fn is_whole(&self) -> bool {
         let results = &self.recorder.results;
         results.errors.is_empty() && results.processes.iter().all(|row| row.error.is_none())
+    }
+
+    /// Whether this window has shown that a job has no memory for further captures, which time does not mend.
+    pub fn has_run_out_of_memory(&self) -> bool {
+        let mut errors = self.recorder.results.processes.iter().filter_map(|row| row.error.as_ref());
+        errors.any(|problem| problem.cause == Cause::Memory)
     }
 
     /// Whether any session is open.

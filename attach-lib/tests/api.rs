@@ -133,6 +133,7 @@ mod released {
             (Cause::Status, "status"),
             (Cause::Abandoned, "abandoned"),
             (Cause::System, "system"),
+            (Cause::Memory, "memory"),
         ];
         for (number, (cause, spelling)) in causes.into_iter().enumerate() {
             assert_eq!(cause as usize, number, "{cause:?}");

@@ -96,20 +96,7 @@ impl Cc {
 
     /// Compiles, unless cached, and gives the cached file, which must not be changed.
     pub fn build(&self) -> PathBuf {
-        // Tests that start together would otherwise all compile the same file.
-        static COMPILING: Mutex<()> = Mutex::new(());
-
-        let mut hasher = DefaultHasher::new();
-        (self, HEADERS, COMMON_FLAGS).hash(&mut hasher);
-        let output = CACHE.join(format!("{:016x}", hasher.finish()));
-        let output = output.join(&self.name);
-        if !output.exists() {
-            let _turn = COMPILING.lock().unwrap_or_else(PoisonError::into_inner);
-            if !output.exists() {
-                self.compile(&output);
-            }
-        }
-        output
+        build_once((self, HEADERS, COMMON_FLAGS), &self.name, |work| self.compile(work))
     }
 
     /// Compiles and gives a private copy in `dir`, which is created if need be.
@@ -119,11 +106,10 @@ impl Cc {
         copy
     }
 
-    fn compile(&self, output: &Path) {
-        let work = files::temp_dir_in(&CACHE, 0o755);
+    fn compile(&self, work: &Path) {
         let own_files = self.files.iter().map(|(name, text)| (&**name, &**text));
         for (name, text) in HEADERS.into_iter().chain(own_files.clone()) {
-            files::write(&work.path().join(name), text, 0o644);
+            files::write(&work.join(name), text, 0o644);
         }
         let compiler = match self.libc {
             Libc::Glibc => "cc",
@@ -132,17 +118,35 @@ impl Cc {
         let names = own_files.map(|(name, _)| name);
         files::run(
             Command::new(compiler)
-                .current_dir(&work)
+                .current_dir(work)
                 .args(COMMON_FLAGS)
-                .args(["-o", "output"])
+                .args(["-o", &self.name])
                 .args(names.filter(|name| name.ends_with(".c")))
                 .args(&self.flags),
         );
-        let built = work.path().join("output");
-        files::set_mode(&built, 0o755);
-        files::make_dirs(output.parent().expect("a cache entry"));
-        fs::rename(&built, output).or_panic("create", output);
     }
+}
+
+/// The cached file `name` for `recipe`. If there is none, `make` writes it into the empty directory that it is given.
+pub(crate) fn build_once(recipe: impl Hash, name: &str, make: impl FnOnce(&Path)) -> PathBuf {
+    // Tests that start together would otherwise all compile the same file.
+    static COMPILING: Mutex<()> = Mutex::new(());
+
+    let mut hasher = DefaultHasher::new();
+    recipe.hash(&mut hasher);
+    let output = CACHE.join(format!("{:016x}", hasher.finish())).join(name);
+    if !output.exists() {
+        let _turn = COMPILING.lock().unwrap_or_else(PoisonError::into_inner);
+        if !output.exists() {
+            let work = files::temp_dir_in(&CACHE, 0o755);
+            make(work.path());
+            let built = work.path().join(name);
+            files::set_mode(&built, 0o755);
+            files::make_dirs(output.parent().expect("a cache entry"));
+            fs::rename(&built, &output).or_panic("create", &output);
+        }
+    }
+    output
 }
 
 /// Some distributions mark code as fit for a shadow stack by default, and a job is refused under one.

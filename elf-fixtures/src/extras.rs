@@ -17,3 +17,8 @@ pub fn add_trace_decoder(dir: impl AsRef<Path>) -> PathBuf {
     Cc::library("librocprof-trace-decoder.so", "void rocprof_trace_decoder_parse_data(void) {}")
         .build_into(dir)
 }
+
+/// Puts the part of the HSA runtime that loads kernels in `dir`. A job opens it at its first `load-kernel`.
+pub fn add_kernel_loader(dir: impl AsRef<Path>) -> PathBuf {
+    Cc::library("libhsa-runtime64.so.1", c_file!("rocm/hsa.c")).build_into(dir)
+}

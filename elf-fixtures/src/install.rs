@@ -37,7 +37,7 @@ pub struct InstallBuilder {
 }
 
 impl InstallBuilder {
-    /// As ROCm 7.1 and 7.2: the attach library starts no `rocp-bg-attach` thread.
+    /// As ROCm 7.1 and 7.2: the attach library starts no `rocp-bg-attach` thread, and the rocpd writer is frail.
     pub fn rocm_7_2(mut self) -> Self {
         self.without_helper_thread = true;
         self
@@ -95,8 +95,12 @@ impl InstallBuilder {
         let attach = standins::attach(self.libc, !self.without_helper_thread);
         let sdk = standins::sdk(self.libc).flags(self.sdk_without_attach.then_some("-DWITHOUT_ATTACH"));
         let sdk = if self.real_rocr { rocr::sdk(&amd_libraries(), sdk) } else { sdk.build() };
-        let libraries =
-            [(register, REGISTER), (attach, ATTACH), (sdk, SDK), (standins::tool(self.libc), TOOL)];
+        let libraries = [
+            (register, REGISTER),
+            (attach, ATTACH),
+            (sdk, SDK),
+            (standins::tool(self.libc, self.without_helper_thread), TOOL),
+        ];
         for (source, library) in libraries {
             let dir = lib.join(library.dir);
             files::copy(&source, &self.file(lib, library));

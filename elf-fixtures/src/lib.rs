@@ -15,6 +15,7 @@
 //! - [`Install`] is a ROCm on disk, [`JobBuilder`] starts a job on it, and [`Job`] talks to the job.
 //! - [`InstallBuilder::amd_register`] and [`InstallBuilder::real_rocr`] swap in AMD's real libraries.
 //! - [`Victim`] gives the job a thread that notices one kind of damage.
+//! - A [`Language`] replaces the job with a real program in Go, Java or Python.
 //! - [`RootFs`] and [`Image`] put the job in a chroot, in namespaces or in Docker.
 //! - [`Bystander`] is a process that is no job; [`deny`] and [`KillAt`] hinder the attacher.
 //! - A [`Preload`] brings about one narrow moment in the job or the attacher.
@@ -31,7 +32,7 @@
 //! **At the first start**, which `ROCPROFILER_LIBRARY_CTOR=1` moves inside the tool's `dlopen`:
 //! - Handlers for TERM, SEGV, BUS, ILL, FPE, ABRT and TRAP are installed for good. They print, reset
 //!   the signal and raise it again. [`add_systems_profiler`]'s tool instead handles SIGPROF, and logs
-//!   a `sample` event for each.
+//!   a `sample` event for each. Its detach resets SIGINT and SIGSEGV.
 //! - The SDK sets `HSA_TOOLS_ROCPROFILER_V1_TOOLS` and `ROCPROFILER_REGISTER_LIBRARY`, and leaves three
 //!   threads in a futex wait, with the caller's name and signal mask.
 //! - The calling thread needs 256 KiB of stack; on musl, 16 KiB.
@@ -61,6 +62,12 @@
 //! - Thread trace dumps a code object into its first capture. A later one that does not find it there
 //!   logs `code-object-missing`.
 //!
+//! **Repeat captures.** The job keeps 56 bytes of each call. After a `load-kernel` between two captures the next
+//! detach aborts, unless something is loaded during that capture too.
+//!
+//! **The rocpd writer of ROCm 7.2** aborts in a first capture that holds a kernel. Later it crashes unless it runs on
+//! the same thread at the same stack address, and so also at an exit during a capture.
+//!
 //! **The late start** is `rocprofiler_register_invoke_all_registrations`, then the SDK's
 //! `rocprofiler_attach` and `rocprofiler_detach`. Its traces hold no kernels. An HSA table that is
 //! handed over twice logs `table-again`. After [`JobBuilder::starts_sdk`] no tool is ever loaded.
@@ -76,11 +83,15 @@
 //! | `empty` | does nothing: no system call, no capture, no event |
 //! | `fail` | does no work, and the SDK returns non-zero |
 //! | `segv`, `abort`, `sigill`, `sigfpe` | crashes |
+//! | `abort-writing` | aborts while it has a database and its journal open |
+//! | `fill-and-abort` | writes 32 MiB, and aborts |
 //! | `trap-raise`, `trap-int3` | unblocks SIGTRAP, raises it, handles it itself and logs `trap-handled` |
 //! | `sigpipe`, `sigxfsz` | writes to a closed pipe, or past `RLIMIT_FSIZE`; if it lives, logs `write-failed` |
 //! | `gate:PATH`, `gate-segv:PATH` | blocks until `PATH` exists, then goes on or crashes |
+//! | `milliseconds:N` | takes that long |
 //! | `syscalls:N` | makes N more system calls |
 //! | `thread` | joins one thread, and leaves another that logs a `thread-mask` event |
+//! | `thread-ignores-sighup` | joins a thread that sets SIGHUP to be ignored |
 //! | `fork` | forks a child and waits for it |
 //! | `exit`, `exec` | exits with 0, or becomes a job that has not started ROCm |
 //! | `clobber` | ruins the caller-saved and vector registers, MXCSR, x87 state and `errno` |
@@ -98,6 +109,7 @@ mod fault_injection;
 mod files;
 mod install;
 mod job;
+mod language;
 mod preloads;
 mod process;
 mod rocr;
@@ -110,11 +122,12 @@ pub use bystanders::Bystander;
 pub use cc::{Cc, Libc};
 pub use dialogue::NoAnswer;
 pub use docker::{Container, Image};
-pub use extras::{add_systems_profiler, add_trace_decoder};
+pub use extras::{add_kernel_loader, add_systems_profiler, add_trace_decoder};
 pub use fault_injection::{KillAt, deny};
 pub use files::{CAPTURE_RECORD, files_under, scratch_dir};
 pub use install::{AMD_ROOT_VARIABLE, Install, InstallBuilder};
 pub use job::{Arrival, Disposition, Event, Job, JobBuilder, Wakeups};
+pub use language::Language;
 pub use preloads::Preload;
 pub use process::{Footprint, Process};
 pub use root_fs::RootFs;

@@ -21,6 +21,9 @@ pub enum Preload {
     HelperInEpoll,
     /// An attacher is killed between seeing a signal and passing it on.
     DieHoldingASignal,
+    /// An attacher has its job change a variable just before each chain, and add one just after. The job must have
+    /// had `start-loop on-demand`, and `JOB_DIRECTORY` names its working directory.
+    DemandVariables,
 }
 
 impl Preload {
@@ -33,6 +36,7 @@ impl Preload {
             Self::ParkedThread => (c_file!("preloads/thread.c"), "-pthread"),
             Self::HelperInEpoll => (c_file!("preloads/thread.c"), "-DIN_EPOLL"),
             Self::DieHoldingASignal => (c_file!("preloads/die_holding_a_signal.c"), "-ldl"),
+            Self::DemandVariables => (c_file!("preloads/demand_variables.c"), "-ldl"),
         };
         Cc::library("libpreload.so", source).flags([flag, "-pthread"]).build()
     }

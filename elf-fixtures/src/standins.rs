@@ -34,7 +34,7 @@ pub(crate) fn sdk(libc: Libc) -> Cc {
     library("librocprofiler-sdk.so.1", c_file!("rocm/sdk.c"), libc)
 }
 
-pub(crate) fn tool(libc: Libc) -> PathBuf {
+pub(crate) fn tool(libc: Libc, is_early: bool) -> PathBuf {
     library("librocprofiler-sdk-tool.so.1", c_file!("rocm/callbacks.c"), libc)
         .file("tool.h", c_file!("rocm/tool.h"))
         .file("output.c", c_file!("rocm/output.c"))
@@ -44,6 +44,8 @@ pub(crate) fn tool(libc: Libc) -> PathBuf {
         .file("failure.c", c_file!("rocm/failure.c"))
         .file("results.c", c_file!("rocm/results.c"))
         .file("csv.c", c_file!("rocm/csv.c"))
+        .file("database.c", c_file!("rocm/database.c"))
+        .flags(is_early.then_some("-DEARLY"))
         .file("behaviour.c", c_file!("rocm/behaviour.c"))
         .link(sdk(libc).build())
         .flags(["-Wl,--enable-new-dtags,-rpath,$ORIGIN/.."])

@@ -21,6 +21,11 @@ pub enum Victim {
     Signals,
     /// Plays futex ping-pong, beside threads that notice being stopped; see [`Job::wakeups`](crate::Job::wakeups).
     Wakeups,
+    /// Twelve threads wait on small stacks inside the heap. [`Job::verify`](crate::Job::verify) looks at the data
+    /// below those.
+    Fibers,
+    /// Waits while it holds a lock of `malloc`, until [`Job::verify`](crate::Job::verify). The job cannot fork meanwhile.
+    InMalloc,
 }
 
 impl Victim {
@@ -46,6 +51,8 @@ impl Victim {
             Self::Exact | Self::ExactAsHelper | Self::ExactSpinning => ("exact", c_file!("job/exact.c")),
             Self::Signals => ("signals", c_file!("job/signals.c")),
             Self::Wakeups => ("wakeups", c_file!("job/wakeups.c")),
+            Self::Fibers => ("fibers", c_file!("job/fiber.c")),
+            Self::InMalloc => ("in-malloc", c_file!("job/allocator.c")),
         }
     }
 }

@@ -74,7 +74,12 @@ impl Invocation {
     pub fn from_command_line() -> Self {
         let program = std::env::args_os().next().unwrap_or_default();
         match Path::new(&program).file_name().and_then(|name| name.to_str()) {
-            Some("rocprof-attach") => Self::RocprofAttach(RocprofAttach::parse()),
+            Some("rocprof-attach") => {
+                let matches = without_leftovers(RocprofAttach::command()).get_matches();
+                Self::RocprofAttach(
+                    RocprofAttach::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()),
+                )
+            }
             // AMD's has no code of its own for wrong usage.
             Some("rocprof-sys-attach") => {
                 Self::RocprofSysAttach(RocprofSysAttach::try_parse().unwrap_or_else(|error| {
@@ -93,6 +98,17 @@ impl Invocation {
         }
         Self::Own(Box::new(Cli::from_command_line()))
     }
+}
+
+/// Keeps options from taking their values from variables that an attach has left in an ancestor of ours.
+fn without_leftovers(command: clap::Command) -> clap::Command {
+    command.mut_args(|option| {
+        if option.get_env().is_some_and(attach_lib::launch::is_left_behind) {
+            option.env(None)
+        } else {
+            option
+        }
+    })
 }
 
 /// Attach AMD's ROCm profiler to a running GPU job, and detach again.
@@ -128,13 +144,13 @@ impl Cli {
             return None;
         }
         let command = clap::Command::new("rocattach").args_override_self(true).disable_help_flag(true);
-        let command = CaptureArgs::augment_args(command);
+        let command = without_leftovers(CaptureArgs::augment_args(command));
         let capture = CaptureArgs::from_arg_matches_mut(&mut command.try_get_matches().ok()?).ok()?;
         (!capture.repeats_a_command()).then_some(Self { command: None, capture })
     }
 
     fn any_command() -> Self {
-        let mut command = Self::command();
+        let mut command = without_leftovers(Self::command()).mut_subcommands(without_leftovers);
         let mut own = std::env::args_os().take_while(|word| word != "--");
         if std::env::args_os().len() < 2 || own.any(|word| word == "-h") {
             command = command

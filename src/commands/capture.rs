@@ -102,8 +102,9 @@ impl Run<'_> {
         let mut cycle = 1;
         while self.runner.has_work() && !self.must_finish() {
             let next = self.one_cycle(cycle);
+            let is_spent = self.runner.has_run_out_of_memory();
             self.end_window(cycle);
-            if args.cycles.ends_with(cycle) || (!args.follow && self.runner.is_empty()) {
+            if args.cycles.ends_with(cycle) || is_spent || (!args.follow && self.runner.is_empty()) {
                 break;
             }
             self.runner.pause(next, "next cycle");

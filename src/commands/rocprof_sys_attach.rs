@@ -68,8 +68,10 @@ fn plan(args: &RocprofSysAttach) -> Result<Plan, Problem> {
     if !args.format.is_empty() {
         options = options.option("--output-format", &args.format);
     }
-    let inherited =
-        std::env::var_os("ROCPROFSYS_OUTPUT_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let variable = "ROCPROFSYS_OUTPUT_PATH";
+    let inherited = std::env::var_os(variable)
+        .filter(|path| !path.is_empty() && !attach_lib::launch::is_left_behind(variable))
+        .map(PathBuf::from);
     let output =
         args.output.clone().or(inherited).map_or_else(|| std::path::absolute("rocprof-sys-output"), Ok);
     let output = output.map_err(|error| {

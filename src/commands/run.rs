@@ -1,14 +1,11 @@
 //! `rocattach run`: becomes a command that can be attached to.
 
-use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use attach_lib::text::{quoted, shown};
 use attach_lib::{Cause, Problem, launch};
-use nix::unistd::execvpe;
 
 use crate::args::RunArgs;
 use crate::console;
@@ -26,12 +23,8 @@ pub fn run(args: &RunArgs) -> Exit {
         }
         return Exit::Done;
     }
-    let error = if launch.ignores_sigpipe {
-        exec_keeping_signals(&args.command, &launch.variables)
-    } else {
-        // This gives SIGPIPE, which Rust ignores, its default action back.
-        Command::new(program).args(arguments).envs(launch.variables).exec()
-    };
+    let error =
+        launch::with_given_signals(Command::new(program).args(arguments).envs(launch.variables)).exec();
     let mut problem = Problem::new(Cause::System, format!("cannot run {}: {error}", shown(program)));
     if error.kind() != ErrorKind::NotFound {
         console::error(&problem);
@@ -42,16 +35,4 @@ pub fn run(args: &RunArgs) -> Exit {
     }
     console::error(&problem);
     std::process::exit(NOT_FOUND)
-}
-
-fn exec_keeping_signals(command: &[OsString], variables: &[(&str, OsString)]) -> io::Error {
-    let mut environment = BTreeMap::from_iter(std::env::vars_os());
-    environment.extend(variables.iter().map(|(name, value)| (name.into(), value.clone())));
-    // Neither an argument nor a variable can hold a zero.
-    let text = |word: &OsStr| CString::new(word.as_encoded_bytes()).unwrap_or_default();
-    let pair = |(name, value): (OsString, OsString)| text(&[name, value].join("=".as_ref()));
-    let (words, pairs) =
-        (Vec::from_iter(command.iter().map(|word| text(word))), environment.into_iter().map(pair));
-    let Err(errno) = execvpe(&words[0], &words, &Vec::from_iter(pairs));
-    errno.into()
 }

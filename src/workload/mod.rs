@@ -15,6 +15,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use attach_lib::launch::with_given_signals;
 use attach_lib::text::{quoted, unicode};
 use attach_lib::{Cause, Problem};
 use nix::errno::Errno;
@@ -68,7 +69,7 @@ impl Workload {
         if keep_stdout {
             command.stdout(io::stderr());
         }
-        let child = RefCell::new(command.args(words).spawn()?);
+        let child = RefCell::new(with_given_signals(&mut command).args(words).spawn()?);
         drop((waiting, answering));
         let mut answer = Vec::new();
         answers.read_to_end(&mut answer)?;

@@ -9,6 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use attach_lib::launch::with_given_signals;
 use attach_lib::text::{quoted, shown};
 use attach_lib::{Cause, Problem};
 use nix::unistd::{
@@ -34,8 +35,7 @@ pub fn stand_by(arguments: &[OsString]) -> ! {
         let _ = answering.write_all(&serde_json::to_vec(&checked).unwrap_or_default());
         drop(answering);
         if checked.is_ok() && waiting.read_exact(&mut [0]).is_ok() {
-            // This also gives SIGPIPE, which Rust ignores, its default action back.
-            let error = command.args(arguments).exec();
+            let error = with_given_signals(&mut command).args(arguments).exec();
             console::error(&Problem::new(Cause::System, format!("cannot run {}: {error}", quoted(program))));
         }
     }

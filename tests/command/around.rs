@@ -200,3 +200,20 @@ fn under_sudo_the_command_runs_as_the_invoking_user_with_that_users_groups() {
     sudo("ada", &["true"]).exits(3).says(&["SUDO_UID"]);
     assert_eq!(job.count("attach"), 1);
 }
+
+#[test]
+fn the_command_gets_every_signal_setting_that_we_were_given() {
+    let job = Install::new().job().spawn();
+    for given in ["", "--ignore-signal=PIPE,CHLD,INT,USR1 --block-signal=TSTP,USR2"] {
+        let under = |program: &str, arguments: String| {
+            let mut command = Command::new("env");
+            command.args(given.split_whitespace()).arg(program);
+            Run::of(command, arguments)
+        };
+        let look = "-E ^Sig(Ign|Blk) /proc/self/status";
+        let alone = under("grep", look.into()).exits(0);
+        let beside = under(BINARY, format!("--pid {} -- grep {look}", job.pid())).exits(0);
+        assert!(beside.stdout.starts_with(&alone.stdout), "{}\n{}", alone.stdout, beside.stdout);
+        under(BINARY, format!("--pid {} -- false", job.pid())).exits(1).says(&["failed with exit code 1"]);
+    }
+}

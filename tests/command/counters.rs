@@ -119,7 +119,8 @@ fn a_set_that_fits_is_sent_as_it_is_in_the_right_letter_case() {
     let job = machine.job().spawn();
     let ran = dry(&job, "--pmc tcc_hit_SUM TCC_HIT FETCH_SIZE sq_waves:Device=0 TCC_HIT").exits(0);
     assert_eq!(sent(&ran), json!(["pmc: TCC_HIT_sum TCC_HIT FETCH_SIZE SQ_WAVES:device=0", null, null]));
-    assert!(!ran.stderr.contains("warning") && !ran.stderr.contains("turns"), "{}", ran.stderr);
+    let ran = ran.says(&["warning: collecting counters can stall"]);
+    assert!(ran.stderr.matches("warning").count() == 1 && !ran.stderr.contains("turns"), "{}", ran.stderr);
 }
 
 #[test]
@@ -298,7 +299,7 @@ fn the_check_agrees_with_the_sdk_on_every_recorded_set() {
     let split = |sets: &[Vec<String>]| -> Vec<Vec<String>> {
         write(&file, json!({"jobs": [{"pmc_groups": sets}]}).to_string());
         let ran = dry(&job, "-i").arg(&file).exits(0);
-        assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);
+        assert_eq!(ran.stderr.matches("warning").count(), 1, "more than that of a stall: {}", ran.stderr);
         let names = |line: &str| line.split(' ').skip(1).map(String::from).collect();
         sent(&ran)[1].as_str().unwrap().lines().map(names).collect()
     };

@@ -219,7 +219,7 @@ fn odd_jobs_are_reached() {
     for rocm in [Install::new(), Install::builder().rocm_7_2().build()] {
         for job in [rocm.job().main_thread_exits(), rocm.job().seccomp(), rocm.job().wipes_environ()] {
             let job = job.spawn();
-            assert_eq!(capture(&job).args("--cycles 2").exits(0).files().len(), 2);
+            assert_eq!(capture(&job).args("--cycles 2 --force").exits(0).files().len(), 2);
             job.ping();
         }
     }
@@ -281,7 +281,7 @@ fn a_job_that_its_seccomp_filter_kills_in_the_call_is_told_so() {
         }
         void *rocprofiler_configure(void) { return 0; }";
     let job = Install::new().job().seccomp().spawn();
-    let run = capture(&job).arg("-t").arg(Cc::library("libtool.so", source).build());
+    let run = capture(&job).args("--force -t").arg(Cc::library("libtool.so", source).build());
     run.exits(1).says(&["killed by SIGSYS during the attach", "seccomp"]);
 }
 

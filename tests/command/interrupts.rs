@@ -47,6 +47,17 @@ fn a_ctrl_c_that_timeout_passes_on_counts_once() {
 }
 
 #[test]
+fn a_ctrl_c_that_any_wrapper_passes_on_counts_once() {
+    let (job, gate) = (Install::new().job().spawn(), Gate::new());
+    let running = slow_to_detach(&job, &gate).spawn().once_it_says("Attached");
+    running.signal(Signal::SIGINT);
+    // Two that are pending together are one already.
+    while running.process().status("ShdPnd").is_some_and(|pending| pending.contains('2')) {}
+    running.signal(Signal::SIGINT);
+    sees_the_detach_through(running, &gate);
+}
+
+#[test]
 fn ctrl_z_suspends_and_the_capture_goes_on_afterwards() {
     let job = Install::new().job().spawn();
     let mut run = rocattach(format!("--pid {}", job.pid()));

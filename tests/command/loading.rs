@@ -401,3 +401,41 @@ fn a_rocm_without_a_register_library_is_still_rocm() {
     assert!(!ran.stderr.contains("does not use ROCm"));
     assert_eq!(listed(&loader)["state"], "unavailable");
 }
+
+#[test]
+fn a_dependency_that_only_the_programs_rpath_holds_is_hidden_by_a_runpath() {
+    let rocm = Install::new();
+    let dependency = Cc::library("libdep.so", "int dep;").soname("libdep.so").build_into(rocm.lib());
+    let elsewhere = scratch_dir();
+    let tool =
+        tool("").link(dependency).flags(["-Wl,--enable-new-dtags,-rpath,/nowhere"]).build_into(&elsewhere);
+    let job = rocm.job().spawn();
+    with_tool(&job, &tool).exits(3).says(&["libdep.so", "not touched"]);
+    assert!(dlopen(&job, &tool).contains("libdep.so"));
+}
+
+#[test]
+fn an_address_space_without_room_for_our_own_mappings_is_refused() {
+    let job = Install::builder().rocm_7_2().build().job().spawn();
+    let leave = |megabytes: u64| {
+        shell(&format!(
+            "prlimit --pid {} --as={}:",
+            job.pid(),
+            job.bytes("VmSize").unwrap() + (megabytes << 20)
+        ));
+    };
+    leave(40);
+    capture(&job).args("--force").exits(3).says(&["no room to load", "not touched"]);
+    leave(60);
+    let refusal = capture(&job).exits(3).says(&["no room to load", "guess"]);
+    shell(command_in_fix(&refusal));
+    capture(&job).exits(0);
+    job.assert_healthy();
+}
+
+#[test]
+fn a_register_library_on_huge_pages_is_found() {
+    let job = Install::new().job().huge_pages().spawn();
+    assert_eq!(listed(&job)["state"], "ready");
+    assert_eq!(capture(&job).args("--cycles 2").exits(0).files().len(), 2);
+}

@@ -5,21 +5,29 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::delivery::{record_in, staged_output};
-use crate::support::{Gate, Run, capture, listed, stop};
+use crate::repeats::places_of_detaches;
+use crate::support::{Gate, Run, both_installs, capture, listed, rocm_7_2, stop};
 use elf_fixtures::{Install, Job, files_under, scratch_dir, wait_until};
 
 /// The size of the second file that a detach is made to write.
 const BYTES: usize = 1_000_000;
 
-fn released(verb: &str, job: &Job) -> Run {
-    let binary = std::env::var_os("ROCATTACH_TEST_RELEASED").expect("ROCATTACH_TEST_RELEASED is not set");
-    let binary = fs::canonicalize(binary).expect("ROCATTACH_TEST_RELEASED names no file");
-    Run::of(Command::new(binary), format!("{verb} --pid {}", job.pid()))
+/// The commits of the releases, by the format that they store in a job.
+const FORMAT_1: &str = "2408bb7";
+const FORMAT_2: &str = "b276f4f";
+
+fn released(commit: &str, verb: &str, job: &Job) -> Run {
+    let all = std::env::var_os("ROCATTACH_TEST_RELEASED").expect("ROCATTACH_TEST_RELEASED is not set");
+    let binary = fs::canonicalize(Path::new(&all).join(commit).join("rocattach"));
+    Run::of(
+        Command::new(binary.expect("ROCATTACH_TEST_RELEASED lacks a release")),
+        format!("{verb} --pid {}", job.pid()),
+    )
 }
 
 /// Opens a session that traces kernels only, and whose detach does `on_detach`.
 fn start_released(job: &Job, out: &Path, on_detach: &str) {
-    let start = released("start", job).args("--kernel-trace -d").arg(out);
+    let start = released(FORMAT_1, "start", job).args("--kernel-trace -d").arg(out);
     start.env("ROCP_STANDIN_DETACH", on_detach).exits(0);
     assert_eq!(listed(job)["state"], "attached");
 }
@@ -98,7 +106,7 @@ fn a_staged_session_is_ended() {
 #[test]
 #[ignore = "needs ROCATTACH_TEST_RELEASED"]
 fn a_session_on_a_job_without_a_helper_thread_is_ended() {
-    let (job, out) = (Install::builder().rocm_7_2().build().job().spawn(), scratch_dir());
+    let (job, out) = (rocm_7_2().job().idle().spawn(), scratch_dir());
     assert!(job.thread_named("rocp-bg-attach").is_none());
     start_released(&job, out.path(), &format!("bytes:{BYTES}"));
     end_an_open_session(&job, out.path());
@@ -111,7 +119,7 @@ fn the_results_of_a_timed_out_detach_are_delivered() {
         let (temporary, gate) = (scratch_dir(), Gate::new());
         let job = Install::new().job().env("TMPDIR", temporary.path()).spawn();
         start_released(&job, out.path(), &gate.behaviour());
-        released("stop", &job).args("--timeout 200ms").exits(4);
+        released(FORMAT_1, "stop", &job).args("--timeout 200ms").exits(4);
         assert_eq!(listed(&job)["state"], "in_flight");
         gate.open();
         wait_until("the late return", || listed(&job)["state"] == "undelivered");
@@ -120,5 +128,25 @@ fn the_results_of_a_timed_out_detach_are_delivered() {
         let [trace] = &files[..] else { panic!("{files:?}") };
         assert_whole_trace(trace);
         carry_on(&job, out.path());
+    }
+}
+
+#[test]
+#[ignore = "needs ROCATTACH_TEST_RELEASED"]
+fn a_detach_runs_where_the_released_one_ran_and_keeps_its_format() {
+    for rocm in both_installs() {
+        for job in [rocm.job().idle().spawn(), rocm.job().idle().blocks_sigabrt().spawn()] {
+            let first_entry = || job.ask("environ").split(' ').next().unwrap().to_owned();
+            let (own, handlers) = (first_entry(), job.dispositions());
+            released(FORMAT_2, "--duration 0s", &job).exits(0);
+            let _open = released(FORMAT_2, "start", &job).exits(0);
+            stop(&job).exits(0);
+            assert_eq!(capture(&job).exits(0).files().len(), 1);
+
+            let places = places_of_detaches(&job);
+            assert_eq!(places, vec![places[0].clone(); 3]);
+            assert_eq!(job.getenv("ROCPROF_OUTPUT_FORMAT").unwrap(), "rocpd");
+            assert!(first_entry() == own && job.dispositions() == handlers);
+        }
     }
 }

@@ -67,3 +67,9 @@ fn the_job_on_real_rocr_leaves_the_machine_its_memory() {
     let data = job.bytes("VmData").unwrap();
     assert!(data < 256 << 20, "{data} bytes");
 }
+
+#[test]
+#[ignore = "needs AMD's ROCr and register library"]
+fn a_kernel_that_real_rocr_loads_between_captures_is_announced() {
+    crate::repeats::kernels_load_between_captures(&Install::builder().real_rocr().build().job().spawn());
+}

@@ -159,7 +159,7 @@ fn ctrl_c_detaches_everywhere_and_a_second_lets_go() {
         .once_it_says("Attached to 4 processes");
     running.signal(Signal::SIGINT);
     wait_until("the slow detaches", || cluster.events("detach").len() == 8);
-    running.signal(Signal::SIGINT);
+    running.insist();
     let ran = running.exits(4);
     gate.open();
     cluster.run("stop").exits(0);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use elf_fixtures::{Job, Process, files_under, scratch_dir, wait_for, wait_until};
+use elf_fixtures::{Install, Job, Process, files_under, scratch_dir, wait_for, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -153,6 +153,14 @@ impl Running {
         self.process().signal(signal);
     }
 
+    /// Presses Ctrl-C until it has ended. One that follows another closely does not count.
+    pub fn insist(&self) {
+        wait_until("it to let go", || {
+            self.signal(Signal::SIGINT);
+            !self.process().is_alive()
+        });
+    }
+
     /// Waits until it has written `text` to stderr.
     #[track_caller]
     pub fn once_it_says(self, text: &str) -> Self {
@@ -257,4 +265,22 @@ pub fn held_in_the_attach(run: Run, job: &Job, gate: &Gate) -> Running {
     let running = run.env("ROCP_STANDIN_ATTACH", gate.behaviour()).spawn();
     job.wait_for_events("attach", 1);
     running
+}
+
+/// An install without ROCm's helper thread.
+pub fn rocm_7_2() -> Install {
+    Install::builder().rocm_7_2().build()
+}
+
+/// An install with ROCm's helper thread, and one without.
+pub fn both_installs() -> [Install; 2] {
+    [Install::new(), rocm_7_2()]
+}
+
+/// Ends a job with SIGTERM, and panics unless its own handler has run.
+#[track_caller]
+pub fn assert_checkpoints(job: &Job) {
+    job.signal(Signal::SIGTERM);
+    let status = job.wait();
+    assert!(status.success() && job.count("checkpoint") == 1, "no checkpoint: {status}");
 }

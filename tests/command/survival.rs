@@ -199,7 +199,7 @@ fn a_second_ctrl_c_lets_go_of_a_slow_detach() {
         .once_it_says("Attached");
     running.signal(Signal::SIGINT);
     job.wait_for_events("detach", 1);
-    running.signal(Signal::SIGINT);
+    running.insist();
     let _ran = running.exits(4).says(&["interrupted before the detach", "has let go"]);
     assert!(!job.is_traced());
     gate.open();

@@ -3,6 +3,8 @@
 use std::ffi::{OsStr, OsString};
 
 use crate::problem::{Diagnostics, Problem};
+pub use crate::rocm::is_left_behind;
+pub use crate::sys::signals::{notice_children, with_given_signals};
 
 /// How to start one command.
 #[derive(Clone, Debug)]
@@ -12,13 +14,11 @@ pub struct Launch {
     pub variables: Vec<(&'static str, OsString)>,
     /// What may keep the job from being attached to all the same.
     pub warnings: Vec<Problem>,
-    /// Whether this process was started with SIGPIPE ignored, as by systemd, which the job is to inherit.
-    pub ignores_sigpipe: bool,
 }
 
 /// Works out how to start `program` from this process, by reading files alone.
 pub fn prepare(program: &OsStr, arguments: &[OsString]) -> Launch {
     let mut diagnostics = Diagnostics::default();
     let variables = crate::rocm::launch::variables(program, arguments, &mut diagnostics);
-    Launch { variables, warnings: diagnostics.warnings, ignores_sigpipe: crate::sys::sigpipe::was_ignored() }
+    Launch { variables, warnings: diagnostics.warnings }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use libc::user_regs_struct as Registers;
 
 use super::gadgets::{Gadgets, Pointer};
-use super::signal_frame::{context, resumption};
+use super::signal_frame::{ARGUMENT_OFFSETS, CONTEXT_SIZE, context, resumption};
 use crate::process::Process;
 
 /// What leaf functions may use below the stack pointer.
@@ -20,6 +20,9 @@ const COOKIE: u64 = 0x726f_6361_7474_6102;
 const COOKIE_REACH: u64 = 64 << 10;
 /// The trap, direction and alignment-check flags, which no function expects to be set.
 const ODD_FLAGS: u64 = 1 << 8 | 1 << 10 | 1 << 18;
+
+/// The stack that one step takes, if its result is not stored.
+pub const STEP_SIZE: u64 = (CONTEXT_SIZE as u64 + 8).next_multiple_of(16);
 
 /// The value that marks `address` as belonging to a chain that has not reached its end.
 fn cookie_for(address: u64) -> u64 {
@@ -57,6 +60,10 @@ struct Step {
     arguments: [u64; 6],
     /// Where its `int` result goes.
     result: Option<u64>,
+    /// The top of the stack that it runs on, unless that is the thread's.
+    stack: Option<u64>,
+    /// Which of its arguments points to which of the next step's.
+    output: Option<(usize, usize)>,
 }
 
 /// A chain being put together. Nothing reaches the thread until it is committed.
@@ -75,6 +82,10 @@ pub struct Chain {
     cleanup: Option<usize>,
     /// An `int` to put back after the last step, and its address.
     restored: Option<(u64, u32)>,
+    /// The address of a word that the first step sets, if the chain may be withdrawn.
+    begun: Option<u64>,
+    /// What lies on other stacks, each piece with its address.
+    apart: Vec<(u64, Vec<u8>)>,
 }
 
 /// A finished chain.
@@ -84,8 +95,12 @@ pub(super) struct Block {
     pub start: u64,
     /// Its bytes, which end below the red zone.
     pub bytes: Vec<u8>,
+    /// What it needs on other stacks, each piece with its address.
+    pub apart: Vec<(u64, Vec<u8>)>,
     /// The address of its cookie.
     pub cookie: u64,
+    /// The address of a word that its first step sets, if it may be withdrawn.
+    pub begun: Option<u64>,
     /// The registers that start it.
     pub first: Registers,
     /// The registers that skip whatever is left up to the clean-up.
@@ -105,12 +120,15 @@ impl Chain {
             xsave: 0,
             steps: Vec::new(),
             restored: None,
+            begun: None,
+            apart: Vec::new(),
         };
         chain.xsave = chain.place(xsave, 64);
         chain
     }
 
-    fn lowest(&self) -> u64 {
+    /// The lowest address that it takes so far.
+    pub fn lowest(&self) -> u64 {
         self.pieces.last().map_or(self.original.rsp.saturating_sub(RED_ZONE), |(address, _)| *address)
     }
 
@@ -120,6 +138,11 @@ impl Chain {
         address
     }
 
+    /// Leaves the stack unused down to `address`, so that the same steps always run at the same place.
+    pub fn descend_to(&mut self, address: u64) {
+        self.pieces.push((address.min(self.lowest()), Vec::new()));
+    }
+
     /// Puts bytes on the stack, with a NUL after them, and gives their address.
     pub fn push(&mut self, bytes: &[u8]) -> u64 {
         self.place([bytes, &[0]].concat(), 8)
@@ -127,8 +150,29 @@ impl Chain {
 
     /// Adds a call with up to six arguments, whose `int` result is stored at `result` if that is given.
     pub fn call(&mut self, function: u64, arguments: &[u64], result: Option<u64>) {
+        self.call_on(None, function, arguments, result);
+    }
+
+    /// The same on the stack that ends at `stack`, if that is given. No other step may use that stack later.
+    pub fn call_on(&mut self, stack: Option<u64>, function: u64, arguments: &[u64], result: Option<u64>) {
         let arguments = std::array::from_fn(|n| arguments.get(n).copied().unwrap_or(0));
-        self.steps.push(Step { function, arguments, result });
+        self.steps.push(Step { function, arguments, result, stack, output: None });
+    }
+
+    /// Makes argument `pointer` of the latest call point to argument `target` of the next, for it to fill.
+    pub fn hand_on(&mut self, pointer: usize, target: usize) {
+        if let Some(step) = self.steps.last_mut() {
+            step.output = Some((pointer, target));
+        }
+    }
+
+    /// Lets the steps that follow be skipped if one of them waits for long, as for a lock that the thread holds.
+    ///
+    /// They must run with all signals blocked, and have nothing half done whenever they wait.
+    pub fn allow_withdrawal(&mut self) {
+        let begun = self.push(&[0; 8]);
+        self.store(begun, 1);
+        self.begun = Some(begun);
     }
 
     /// Adds a store of one word, which other threads see whole if `address` is aligned.
@@ -162,15 +206,18 @@ impl Chain {
         } else {
             Registers { rsi: address, ..last }
         };
-        let mut first = self.frame(last, &[pop, cookie, store, restorer]);
+        let mut first = self.frame(last, &[pop, cookie, store, restorer], None);
         let mut rescue = first;
-        for (index, step) in std::mem::take(&mut self.steps).into_iter().enumerate().rev() {
+        for (index, mut step) in std::mem::take(&mut self.steps).into_iter().enumerate().rev() {
+            if let Some((pointer, target)) = step.output {
+                step.arguments[pointer] = first + ARGUMENT_OFFSETS[target];
+            }
             let [rdi, rsi, rdx, rcx, r8, r9] = step.arguments;
             let registers =
                 Registers { rip: step.function, rdi, rsi, rdx, rcx, r8, r9, rax: rdx, rbp: 0, ..original };
             first = match step.result {
-                Some(address) => self.frame(registers, &[pop, address, store, restorer]),
-                None => self.frame(registers, &[restorer]),
+                Some(address) => self.frame(registers, &[pop, address, store, restorer], step.stack),
+                None => self.frame(registers, &[restorer], step.stack),
             };
             if self.cleanup == Some(index) {
                 rescue = first;
@@ -191,16 +238,27 @@ impl Chain {
             eflags: original.eflags & !ODD_FLAGS,
             ..original
         };
-        Block { start, bytes, cookie, first: entering(first), rescue: entering(rescue) }
+        let Self { apart, begun, .. } = self;
+        Block { start, bytes, apart, cookie, begun, first: entering(first), rescue: entering(rescue) }
     }
 
     /// Places a frame that loads `registers` and then returns through `returns` into the frame
     /// placed before it. Gives its address.
-    fn frame(&mut self, registers: Registers, returns: &[u64]) -> u64 {
+    fn frame(&mut self, registers: Registers, returns: &[u64], stack: Option<u64>) -> u64 {
         // A function starts with its return address at 8 modulo 16. An even number of words gets
         // one more: the `ret` that ends the pop sequence, which does nothing but return.
         let filler = returns.len().is_multiple_of(2).then_some(self.gadgets.pop + 1);
-        let rsp = self.place(filler.iter().chain(returns).flat_map(|word| word.to_le_bytes()).collect(), 8);
+        let mut bytes: Vec<_> = filler.iter().chain(returns).flat_map(|word| word.to_le_bytes()).collect();
+        let rsp = match (stack, self.pieces.last()) {
+            // The other stack gets a copy of the next frame, which leads back to this one.
+            (Some(top), Some((_, next))) => {
+                bytes.extend(next);
+                let rsp = top - bytes.len() as u64;
+                self.apart.push((rsp, bytes));
+                rsp
+            }
+            _ => self.place(bytes, 8),
+        };
         let mask = self.step_mask;
         self.place(
             context(&Registers { rsp, eflags: registers.eflags & !ODD_FLAGS, ..registers }, mask, 0).into(),

@@ -7,8 +7,11 @@
 
 mod chain;
 mod gadgets;
+mod halt;
 mod running;
+pub mod seccomp;
 mod signal_frame;
+mod stack;
 mod stop;
 mod suspension;
 mod tracer;
@@ -16,7 +19,7 @@ mod waits;
 
 use nix::errno::Errno;
 
-pub use chain::{Chain, is_in_flight, lies_under_a_chain};
+pub use chain::{Chain, STEP_SIZE, is_in_flight, lies_under_a_chain};
 pub use gadgets::Gadgets;
 pub use running::{Ending, Fault, Flight, Running};
 pub use stop::Stopped;

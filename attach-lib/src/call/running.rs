@@ -1,19 +1,24 @@
 //! Watches a committed chain: passes signals on, catches a fault, and sees the end.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use libc::user_regs_struct as Registers;
 use nix::sys::ptrace;
 
-use super::stop::Stop;
+use super::halt::{Stop, halt};
+use super::signal_frame::is_interrupted;
 use super::suspension;
 use super::tracer::Pace;
-use super::{Deadline, Tracer, is_in_flight};
+use super::{CallError, Deadline, Tracer, is_in_flight};
 use crate::process::{Pid, Process};
 use crate::sys::ptrace::{origin, resume};
 
 /// How often a slow call's process is checked for a freeze, which no wait reports.
 const FREEZE_CHECK: Duration = Duration::from_millis(200);
+/// How long a chain that may be withdrawn is left to wait, and how long to spin.
+const PATIENCE: Duration = Duration::from_millis(100);
+const LONGEST_SPIN: Duration = Duration::from_millis(500);
 /// How long a dying thread's status is waited for.
 const LONGEST_DEATH: Duration = Duration::from_secs(1);
 /// What the kernel sends a thread for an instruction or a system call that it cannot go on from.
@@ -38,6 +43,8 @@ pub enum Ending {
     Over,
     /// A step faulted, and the rest up to the clean-up was skipped.
     Rescued(Fault),
+    /// A step waited for long, and the rest up to the clean-up was skipped.
+    Withdrawn,
     /// This signal has ended the thread, and most likely its process.
     Killed(i32),
     /// This process is about to be suspended. The chain goes on.
@@ -55,6 +62,8 @@ pub enum Ending {
 pub struct Flight {
     pub(super) tid: Pid,
     pub(super) cookie: u64,
+    /// The address of a word that is set once it has begun, for as long as it may be withdrawn.
+    pub(super) begun: Option<u64>,
     pub(super) rescue: Registers,
     /// The fault from which it has been rescued.
     pub(super) fault: Option<Fault>,
@@ -78,10 +87,13 @@ impl<'a> Running<'a> {
     }
 
     /// Waits for the chain's end. The callee's system calls do not stop the thread.
-    pub fn wait(mut self, deadline: Deadline<'_>) -> Ending {
+    ///
+    /// While the chain takes long, `now_and_then` is called.
+    pub fn wait(mut self, deadline: Deadline<'_>, now_and_then: &dyn Fn()) -> Ending {
         let Flight { tid, cookie, rescue, .. } = self.flight;
         let mut pace = Pace::new();
-        let mut next_freeze_check = FREEZE_CHECK;
+        let (mut next_freeze_check, mut is_withdrawn) = (FREEZE_CHECK, false);
+        let spin_limit = self.flight.begun.and_then(|_| Some(self.processor_time()? + LONGEST_SPIN));
         let ending = loop {
             let stop = if self.is_traced { Stop::of(tid, &pace) } else { Stop::Not };
             if let Stop::Gone(signal) = stop {
@@ -104,10 +116,21 @@ impl<'a> Running<'a> {
                 Stop::Trap => drop(resume(tid, 0)),
                 Stop::Not | Stop::Gone(_) => pace.pause(),
             }
-            if suspension::is_wanted() {
+            let (must_suspend, is_over) = (suspension::is_wanted(), deadline.is_over(pace.elapsed()));
+            if must_suspend || is_over || pace.elapsed() >= PATIENCE {
+                match self.withdraw_if_stuck(spin_limit) {
+                    Ok(true) => is_withdrawn = true,
+                    Err(CallError::GroupStopped) => break Ending::Stopped,
+                    _ => {}
+                }
+            }
+            if must_suspend && !is_withdrawn {
                 return Ending::Suspended(Box::new(self.flight));
             }
-            if deadline.is_over(pace.elapsed()) && is_in_flight(self.process, cookie) {
+            if is_withdrawn && (must_suspend || is_over) {
+                break Ending::Over;
+            }
+            if is_over && is_in_flight(self.process, cookie) {
                 break Ending::Abandoned;
             }
             if pace.elapsed() >= next_freeze_check {
@@ -115,9 +138,38 @@ impl<'a> Running<'a> {
                 if self.process.freezer().is_some() {
                     break Ending::Frozen;
                 }
+                now_and_then();
             }
         };
+        let ending = if is_withdrawn && ending == Ending::Over { Ending::Withdrawn } else { ending };
         self.flight.fault.map_or(ending, Ending::Rescued)
+    }
+
+    fn processor_time(&self) -> Option<Duration> {
+        Some(self.process.thread_stat(self.flight.tid).ok()?.processor_time)
+    }
+
+    /// Sends the thread home if its chain allows that and it waits for a lock, and says whether it has.
+    ///
+    /// One that merely gets no processor is left alone: it may be holding a lock for the chain.
+    fn withdraw_if_stuck(&mut self, spin_limit: Option<Duration>) -> Result<bool, CallError> {
+        let Flight { tid, cookie, begun: Some(begun), rescue, .. } = self.flight else { return Ok(false) };
+        let spins = spin_limit.zip(self.processor_time()).is_some_and(|(limit, used)| used > limit);
+        if !self.is_traced || !(spins || self.process.sleep_of(tid).is_some_and(|sleep| sleep.call.is_some()))
+        {
+            return Ok(false);
+        }
+        let registers = halt(tid, &AtomicBool::new(false))?;
+        // Before the first step, a signal handler of the job's can be what waits.
+        let is_stuck = (spins || is_interrupted(&registers))
+            && is_in_flight(self.process, cookie)
+            && self.process.read_word(begun).is_ok_and(|word| word == 1)
+            && ptrace::setregs(tid, rescue).is_ok();
+        resume(tid, 0)?;
+        if is_stuck {
+            self.flight.begun = None;
+        }
+        Ok(is_stuck)
     }
 
     /// The ending of a chain that is no longer in flight. A dying process loses its memory a moment

@@ -6,6 +6,8 @@ use super::CallError;
 
 /// The size of a `ucontext` as the kernel declares it.
 pub const CONTEXT_SIZE: usize = 304;
+/// Where `rdi`, `rsi`, `rdx`, `rcx`, `r8` and `r9` are in it.
+pub const ARGUMENT_OFFSETS: [u64; 6] = [104, 112, 136, 152, 40, 48];
 
 /// `UC_FP_XSTATE | UC_SIGCONTEXT_SS | UC_STRICT_RESTORE_SS`.
 const CONTEXT_FLAGS: u64 = 7;

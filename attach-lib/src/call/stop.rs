@@ -1,74 +1,17 @@
-//! Stops one thread, and commits a chain to it.
+//! Holds one thread stopped, and commits a chain to it.
 
-use std::time::Duration;
+use std::cell::Cell;
 
 use libc::user_regs_struct as Registers;
 use nix::sys::ptrace::{self, Options};
 
-use super::signal_frame::{ERESTARTNOHAND, is_interrupted, signal_form};
-use super::tracer::Pace;
+use super::halt::halt;
+use super::signal_frame::{is_interrupted, signal_form};
+use super::stack::Stack;
 use super::waits::Wait;
-use super::{CallError, Chain, Deadline, Flight, Gadgets, Running, Tracer, lies_under_a_chain};
-use crate::process::{Maps, Pid, Process, ProcessError};
-use crate::sys::ptrace::{Report, origin, peek, resume, signal_mask, xsave_area};
-
-/// The code segment of 64-bit user mode.
-const LONG_MODE: u64 = 0x33;
-/// A thread that takes longer to stop is frozen or stuck in the kernel.
-const LONGEST_STOP: Duration = Duration::from_secs(5);
-/// The stack that a callee is sure of: half of a musl thread's.
-const CALLEE_ROOM: u64 = 64 << 10;
-/// Waits that fail with EINTR on a bare stop, having done nothing, and can simply be issued again.
-const FRAGILE_WAITS: [i64; 11] = [
-    libc::SYS_read,
-    libc::SYS_recvfrom,
-    libc::SYS_accept,
-    libc::SYS_accept4,
-    libc::SYS_epoll_wait,
-    libc::SYS_epoll_pwait,
-    libc::SYS_epoll_pwait2,
-    libc::SYS_rt_sigtimedwait,
-    libc::SYS_semop,
-    libc::SYS_semtimedop,
-    libc::SYS_io_getevents,
-];
-
-/// What a traced thread has stopped for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
-    /// It has not.
-    Not,
-    /// Our interrupt, or the end of a group stop.
-    Trap,
-    /// Someone stopped the whole process.
-    Group,
-    /// It is about to receive this signal.
-    Signal(i32),
-    /// It has exited: by this signal, if one ended it.
-    Gone(Option<i32>),
-}
-
-impl Stop {
-    /// Looks at a traced thread.
-    pub fn of(tid: Pid, pace: &Pace) -> Self {
-        let status = match peek(tid) {
-            Report::Stopped(status) => status,
-            Report::Gone => return Self::Gone(None),
-            Report::Killed(signal) => return Self::Gone(Some(signal)),
-            // A program that hosts this library may have taken the report with a wait of its own.
-            Report::Nothing => match pace.is_slow().then(|| origin(tid)) {
-                Some(Ok(info)) if info.code >> 8 == libc::PTRACE_EVENT_STOP => info.code,
-                Some(Ok(info)) => info.signal,
-                _ => return Self::Not,
-            },
-        };
-        match (status >> 8, status & 0xff) {
-            (0, signal) => Self::Signal(signal),
-            (_, libc::SIGTRAP) => Self::Trap,
-            _ => Self::Group,
-        }
-    }
-}
+use super::{CallError, Chain, Deadline, Flight, Gadgets, Running, Tracer, lies_under_a_chain, seccomp};
+use crate::process::{Maps, Pid, Process};
+use crate::sys::ptrace::{resume, signal_mask, xsave_area};
 
 /// A thread that we hold stopped and have not changed. It goes on when its [`Tracer`] ends.
 pub struct Stopped<'a> {
@@ -76,6 +19,7 @@ pub struct Stopped<'a> {
     process: &'a Process,
     tid: Pid,
     registers: Registers,
+    has_written: Cell<bool>,
 }
 
 impl<'a> Stopped<'a> {
@@ -92,36 +36,7 @@ impl<'a> Stopped<'a> {
         is_ours()?;
         ptrace::seize(tid, Options::empty())?;
         is_ours()?;
-        ptrace::interrupt(tid)?;
-        let deadline = Deadline { timeout: LONGEST_STOP, ..deadline };
-        let mut pace = Pace::new();
-        loop {
-            match Stop::of(tid, &pace) {
-                Stop::Trap => break,
-                Stop::Group => return Err(CallError::GroupStopped),
-                Stop::Gone(_) => return Err(CallError::ThreadGone),
-                _ if deadline.is_over(pace.elapsed()) => return Err(CallError::NeverStopped),
-                Stop::Not => pace.pause(),
-                Stop::Signal(signal) => {
-                    // Any stop uses up a pending interrupt.
-                    ptrace::interrupt(tid)?;
-                    resume(tid, signal)?;
-                }
-            }
-        }
-        let mut registers = ptrace::getregs(tid)?;
-        if registers.cs != LONG_MODE {
-            return Err(CallError::NotLongMode);
-        }
-        if registers.rax as i64 == -i64::from(libc::EINTR)
-            && FRAGILE_WAITS.contains(&(registers.orig_rax as i64))
-        {
-            // The thread moved on between our look and our stop. With this result the kernel issues
-            // the wait again, unless a real signal's handler runs first.
-            registers.rax = ERESTARTNOHAND as u64;
-            ptrace::setregs(tid, registers)?;
-        }
-        Ok(Self { tracer, process, tid, registers })
+        Ok(Self { tracer, process, tid, registers: halt(tid, deadline.give_up)?, has_written: false.into() })
     }
 
     /// Whether it was asleep in a wait that can be issued again.
@@ -133,7 +48,38 @@ impl<'a> Stopped<'a> {
 
     /// Writes into memory of ours in the process. Unlike a chain's steps, that happens at once.
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), CallError> {
+        self.has_written.set(true);
         Ok(self.process.write_memory(self.tid, address, bytes)?)
+    }
+
+    /// Whether anything has been written into the process through it.
+    pub fn has_written(&self) -> bool {
+        self.has_written.get()
+    }
+
+    /// Its stack pointer.
+    pub fn stack_pointer(&self) -> u64 {
+        self.registers.rsp
+    }
+
+    fn stack<'m>(&self, maps: &'m Maps) -> Result<Stack<'m>, CallError> {
+        Ok(Stack::of(maps, self.tid, &self.registers)?)
+    }
+
+    /// Whether it is on the stack that it was started with, rather than a fiber's.
+    pub fn is_on_its_own_stack(&self, maps: &Maps) -> Result<bool, CallError> {
+        Ok(self.stack(maps)?.is_own())
+    }
+
+    /// Whether its seccomp filters let all these system calls through, if that can be read.
+    pub fn may_make(&self, calls: &[[u64; 7]]) -> Option<bool> {
+        seccomp::allow(self.tid, calls)
+    }
+
+    /// Whether it has yet to take the last instructions of a chain that has ended.
+    pub fn is_coming_home(&self, gadgets: &Gadgets) -> bool {
+        let is_in = |start: u64, length| self.registers.rip.wrapping_sub(start) < length;
+        is_in(gadgets.store, 5) || is_in(gadgets.restorer, 8)
     }
 
     /// Whether it is in a system call that only the kernel knows how to go on with.
@@ -164,29 +110,23 @@ impl<'a> Stopped<'a> {
     }
 
     /// Writes the chain and starts it. After an error the thread is as it was.
-    pub fn commit(self, chain: Chain, maps: &Maps) -> Result<Running<'a>, CallError> {
+    pub fn commit(&self, chain: Chain, maps: &Maps) -> Result<Running<'a>, CallError> {
         let block = chain.finish();
-        self.check_room(block.start, maps)?;
-        self.process.write_memory(self.tid, block.start, &block.bytes)?;
+        self.stack(maps)?.check_room(block.start)?;
+        self.write(block.start, &block.bytes)?;
+        for (address, bytes) in &block.apart {
+            self.write(*address, bytes)?;
+        }
         ptrace::setregs(self.tid, block.first)?;
         // Only the thread's death makes this fail, and the wait reports that.
         let _ = resume(self.tid, 0);
-        let flight = Flight { tid: self.tid, cookie: block.cookie, rescue: block.rescue, fault: None };
+        let flight = Flight {
+            tid: self.tid,
+            cookie: block.cookie,
+            begun: block.begun,
+            rescue: block.rescue,
+            fault: None,
+        };
         Ok(Running { _tracer: self.tracer, process: self.process, flight, is_traced: true })
-    }
-
-    fn check_room(&self, start: u64, maps: &Maps) -> Result<(), CallError> {
-        let rsp = self.registers.rsp;
-        let stack = maps
-            .at(rsp.saturating_sub(1))?
-            .filter(|stack| stack.writable)
-            .ok_or(ProcessError::Memory(rsp))?;
-        let floor = start.saturating_sub(CALLEE_ROOM);
-        // The main thread's stack grows by itself, though not for our write.
-        let grows = self.tid == self.process.pid() && maps.at(stack.start.saturating_sub(1))?.is_none();
-        if stack.start > if grows { start } else { floor } {
-            return Err(CallError::StackTooSmall { free: rsp - stack.start, needed: rsp - floor });
-        }
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::gettid;
 
 use super::CallError;
+use crate::problem::Problem;
 use crate::process::ProcessError;
 
 /// Small enough for glibc to keep many for reuse.
@@ -69,12 +70,14 @@ impl Tracer {
 }
 
 /// How long to wait for a call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Deadline<'a> {
     /// The longest wait.
     pub timeout: Duration,
     /// Ends the wait early once it is set.
     pub give_up: &'a AtomicBool,
+    /// Takes a warning that cannot wait for the call's end.
+    pub alert: &'a (dyn Fn(Problem) + Sync),
 }
 
 impl Deadline<'_> {

@@ -19,6 +19,8 @@ pub enum Wait {
     Blocked,
     /// For a short time, which begins anew.
     Napping,
+    /// For a lock, so that it may well hold another.
+    Contending,
 }
 
 impl Wait {
@@ -26,7 +28,10 @@ impl Wait {
     pub fn of(process: &Process, number: u64, arguments: [u64; 6]) -> Option<Self> {
         let [first, second, third, fourth, ..] = arguments;
         if is_untimed_futex_wait(number, second, fourth) {
-            return Some(Self::Parked);
+            // A mutex that has waiters holds 2.
+            let is_for_a_mutex =
+                second as i32 & !libc::FUTEX_PRIVATE_FLAG == libc::FUTEX_WAIT && third as u32 == 2;
+            return Some(if is_for_a_mutex { Self::Contending } else { Self::Parked });
         }
         let milliseconds = |time: u64| match time as i32 {
             ..0 => Some(Self::Blocked),

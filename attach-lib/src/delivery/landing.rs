@@ -30,8 +30,10 @@ const MOST_SHOWN: usize = 5;
 pub enum Ending {
     /// A detach has reported success.
     Well,
-    /// A call has failed or crashed, or the job has exited.
+    /// A call has failed, or the job has exited.
     Badly,
+    /// A call has crashed. Whatever the tool had open then stays open for the job's life.
+    Crashed,
 }
 
 /// Files that have been handed over.
@@ -199,7 +201,7 @@ impl Landing<'_> {
 
     fn file_being_written(&self, directories: &[Entry], surveys: &[Survey]) -> io::Result<Option<PathBuf>> {
         let Some(process) = &self.writer.process else { return Ok(None) };
-        if surveys.iter().all(|survey| survey.files.is_empty()) {
+        if self.ending == Ending::Crashed || surveys.iter().all(|survey| survey.files.is_empty()) {
             return Ok(None);
         }
         let open = process.files_being_written().unwrap_or_default();
@@ -244,7 +246,7 @@ impl Landing<'_> {
                 was_tight: findings
                     .room
                     .is_some_and(|room| room < bytes.saturating_mul(4).saturating_add(LEAST)),
-                was_interrupted: self.ending == Ending::Badly,
+                was_interrupted: self.ending != Ending::Well,
             };
             if let Some(flaw) = flaw(item.entry, circumstances)? {
                 cut.push(format!("{} {flaw}.", shown(item.path)));

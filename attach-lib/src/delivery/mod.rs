@@ -41,7 +41,7 @@ pub use landing::{Delivered, Ending};
 pub use leftover::{Leftover, deliver_leftover};
 pub use output::{Output, Route};
 pub use pending::Pending;
-pub use room::limit_room;
+pub use room::{limit_room, size};
 pub use stranded::Stranded;
 pub use watch::{Overrun, Usage, overruns};
 pub use window::{Window, Windows};

@@ -10,7 +10,7 @@ use super::label::Label;
 use super::landing::{Delivered, Ending, Landing};
 use super::outside::our_path;
 use super::receipt::{self, Place, Receipt};
-use super::room::{allowance, room};
+use super::room::{LEAST, allowance, room, size};
 use super::temporary::Temporary;
 use super::tree::remove_if_empty;
 use super::watch::{Disk, Usage};
@@ -181,6 +181,25 @@ impl Pending {
             largest: sizes.into_iter().max().unwrap_or(0),
             disks,
         }
+    }
+
+    /// What it had written at the last look.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// A sentence about a disk that the tool writes, if one is full or nearly so.
+    pub fn nearly_full_disk(&self) -> Option<String> {
+        let working = match &self.way {
+            Way::InPlace(directory) => directory.as_ref(),
+            Way::Straight(claim) => Some(&claim.directory),
+            Way::Working(_, working) => working.held.as_ref(),
+        };
+        let directories =
+            self.temporary.as_ref().map(|temporary| &temporary.directory).into_iter().chain(working);
+        let (free, directory) =
+            directories.map(|it| (room(it, Some(&self.writer)), it)).min_by_key(|(free, _)| *free)?;
+        (free < LEAST).then(|| format!("The disk of {} has {} free.", shown(&directory.path), size(free)))
     }
 
     /// Looks at what a detach will hide.

@@ -41,7 +41,7 @@ pub(super) struct Disk {
 pub enum Overrun {
     /// It has reached the size that the user allowed, which is no failure.
     MaxSize(Problem),
-    /// It would not fit.
+    /// It would not fit on a disk, or into the job's memory.
     Room(Problem),
 }
 
@@ -59,6 +59,11 @@ pub fn overruns(usages: &[Usage]) -> Vec<Option<Overrun>> {
 }
 
 impl Usage {
+    /// The size that the capture may reach before it has been ended.
+    pub fn expected(&self) -> u64 {
+        self.written.saturating_add(self.ahead())
+    }
+
     fn ahead(&self) -> u64 {
         self.growth.saturating_mul(LOOKS_AHEAD)
     }

@@ -7,7 +7,7 @@ use super::context::Context;
 use super::rocm::Rocm;
 use super::viewpoint::Viewpoint;
 use crate::elf::Image;
-use crate::process::{self, Entry, Environment, Maps, Pid, Process};
+use crate::process::{self, CAP_SYS_ADMIN, Entry, Environment, Maps, Pid, Process};
 use crate::rocm::Job;
 use crate::rocm::State;
 use crate::rocm::devices::{DXG, Driver, KFD};
@@ -18,7 +18,6 @@ pub(super) const MODULE: &str = "/sys/module/amdgpu";
 pub(super) const ROCR_MASK: &str = "ROCR_VISIBLE_DEVICES";
 pub(super) const HIP_MASK: &str = "HIP_VISIBLE_DEVICES";
 pub(super) const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
-const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
 /// One directory for each process that has the GPU open, named by its pid on the host.
 const GPU_PROCESSES: &str = "/sys/class/kfd/kfd/proc";

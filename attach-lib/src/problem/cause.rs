@@ -53,6 +53,8 @@ pub enum Cause {
     Abandoned,
     /// A system call or a helper program failed.
     System,
+    /// What ROCm keeps of traced calls would take too much of the process's memory.
+    Memory,
 }
 
 impl Cause {

@@ -16,6 +16,8 @@ use super::mapping::MOST_MAPPINGS;
 use super::{MappedFile, Mapping, Process, ProcessError, parse_maps};
 use crate::sys::maps_query::{self as query, EXECUTABLE, FILE_BACKED, OR_NEXT};
 
+const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
+
 /// A file of which some part is mapped executable: a loaded program or library.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object {
@@ -39,7 +41,10 @@ impl Maps {
     /// Lists the loaded objects, the cheapest way that the kernel offers.
     pub fn read(process: &Arc<Process>) -> Result<Self, ProcessError> {
         let mut maps = Self::open(process)?;
-        match maps.scan(FILE_BACKED | EXECUTABLE) {
+        let code = maps
+            .scan(EXECUTABLE)
+            .and_then(|code| code.into_iter().map(|it| maps.with_origin(it)).collect::<Result<Vec<_>, _>>());
+        match code {
             Ok(code) => maps.objects = group(process, code),
             Err(_) => return Self::read_text(process),
         }
@@ -50,9 +55,32 @@ impl Maps {
     pub fn read_text(process: &Arc<Process>) -> Result<Self, ProcessError> {
         let mut maps = Self::open(process)?;
         let mappings = maps.parse()?;
-        maps.objects = group(process, mappings.iter().filter(|mapping| mapping.executable).cloned());
+        let code: Vec<_> = mappings.iter().filter(|mapping| mapping.executable).cloned().collect();
         maps.text = mappings.into();
+        maps.objects =
+            group(process, code.into_iter().map(|it| maps.with_origin(it)).collect::<Result<Vec<_>, _>>()?);
         Ok(maps)
+    }
+
+    /// Gives code that was moved to anonymous memory, as for huge pages, the file whose segments lie around it.
+    fn with_origin(&self, code: Mapping) -> Result<Mapping, ProcessError> {
+        if code.file.as_ref().is_some_and(|file| !file.path.starts_with("/anon_hugepage")) {
+            return Ok(code);
+        }
+        let Some(Mapping { file: Some(file), offset, .. }) = self.at(code.end)? else { return Ok(code) };
+        let offset = match self.at(code.start.wrapping_sub(1))? {
+            Some(before) if before.file.as_ref() == Some(&file) && before.offset <= offset => {
+                before.offset + (code.start - before.start)
+            }
+            // Without a segment of constants before it, the code begins with the file's header.
+            _ if offset > 0
+                && self.process.read_word(code.start).is_ok_and(|word| word as u32 == ELF_MAGIC) =>
+            {
+                0
+            }
+            _ => return Ok(code),
+        };
+        Ok(Mapping { file: Some(file), offset, ..code })
     }
 
     fn open(process: &Arc<Process>) -> Result<Self, ProcessError> {

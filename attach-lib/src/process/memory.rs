@@ -58,6 +58,11 @@ impl Process {
         if written == bytes.len() { Ok(()) } else { Err(ProcessError::Memory(address)) }
     }
 
+    /// Writes into memory of ours in a process that runs. The pinned directory rules out another owner of its pid.
+    pub fn write_running(&self, address: u64, bytes: &[u8]) -> Result<(), ProcessError> {
+        Ok(self.through_reader(|tid| self.memory_file(tid, OFlag::O_WRONLY))?.write_all_at(bytes, address)?)
+    }
+
     fn memory_file(&self, tid: Pid, mode: OFlag) -> Result<File, ProcessError> {
         self.open_at(&format!("task/{tid}/mem"), mode).map(File::from)
     }

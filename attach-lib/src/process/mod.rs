@@ -41,10 +41,11 @@ pub use entry::{Entry, path_of};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use environment::Memory;
 pub use environment::{Entries, Environment, LiveEnvironment};
+pub use limits::in_force;
 pub use lock::{Lock, LockGuard};
 pub use mapping::{MappedFile, Mapping, parse_maps};
 pub use maps::{Maps, Object};
-pub use permission::CAP_SYS_PTRACE;
+pub use permission::{CAP_SYS_ADMIN, CAP_SYS_PTRACE};
 pub use shortage::{too_few_descriptors, too_few_threads};
 pub use sighting::Sighting;
 pub use status::{Stat, Status};
@@ -288,7 +289,7 @@ impl Process {
 
     /// Whether `tid` is a thread of this process that has not begun to exit.
     pub fn thread_is_alive(&self, tid: Pid) -> bool {
-        match self.parse_stat(&format!("task/{tid}/stat")) {
+        match self.thread_stat(tid) {
             Ok(stat) => stat.flags & PF_EXITING == 0,
             Err(ProcessError::Gone) => false,
             // Reading a link takes no descriptor, and a thread that has exited has no root.

@@ -7,6 +7,8 @@ use super::{Process, ProcessError, Status};
 
 /// The capability that lifts the rules about users, dumpability and Yama's scopes 1 and 2.
 pub const CAP_SYS_PTRACE: u32 = 19;
+/// The capability that reads seccomp filters, among much else.
+pub const CAP_SYS_ADMIN: u32 = 21;
 
 /// The rule that denies us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

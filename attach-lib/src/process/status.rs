@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use super::ProcessError;
 
@@ -12,6 +13,8 @@ pub struct Stat {
     pub state: char,
     /// The kernel's flags of it.
     pub flags: u32,
+    /// How long it has run.
+    pub processor_time: Duration,
     /// When it started, in hundredths of a second since boot.
     pub starttime: u64,
     /// The address at which the main thread's stack begins.
@@ -27,7 +30,10 @@ impl Stat {
         Some(Self {
             state: fields.next()?.chars().next()?,
             flags: fields.nth(5)?.parse().ok()?,
-            starttime: fields.nth(12)?.parse().ok()?,
+            processor_time: Duration::from_millis(
+                10 * (fields.nth(4)?.parse::<u64>().ok()? + fields.next()?.parse::<u64>().ok()?),
+            ),
+            starttime: fields.nth(6)?.parse().ok()?,
             startstack: fields.nth(5)?.parse().ok()?,
         })
     }
@@ -70,8 +76,8 @@ pub struct Status {
     pub blocked: u64,
     /// The thread's id in the innermost pid namespace.
     pub inner_tid: i32,
-    /// Whether it runs under seccomp.
-    pub seccomp: bool,
+    /// How many seccomp filters it has. Before Linux 5.9, any number shows as one.
+    pub filters: u32,
     /// Whether it runs with a shadow stack.
     pub shadow_stack: bool,
 }
@@ -122,7 +128,8 @@ impl Status {
             b"SigCgt" => self.caught = bits()?,
             b"SigBlk" => self.blocked = bits()?,
             b"Pid" | b"NSpid" => self.inner_tid = i32::try_from(*numbers()?.last()?).ok()?,
-            b"Seccomp" => self.seccomp = text()? != "0",
+            b"Seccomp" => self.filters = u32::from(text()? != "0"),
+            b"Seccomp_filters" => self.filters = self.filters.max(text()?.parse().ok()?),
             b"x86_Thread_features" => {
                 self.shadow_stack = text()?.split_ascii_whitespace().any(|word| word == "shstk")
             }

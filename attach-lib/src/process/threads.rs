@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use nix::fcntl::OFlag;
 use nix::sys::stat::fstatat;
 
-use super::{Pid, Process, ProcessError, Status};
+use super::{Pid, Process, ProcessError, Stat, Status};
 
 /// The most threads or descriptors that are listed: the kernel's own ceiling on pids.
 const MOST_ENTRIES: usize = 1 << 22;
@@ -52,6 +52,16 @@ impl Process {
     /// The status of one of its threads now.
     pub fn thread_status(&self, tid: Pid) -> Result<Status, ProcessError> {
         Status::parse(&self.read(&format!("task/{tid}/status"))?)
+    }
+
+    /// The `stat` line of one of its threads now.
+    pub fn thread_stat(&self, tid: Pid) -> Result<Stat, ProcessError> {
+        self.parse_stat(&format!("task/{tid}/stat"))
+    }
+
+    /// A thread's counts of what it has read and written, to be compared with later ones.
+    pub fn thread_io(&self, tid: Pid) -> Result<Vec<u8>, ProcessError> {
+        self.read(&format!("task/{tid}/io"))
     }
 
     /// Its oldest thread with this name.

@@ -376,8 +376,10 @@ impl<'a> Loader<'a> {
         }
         let missing =
             LoadError::NotFound { name: name.into(), needed_by: needed_by.map(Path::to_owned), late };
-        let doubt =
-            requester.vague || self.explicit || self.search.is_vague() || self.may_know_otherwise(name);
+        let doubt = requester.vague
+            || self.explicit
+            || self.search.is_vague()
+            || self.may_know_otherwise(name, requester);
         Err(unknown
             .or_else(|| doubt.then(|| format!("{missing}, as far as that can be worked out")))
             .map_or(missing, LoadError::Unknown))
@@ -385,7 +387,7 @@ impl<'a> Loader<'a> {
 
     /// Whether a loaded object has `name` as its `DT_SONAME` under an unrelated file name, or hands
     /// down an RPATH that holds it: who loaded whom cannot be seen from outside.
-    fn may_know_otherwise(&self, name: &OsStr) -> bool {
+    fn may_know_otherwise(&self, name: &OsStr, requester: &Requester) -> bool {
         let Some(maps) = self.maps else { return false };
         let holds = |directory: &PathBuf| {
             self.view.find(directory.join(name)).is_ok() && !self.search.came_late(directory)
@@ -393,7 +395,8 @@ impl<'a> Loader<'a> {
         let objects = maps.objects().iter().take(MOST_LIBRARIES);
         objects.filter_map(|object| Library::of(maps, object).ok()).any(|library| {
             library.image.soname().is_ok_and(|soname| soname.as_deref() == Some(name))
-                || self.caller(&library).requester.rpath.iter().take(64).any(holds)
+                || (requester.uses_rpath()
+                    && self.caller(&library).requester.rpath.iter().take(64).any(holds))
         })
     }
 

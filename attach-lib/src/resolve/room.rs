@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::io::BufReader;
 
-use procfs::FromBufRead;
-use procfs::process::{Limit, LimitValue, Limits};
+use procfs::process::{Limit, LimitValue};
 
 use super::Added;
 use crate::problem::{Cause, Diagnostics, Problem};
@@ -14,6 +13,8 @@ use crate::process::{Process, ProcessError, parse_maps};
 const SPARE_DESCRIPTORS: u64 = 32;
 const SPARE_BYTES: u64 = 256 << 20;
 const SPARE_MAPPINGS: u64 = 256;
+/// The stacks of the SDK's threads, and the 41 MB that a first capture has been seen to add.
+const LIKELY_BYTES: u64 = 128 << 20;
 /// The kernel's usual ceiling for a process's descriptors.
 const MOST_DESCRIPTORS: u64 = 1 << 20;
 
@@ -25,16 +26,23 @@ struct Room {
     free: u64,
     /// What the loader certainly needs.
     needed: u64,
-    /// What may be needed beyond that.
+    /// What the profiler needs beyond that in all likelihood.
+    likely: u64,
+    /// What it may need beyond what is certain.
     spare: u64,
     /// The step that raises the limit.
     raise: String,
 }
 
-/// Refuses a process that has no room for the files `added`, and warns of one that has little.
-pub fn check_room(process: &Process, added: &[Added], diagnostics: &mut Diagnostics) -> Result<(), Problem> {
+/// Refuses a process that has no room for the files `added` and `own` bytes of ours, and warns of one that has little.
+pub fn check_room(
+    process: &Process,
+    added: &[Added],
+    own: u64,
+    diagnostics: &mut Diagnostics,
+) -> Result<(), Problem> {
     let pid = process.pid();
-    let rooms = match rooms(process, added) {
+    let rooms = match rooms(process, added, own) {
         Ok(rooms) => rooms,
         Err(ProcessError::Gone) => return Err(process.gone()),
         Err(error) => {
@@ -43,15 +51,19 @@ pub fn check_room(process: &Process, added: &[Added], diagnostics: &mut Diagnost
             return Ok(());
         }
     };
-    for Room { what, limit, free, needed, spare, raise } in rooms {
+    for Room { what, limit, free, needed, likely, spare, raise } in rooms {
         let seen = format!("It has {free} of its {limit} {what} left");
+        let refusal = |amount: String| {
+            Problem::new(Cause::Library, format!("pid {pid} has no room to load the profiler"))
+                .detail(format!("{seen}, and loading takes {amount}."))
+                .detail("ROCm aborts the job when a library does not load, or a thread does not start.")
+                .fix(raise.clone())
+        };
         if free < needed {
-            return Err(Problem::new(Cause::Library, format!("pid {pid} has no room to load the profiler"))
-                .detail(format!("{seen}, and loading takes at least {needed}."))
-                .detail("ROCm aborts the job when a library does not load.")
-                .fix(raise));
-        }
-        if free < needed.saturating_add(spare) {
+            return Err(refusal(format!("at least {needed}")));
+        } else if free - needed < likely {
+            diagnostics.guess(refusal(format!("about {}", needed.saturating_add(likely))))?;
+        } else if free < needed.saturating_add(spare) {
             diagnostics.warn(
                 Problem::new(
                     Cause::Library,
@@ -65,9 +77,8 @@ pub fn check_room(process: &Process, added: &[Added], diagnostics: &mut Diagnost
     Ok(())
 }
 
-fn rooms(process: &Process, added: &[Added]) -> Result<Vec<Room>, ProcessError> {
-    let limits = Limits::from_buf_read(&process.read_live("limits")?[..])
-        .map_err(|_| ProcessError::Malformed("limits file"))?;
+fn rooms(process: &Process, added: &[Added], own: u64) -> Result<Vec<Room>, ProcessError> {
+    let limits = process.limits()?;
     let status = process.read_live("status")?;
     let status = String::from_utf8_lossy(&status);
     let field = |name: &str| {
@@ -87,6 +98,7 @@ fn rooms(process: &Process, added: &[Added]) -> Result<Vec<Room>, ProcessError> 
             limit,
             free: free_descriptors(process, limit)?,
             needed: 1,
+            likely: 0,
             spare: SPARE_DESCRIPTORS,
             raise: raising(process, "nofile", files, limit + 4 * SPARE_DESCRIPTORS),
         });
@@ -94,9 +106,15 @@ fn rooms(process: &Process, added: &[Added]) -> Result<Vec<Room>, ProcessError> 
 
     let size = field("VmSize:")? << 10;
     for (what, name, both, used, needed) in [
-        ("bytes of address space", "as", &limits.max_address_space, size, total(|file| file.demands.span)),
+        (
+            "bytes of address space",
+            "as",
+            &limits.max_address_space,
+            size,
+            total(|file| file.demands.span).saturating_add(own),
+        ),
         // The kernel does not hold a library's own data against this one.
-        ("bytes of data", "data", &limits.max_data_size, field("VmData:")? << 10, 0),
+        ("bytes of data", "data", &limits.max_data_size, field("VmData:")? << 10, own),
     ] {
         if let LimitValue::Value(limit) = both.soft_limit {
             let raise = raising(process, name, both, needed.saturating_add(used + 4 * SPARE_BYTES));
@@ -105,6 +123,7 @@ fn rooms(process: &Process, added: &[Added]) -> Result<Vec<Room>, ProcessError> 
                 limit,
                 free: limit.saturating_sub(used),
                 needed,
+                likely: LIKELY_BYTES,
                 spare: SPARE_BYTES,
                 raise,
             });
@@ -125,6 +144,7 @@ fn rooms(process: &Process, added: &[Added]) -> Result<Vec<Room>, ProcessError> 
             limit,
             free: limit.saturating_sub(used),
             needed,
+            likely: 0,
             spare: SPARE_MAPPINGS,
             raise,
         });

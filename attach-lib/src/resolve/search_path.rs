@@ -58,6 +58,11 @@ pub struct Requester {
 }
 
 impl Requester {
+    /// Whether any RPATH counts for it. A RUNPATH turns off those that are handed down too.
+    pub fn uses_rpath(&self) -> bool {
+        self.runpath.is_none()
+    }
+
     /// The search paths of the object at `path`, which `self` loads.
     pub fn loading(&self, path: &Path, needs: &Needs, musl: bool) -> Self {
         let mut vague = self.vague;
@@ -176,7 +181,7 @@ impl<'a> SearchPath<'a> {
         name: &'s OsStr,
         requester: &'s Requester,
     ) -> impl Iterator<Item = PathBuf> + 's {
-        let rpath = if requester.runpath.is_none() { &requester.rpath[..] } else { &[] };
+        let rpath = if requester.uses_rpath() { &requester.rpath[..] } else { &[] };
         let library_path = &self.library_path[..];
         let [first, second] = if self.musl { [library_path, rpath] } else { [rpath, library_path] };
         let lists = [first, second, requester.runpath.as_deref().unwrap_or_default()];

@@ -28,6 +28,7 @@ pub(super) fn choose(
         options::vet_inherited(&job.environment, settings, diagnostics)?;
         let default = if listener == Listener::Absent { DEFAULT_API_CALLS } else { DEFAULT };
         is_default = collect_something(job, tool_options, default, settings)?;
+        choose_format(job, listener, settings, diagnostics);
     }
     if listener == Listener::Absent {
         keep_api_traces(job, settings, diagnostics)?;
@@ -44,6 +45,15 @@ pub(super) fn choose(
         first.check_settings(settings)?;
     }
     hardware::check_devices(job, settings, diagnostics)?;
+    if is_true(settings.over(&job.environment, "ROCPROF_COUNTER_COLLECTION")) {
+        diagnostics.warn(
+            Problem::new(Cause::Settings, "collecting counters can stall a busy job for good")
+                .detail(
+                    "AMD's SDK can leave a queue waiting, with no error, and rocattach cannot prevent that.",
+                )
+                .fix("checkpoint the job first, or collect counters in one that you can restart."),
+        );
+    }
 
     let own = || settings.untouched(&job.environment);
     let chosen = || clipped(&options::in_frozen_words(settings.iter().chain(own())).join(" "), LONGEST_LIST);
@@ -64,6 +74,19 @@ pub(super) fn choose(
         );
     }
     Ok(())
+}
+
+/// Makes csv the format of a first attach that names none, where the rocpd writer endangers the job.
+fn choose_format(job: &Job, listener: Listener, settings: &mut Settings, diagnostics: &mut Diagnostics) {
+    let is_named =
+        settings.over(&job.environment, names::OUTPUT_FORMAT).is_some_and(|format| !format.is_empty());
+    if !is_named && listener.is_of_an_early_release(job) {
+        settings.set(names::OUTPUT_FORMAT, "csv");
+        diagnostics.note(
+            "the format is csv, because on ROCm 7.1 and 7.2 the rocpd writer can abort a capture of a busy job, or \
+             crash the job as it exits",
+        );
+    }
 }
 
 /// Falls back on `default`, less what is turned off, and says whether it has: a first attach that collects

@@ -3,8 +3,11 @@
 //! ROCm 7.2.4 answers a call with a segmentation fault unless its attach library has registered.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use super::in_use::register_in_use;
+use super::install::Release;
+use super::libraries::any_version;
 use super::obstacles::{not_opted_in, refuse_own_profiler, refuse_unknown_tool, why_not_listening};
 use super::{FirstAttach, Job, is_true, late_start, names};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
@@ -33,6 +36,21 @@ impl Listener {
             Self::Helper(tid) => Some(tid),
             Self::Threadless | Self::Absent => None,
         }
+    }
+
+    /// Whether the job's ROCm is from before the helper thread, as 7.1 and 7.2 are.
+    pub(super) fn is_of_an_early_release(self, job: &Job) -> bool {
+        let (None, Ok(view)) = (self.thread(), &job.view) else { return self == Self::Threadless };
+        let directories = job.library_directories();
+        // A job that does not listen has not loaded the library that would start the thread.
+        let would_start_it = |lib: &PathBuf| {
+            let file =
+                any_version(view, &lib.join(names::ATTACH_LIBRARY)).and_then(|path| view.find(path).ok());
+            file.and_then(|file| file.read_start(MOST_SEARCHED).ok())
+                .is_some_and(|bytes| holds_helpers_name(&bytes))
+        };
+        Release::sdk_version(view, &directories, false).is_none_or(|sdk| sdk < Release::HELPER_THREAD.sdk)
+            && !(self == Self::Absent && directories.iter().any(would_start_it))
     }
 
     /// As [`Self::of`], but a job that does not listen will do if it can take a late start.
@@ -120,9 +138,12 @@ fn names_the_helper(library: &Library) -> bool {
     let constants = library.image.headers().segments.iter().filter(|segment| !segment.writable);
     constants.take(4).any(|segment| {
         let mut bytes = vec![0; segment.size.min(MOST_SEARCHED) as usize];
-        library.image.read(segment.address, &mut bytes, "constants").is_ok()
-            && memchr::memmem::find(&bytes, names::HELPER_THREAD.as_bytes()).is_some()
+        library.image.read(segment.address, &mut bytes, "constants").is_ok() && holds_helpers_name(&bytes)
     })
+}
+
+fn holds_helpers_name(bytes: &[u8]) -> bool {
+    memchr::memmem::find(bytes, names::HELPER_THREAD.as_bytes()).is_some()
 }
 
 /// Refuses a copy of the register library that the user chose, and that the runtime does not use.

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::libraries::{Libraries, any_version, entries};
 use super::obstacles::check_sdk_is_idle;
 use super::options::option;
-use super::{Job, Listener, Settings, ToolOptions, names};
+use super::{Job, Listener, Settings, ToolOptions, names, region};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::process::{Maps, Object};
 use crate::resolve::{check_room, copies_of};
@@ -100,7 +100,10 @@ pub fn first_tool_path(
         }
         added = libraries.added;
     }
-    check_room(job.process(), &added, diagnostics)?;
+    // The mapping, the guarded stack, and the stack of a helper thread of our own are all of one size.
+    let has_mapping = job.standing.is_some_and(|(_, region)| region.is_some());
+    let own = if has_mapping { 0 } else { 2 + u64::from(listener.thread().is_none()) };
+    check_room(job.process(), &added, own * region::SIZE, diagnostics)?;
 
     let mut path = tools.join(":".as_ref());
     if tools.len() > 1 {

@@ -36,8 +36,7 @@ pub use late_start::can_start_late;
 pub use listener::Listener;
 pub use loading::confirm_tool_loaded;
 pub use record::{
-    Block, Call, Description, FirstTool, Mark, Record, SWITCHES, SdkCalls, State, Wanted, is_own_array,
-    region,
+    Block, Call, Description, FirstTool, Mark, Record, SdkCalls, Slot, State, Wanted, is_left_behind, region,
 };
 pub use request::Request;
 pub use setting_kinds::collects;

@@ -31,6 +31,10 @@ pub const SET_API_TABLE: &str = "rocprofiler_set_api_table";
 pub const CONFIGURE: &str = "rocprofiler_configure";
 /// What lets a tool be detached.
 pub const CONFIGURE_ATTACH: &str = "rocprofiler_configure_attach";
+/// HSA's `(profile, rounding, options, hsa_executable_t *)`.
+pub const CREATE_EXECUTABLE: &str = "hsa_executable_create_alt";
+/// HSA's `(hsa_executable_t, options)`, at which the SDK looks for kernels that it does not know.
+pub const FREEZE_EXECUTABLE: &str = "hsa_executable_freeze";
 
 /// The thread that ROCm 7.13 and later keep for attachers.
 pub const HELPER_THREAD: &str = "rocp-bg-attach";
@@ -71,12 +75,6 @@ pub const THREAD_TRACE: &str = "ROCPROF_ADVANCED_THREAD_TRACE";
 pub const ATT_LIBRARY_PATH: &str = "ROCPROF_ATT_LIBRARY_PATH";
 /// Where the trace decoder is installed. ROCm itself reads it only when it is built.
 pub const DECODER_ROOT: &str = "ROCPROFILER_SDK_TRACE_DECODER_ROOT";
-
-/// Whether a signal handler in the file at `path` may be a tool's, or its logger's.
-pub fn may_hold_tools_handler(path: &std::path::Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    ["librocprof", "libglog", "libabsl"].iter().any(|start| name.starts_with(start.as_bytes()))
-}
 
 /// Whether the tool would take part of a path for a placeholder, such as `%pid%` or `{pid}`.
 pub fn has_placeholder(path: impl AsRef<std::ffi::OsStr>) -> bool {

@@ -4,8 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use super::libraries::entries;
+use super::record::LeftBehind;
+use super::setting_kinds::is_tool_setting;
 use super::{Job, Settings, Tool, names};
-use crate::problem::Problem;
+use crate::problem::{Cause, Problem};
+use crate::process::Environment;
 
 /// The tool and its settings, before they are checked against a job.
 #[derive(Clone, Debug, Default)]
@@ -28,19 +31,38 @@ pub struct ToolOptions {
 
 impl ToolOptions {
     /// What our own `ROCP*` variables ask, as AMD's attach library reads them, and warnings about that.
+    /// Those that an attach left in an ancestor of ours ask nothing.
     pub fn from_environment() -> (Self, Vec<Problem>) {
         // The environment of a set-id process is its caller's.
         if crate::sys::is_secure_execution() {
             return Default::default();
         }
-        let libraries = std::env::var_os(names::ATTACH_TOOL_LIBRARY);
+        let mut environment: Environment = std::env::vars_os().collect();
+        let left = LeftBehind::of(&environment);
+        let dropped: Vec<OsString> = environment
+            .iter()
+            .filter(|(name, value)| left.holds(name, value))
+            .map(|(name, _)| name.into())
+            .collect();
+        environment.retain(|name| dropped.binary_search_by(|other| other.as_os_str().cmp(name)).is_err());
+        let libraries = environment.get(names::ATTACH_TOOL_LIBRARY).map(OsString::from);
         // AMD's front ends name the tool twice, which is no reason to warn.
         let is_repeat = |name: &OsStr, value: &OsStr| {
             name == names::TOOL_LIBRARIES
                 && libraries.as_deref().is_some_and(|list| entries(list) == entries(value))
         };
-        let (mut settings, warnings) =
-            Settings::forwarded(std::env::vars_os().filter(|(name, value)| !is_repeat(name, value)));
+        let own = environment.iter().filter(|(name, value)| !is_repeat(name, value));
+        let (mut settings, mut warnings) =
+            Settings::forwarded(own.map(|(name, value)| (name.into(), value.into())));
+        if left == LeftBehind::Unknown && dropped.iter().any(|name| is_tool_setting(name)) {
+            warnings.push(
+                Problem::new(Cause::Settings, "no ROCP* variable is forwarded to the job")
+                    .detail(
+                        "This process descends from one that was profiled, and has inherited that capture's.",
+                    )
+                    .fix("give your settings as options, or start from a fresh shell."),
+            );
+        }
         settings.take(names::ATTACH_TOOL_LIBRARY);
         (Self { libraries, settings, ..Self::default() }, warnings)
     }

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::error::{Error, ErrorKind};
 use super::explain;
+use super::leak::{self, Leak};
 use super::ready::Ready;
 use super::target::Target;
 use crate::call::Deadline;
@@ -21,6 +22,8 @@ pub struct Attached {
     pub since: SystemTime,
     /// Why the capture must end before its time, if that is a failure.
     forced: Option<Problem>,
+    /// What earlier captures have cost the job, unless that is to be ignored.
+    leak: Option<Leak>,
 }
 
 /// What a detach has led to.
@@ -38,21 +41,27 @@ impl Attached {
     /// Attaches. After an error nothing is left open, unless its kind is [`ErrorKind::Unknown`].
     pub fn begin(
         mut ready: Ready,
-        windows: &Windows,
+        (windows, workers): (&Windows, usize),
         (process, via): (&Identity, Option<i32>),
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Error> {
-        let mut pending = ready.attach(windows, deadline, diagnostics)?;
+        let (mut pending, leak) = ready.attach(windows, workers, deadline, diagnostics)?;
+        let leak = (!ready.target.force).then_some(leak);
         let since = SystemTime::now();
         pending.began(since);
         pending.leave_receipt(process, via, diagnostics);
-        Ok(Self { ready, pending, since, forced: None })
+        Ok(Self { ready, pending, since, forced: None, leak })
     }
 
     /// Looks at what the job has written so far, and at the room for the rest.
     pub fn usage(&mut self) -> Usage {
         self.pending.usage(&self.ready.target.job)
+    }
+
+    /// Why a capture with this usage must end for the sake of the job's memory, if it must.
+    pub fn memory_overrun(&self, usage: &Usage) -> Option<Overrun> {
+        self.leak?.in_capture(usage.expected()).map(Overrun::Room)
     }
 
     /// Notes why the capture is about to be ended. Gives a warning, unless its detach will fail for that.
@@ -143,11 +152,23 @@ pub fn deliver(
     deadline: Deadline<'_>,
     diagnostics: &mut Diagnostics,
 ) -> (Option<Capture>, Result<(), Error>) {
-    let (detached, ending) = (SystemTime::now(), if called.is_ok() { Ending::Well } else { Ending::Badly });
+    let detached = SystemTime::now();
+    let (ending, called) = match called {
+        Ok(()) => (Ending::Well, Ok(())),
+        Err(error) if error.cause() == Cause::Crashed => {
+            let cause =
+                pending.nearly_full_disk().map(|disk| format!("{disk} The tool aborts when a disk is full."));
+            (Ending::Crashed, Err(error.detailed(cause)))
+        }
+        Err(error) => (Ending::Badly, Err(error)),
+    };
     if called.is_ok() {
         pending.ended();
     }
     let delivered = pending.deliver(job.view.as_ref().ok(), ending, deadline, diagnostics);
+    if let Ok(Delivered { capture, .. }) = &delivered {
+        leak::count(job, capture, pending.written());
+    }
     outcome(delivered, detached, called, diagnostics)
 }
 

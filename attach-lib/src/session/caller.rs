@@ -1,5 +1,7 @@
 //! Runs a chain on a thread of a job.
 
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::error::Error;
@@ -8,12 +10,14 @@ use crate::call::{CallError, Chain, Deadline, Ending, Gadgets, Running, Stopped,
 use crate::problem::Problem;
 use crate::process::{Maps, Object, Pid};
 use crate::resolve::Libc;
-use crate::rocm::Job;
+use crate::rocm::{Job, region};
 
 /// How long a passing obstacle is waited out: another attacher, a call in flight, a busy thread.
 pub const GRACE: Duration = Duration::from_secs(1);
 /// The least time that a call of the C library gets, however short the time-out for ROCm's calls is.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many threads may be borrowed in vain, each of which has waited for a lock.
+const MOST_WITHDRAWALS: usize = 8;
 
 /// Adds the steps to a chain, and writes what they need into our own memory in the job.
 pub type Build<'a> = &'a (dyn Fn(&Stopped<'_>, &mut Chain) -> Result<(), CallError> + Sync);
@@ -86,20 +90,41 @@ pub struct Caller<'a> {
     pub code: Code,
     /// How long ROCm's call may take.
     pub deadline: Deadline<'a>,
+    /// Set once anything has been written into the job.
+    pub has_written: &'a AtomicBool,
+    /// Called now and then while a chain takes long.
+    pub watch: &'a (dyn Fn() + Sync),
 }
 
 impl Caller<'_> {
     /// Runs a chain on the first of `threads` that takes it. They are asked for again while none is fit.
     pub fn run(&self, threads: impl Fn() -> Vec<Thread>, build: Build<'_>) -> Result<Ending, Problem> {
-        let mut outcome = Err((None, Miss::Unfit));
+        let (mut outcome, mut rejected, mut withdrawals) = (Err((None, Miss::Unfit)), HashSet::new(), 0);
         wait_for(|| {
+            let mut may_pass = false;
             for thread in threads() {
-                outcome = self.run_on(thread, build).map_err(|miss| (Some(thread.tid()), miss));
-                if !outcome.as_ref().is_err_and(|(_, miss)| miss.is_of_the_thread()) {
-                    break;
+                if rejected.contains(&thread.tid()) {
+                    continue;
+                }
+                match self.run_on(thread, build) {
+                    Err(Miss::Unfit) => may_pass = true,
+                    Err(miss) if miss.is_of_the_thread() => {
+                        withdrawals += usize::from(matches!(miss, Miss::Withdrawn));
+                        rejected.insert(thread.tid());
+                        outcome = Err((Some(thread.tid()), miss));
+                    }
+                    ended => {
+                        outcome = ended.map_err(|miss| (Some(thread.tid()), miss));
+                        return true;
+                    }
+                }
+                if withdrawals == MOST_WITHDRAWALS || self.deadline.is_over(Duration::ZERO) {
+                    return true;
                 }
             }
-            !matches!(outcome, Err((_, Miss::Unfit))) || self.job.maps.is_stale()
+            // A thread that has left its fiber, or that was running, may be there the next time.
+            let is_final = matches!(outcome, Err((_, Miss::Error(_)))) && !may_pass;
+            is_final || self.job.maps.is_stale()
         });
         outcome.map_err(|(tid, miss)| explain::missed(self.job, tid, miss))
     }
@@ -110,14 +135,22 @@ impl Caller<'_> {
         explain::of_preparation(self.job, Caller { deadline, ..*self }.run(threads, build)?)
     }
 
+    /// Whether the seccomp filters of the first of `threads` let these system calls through, if that can be read.
+    pub fn may_make(&self, threads: &[Thread], calls: &[[u64; 7]]) -> Option<bool> {
+        let tid = threads.first()?.tid();
+        traced(|tracer| Stopped::seize(tracer, self.job.process(), tid, self.deadline).ok()?.may_make(calls))
+            .ok()?
+    }
+
     fn run_on(&self, thread: Thread, build: Build<'_>) -> Result<Ending, Miss> {
         let mut ending = traced(|tracer| self.start(tracer, thread, build))??;
         while let Ending::Suspended(flight) = ending {
-            let again =
-                |tracer: &Tracer| Running::again(tracer, self.job.process(), *flight).wait(self.deadline);
+            let again = |tracer: &Tracer| {
+                Running::again(tracer, self.job.process(), *flight).wait(self.deadline, self.watch)
+            };
             ending = traced(again).unwrap_or(Ending::Abandoned);
         }
-        Ok(ending)
+        if ending == Ending::Withdrawn { Err(Miss::Withdrawn) } else { Ok(ending) }
     }
 
     fn start(&self, tracer: &Tracer, thread: Thread, build: Build<'_>) -> Result<Ending, Miss> {
@@ -137,15 +170,21 @@ impl Caller<'_> {
             return Err(Miss::Changed);
         }
         let maps = fresh.as_ref().unwrap_or(&job.maps);
-        if stopped.is_in_a_chain(maps) {
+        let mut guarded = region::places(job.libc.environment.address()).map(region::guarded_stack);
+        if guarded.any(|stack| stack.contains(&stopped.stack_pointer())) || stopped.is_in_a_chain(maps) {
             return Err(Miss::InAChain);
         }
-        if stopped.is_restarting() || (matches!(thread, Thread::Waiting(_)) && !stopped.was_waiting()) {
+        let has_moved_on = matches!(thread, Thread::Waiting(_)) && !stopped.was_waiting();
+        if has_moved_on || stopped.is_restarting() || stopped.is_coming_home(&self.code.gadgets) {
             return Err(Miss::Unfit);
         }
+        if !matches!(thread, Thread::Helper(_)) && !stopped.is_on_its_own_stack(maps)? {
+            return Err(Miss::ForeignStack);
+        }
         let mut chain = stopped.chain(self.code.gadgets, job.libc.errno_offset)?;
-        build(&stopped, &mut chain)?;
-        Ok(stopped.commit(chain, maps)?.wait(self.deadline))
+        let running = build(&stopped, &mut chain).and_then(|()| stopped.commit(chain, maps));
+        self.has_written.fetch_or(stopped.has_written(), Ordering::Relaxed);
+        Ok(running?.wait(self.deadline, self.watch))
     }
 }
 

@@ -1,9 +1,9 @@
 //! Installs variables in a job without its `setenv`.
 //!
-//! A new name makes glibc before 2.41 free the array that other threads are reading, and a child that is
-//! forked meanwhile inherits the lock. So the job gets a new array, by one store, and the old one stays.
+//! A new name makes glibc before 2.41 free the array that other threads are reading. So new names come with a new
+//! array, by one store, and the old one stays. A name that exists is changed by `putenv`, which moves nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -11,16 +11,19 @@ use std::time::Duration;
 use super::caller::Caller;
 use super::error::Error;
 use super::footing::Footing;
+use super::guard::unblock_faults;
 use crate::call::{CallError, Chain, Stopped};
 use crate::problem::{Cause, Problem};
 use crate::process::Entries;
 use crate::rocm::region::{BLOCK_ROOM, Region, Word};
-use crate::rocm::{Block, Record, SWITCHES, Settings, Wanted, is_own_array};
+use crate::rocm::{Block, Record, Settings, Slot, Wanted};
 
 /// For how long the job must leave its environment alone before its array is replaced.
 const QUIET: Duration = Duration::from_millis(5);
 /// The same, for a job that has been seen to change it.
 const LONG_QUIET: Duration = Duration::from_millis(100);
+/// How many variables the job may add between our look at its array and the swap.
+const MOST_ADDED: usize = 64;
 
 /// A block that the job's environment holds, and what is left for the call's own chain to do.
 pub struct Installed<'a> {
@@ -29,9 +32,6 @@ pub struct Installed<'a> {
     wanted: Wanted<'a>,
     block: Block,
     writes: Vec<(u64, Vec<u8>)>,
-    is_own_array: bool,
-    /// The environment before the call.
-    entries: Entries,
 }
 
 /// Gives the job `settings`, and every name that ROCm is going to set.
@@ -43,27 +43,130 @@ pub fn install<'a>(
 ) -> Result<Installed<'a>, Error> {
     let (job, process) = (caller.job, caller.job.process());
     let wanted = Wanted::new(&record, footing.region, process.status().inner_pid, settings);
-    for round in 0..4 {
-        let is_own_array = is_own_array(&record.block, &record.entries);
-        if let (Some(region), Some(writes)) = (record.region, wanted.in_place(&record))
-            && (is_own_array || round > 0)
-        {
-            return Ok(Installed {
-                region,
-                wanted,
-                block: record.block,
-                writes,
-                is_own_array,
-                entries: record.entries,
-            });
+    let (mut may_swap, mut is_stored) = (true, record.is_stored);
+    for _ in 0..6 {
+        let footing = Footing { region: record.region.unwrap_or(footing.region), ..footing };
+        let Some(writes) = wanted.in_place(&record.block).filter(|_| is_stored) else {
+            store_block(caller, footing, &record, &wanted)?;
+            (record, is_stored) = (job.record()?, true);
+            continue;
+        };
+        let change = Change::of(&wanted, &record, footing.region);
+        if change.slots.is_empty() && change.stale.is_empty() && !(may_swap && change.reorders) {
+            return Ok(Installed { region: footing.region, wanted, block: record.block, writes });
         }
         // Beside a thread that keeps changing variables, only the C library's lock loses none of them.
-        let may_swap = round == 0 && is_quiet(caller, &record)?;
-        replace_block(caller, footing, &record, &wanted, may_swap)?;
+        match Arrays::for_entries(footing.region, record.entries.iter().count() + change.slots.len()) {
+            Some(arrays) if may_swap && change.needs_new_array() && is_quiet(caller, &record)? => {
+                swap(caller, footing, &record.entries, &change, arrays)?;
+            }
+            _ => change_under_lock(
+                caller,
+                footing,
+                &change.slots.iter().map(|it| it.address).collect::<Vec<_>>(),
+                &change.stale,
+            )?,
+        }
+        may_swap = false;
         record = job.record()?;
     }
     let message = format!("pid {} keeps removing the profiler's variables", process.pid());
     Err(Problem::new(Cause::Busy, message).fix("try again.").into())
+}
+
+/// Writes a new block, to which nothing points yet.
+fn store_block(
+    caller: &Caller<'_>,
+    footing: Footing,
+    record: &Record,
+    wanted: &Wanted<'_>,
+) -> Result<(), Error> {
+    let (region, pid) = (footing.region, caller.job.process().pid());
+    let size = wanted.lay_out(0, &record.block).bytes().len() as u64;
+    if size > BLOCK_ROOM {
+        let message = format!("the variables of pid {pid} would take {size} bytes");
+        return Err(Problem::new(Cause::Settings, message)
+            .detail(format!("The limit is {BLOCK_ROOM}."))
+            .into());
+    }
+    let Some(address) = region.free_room(size) else {
+        return Err(Problem::new(Cause::Settings, format!("pid {pid} has no room for further variables"))
+            .detail("Each new name or value has stayed in it, since it may still be using them.")
+            .fix("send the same variables as the last capture did.")
+            .into());
+    };
+    caller.prepare(footing.threads(), &|stopped, chain| {
+        stopped.write(address, &wanted.lay_out(address, &record.block).bytes())?;
+        chain.store(region.address(Word::Used), address + size);
+        chain.store(region.address(Word::Block), address);
+        if !record.is_stored {
+            stopped.write(region.free_description(), &record.description.bytes())?;
+            for (word, value) in Region::words_of(record.state) {
+                chain.store(region.address(word), value);
+            }
+            chain.store(region.address(Word::Description), region.free_description());
+        }
+        Ok(())
+    })
+}
+
+/// What separates the job's entries from those that are wanted.
+struct Change<'a> {
+    /// The slots to link.
+    slots: Vec<&'a Slot>,
+    /// Those of them whose names are new.
+    new: Vec<&'a Slot>,
+    /// The names to remove.
+    stale: Vec<&'a OsStr>,
+    /// Whether an earlier release has put our entries first, where `setproctitle` looks for the job's.
+    reorders: bool,
+}
+
+impl<'a> Change<'a> {
+    fn of(wanted: &Wanted<'_>, record: &'a Record, region: Region) -> Self {
+        let entries = &record.entries;
+        let names: HashSet<_> = entries.iter().map(|(_, name)| name).collect();
+        let slots = wanted.unlinked(&record.block, entries);
+        let new = slots.iter().copied().filter(|slot| !names.contains(&*slot.name)).collect();
+        let stale = names.into_iter().filter(|name| wanted.is_stale(name)).collect();
+        let reorders =
+            region.get(Word::Arrays) == 0 && entries.iter().next().is_some_and(|(at, _)| region.holds(at));
+        Self { slots, new, stale, reorders }
+    }
+
+    fn needs_new_array(&self) -> bool {
+        !self.new.is_empty() || !self.stale.is_empty() || self.reorders
+    }
+
+    /// The job's entries in their order, and then the new ones.
+    fn array(&self, entries: &Entries, region: Region) -> Vec<u8> {
+        let slots: HashMap<_, _> = self.slots.iter().map(|slot| (&*slot.name, slot.address)).collect();
+        let stale: HashSet<_> = self.stale.iter().collect();
+        let kept = entries.iter().filter(|(_, name)| !stale.contains(name));
+        let mut pointers: Vec<_> = kept.map(|(at, name)| slots.get(name).copied().unwrap_or(at)).collect();
+        pointers.sort_by_key(|pointer| self.reorders && region.holds(*pointer));
+        pointers.extend(self.new.iter().map(|slot| slot.address).chain([0]));
+        pointers.into_iter().flat_map(u64::to_le_bytes).collect()
+    }
+}
+
+/// Room for three arrays: two that `environ` points to in turn, and a copy of the job's.
+#[derive(Clone, Copy)]
+struct Arrays {
+    start: u64,
+    room: u64,
+}
+
+impl Arrays {
+    fn for_entries(region: Region, count: usize) -> Option<Self> {
+        let (start, room) = (region.get(Word::Arrays), region.get(Word::ArrayRoom));
+        let needed = 8 * (count + MOST_ADDED + 2) as u64;
+        if room >= needed && region.holds(start) && region.holds(start.saturating_add(room.saturating_mul(3)))
+        {
+            return Some(Self { start, room });
+        }
+        region.free_room(6 * needed).map(|start| Self { start, room: 2 * needed })
+    }
 }
 
 fn is_quiet(caller: &Caller<'_>, record: &Record) -> Result<bool, Problem> {
@@ -75,53 +178,22 @@ fn is_quiet(caller: &Caller<'_>, record: &Record) -> Result<bool, Problem> {
     Ok(job.libc.environment.entries().map_err(|error| job.process().explain(error))? == record.entries)
 }
 
-/// Writes a new block, and has the job take it: as its array if it `may_swap`, or else slot by slot.
-fn replace_block(
+/// Has the C library set the entries at `addresses`, and remove the variables with these `names`.
+fn change_under_lock(
     caller: &Caller<'_>,
     footing: Footing,
-    record: &Record,
-    wanted: &Wanted<'_>,
-    may_swap: bool,
+    addresses: &[u64],
+    names: &[&OsStr],
 ) -> Result<(), Error> {
-    let (region, environ) = (record.region.unwrap_or(footing.region), caller.job.libc.environment.address());
-    let displaces = Wanted::displaces(&wanted.lay_out(0));
-    let (displaced, kept): (Vec<_>, Vec<_>) = record.entries.iter().partition(|(_, name)| displaces(name));
-    let kept: Vec<_> = kept.into_iter().map(|(address, _)| address).collect();
-    let size = wanted.lay_out(0).bytes(&kept).len() as u64;
-    if size > BLOCK_ROOM {
-        let message = format!("the variables of pid {} would take {size} bytes", caller.job.process().pid());
-        return Err(Problem::new(Cause::Settings, message)
-            .detail(format!("The limit is {BLOCK_ROOM}."))
-            .into());
-    }
-    let address = region.free_block(size);
-    let block = wanted.lay_out(address);
-
-    caller.prepare(footing.threads(), &|stopped, chain| {
-        stopped.write(address, &block.bytes(&kept))?;
-        chain.store(region.address(Word::Used), address + size);
-        chain.store(region.address(Word::Block), address);
-        if !record.is_stored {
-            stopped.write(region.free_description(), &record.description.bytes())?;
-            for (word, value) in Region::words_of(record.state) {
-                chain.store(region.address(word), value);
-            }
-            chain.store(region.address(Word::Description), region.free_description());
+    caller.prepare(footing.threads(), &|_, chain| {
+        for address in addresses {
+            chain.call(caller.code.putenv, &[*address], None);
         }
-        if may_swap {
-            caller.code.copy(chain, region.scratch(), environ, 8);
-            chain.store(environ, block.array);
-            return Ok(());
-        }
-        for slot in &block.slots {
-            chain.call(caller.code.putenv, &[slot.address], None);
-        }
-        for (_, name) in displaced.iter().filter(|(_, name)| block.slot(name).is_none()) {
+        for name in names {
             unset(caller, chain, name);
         }
         Ok(())
-    })?;
-    if may_swap { catch_up(caller, footing, &record.entries, &block) } else { Ok(()) }
+    })
 }
 
 /// Given a name alone, `putenv` removes the variable.
@@ -130,31 +202,55 @@ fn unset(caller: &Caller<'_>, chain: &mut Chain, name: &OsStr) {
     chain.call(caller.code.putenv, &[name], None);
 }
 
-/// Repeats what the job did to its old array between our copy of it and the swap.
-fn catch_up(caller: &Caller<'_>, footing: Footing, copied: &Entries, block: &Block) -> Result<(), Error> {
-    let live = &caller.job.libc.environment;
-    let old =
-        caller.job.process().read_word(footing.region.scratch()).and_then(|array| live.entries_of(array));
-    // Once the job has left our array in turn, its old one may have been freed.
-    let (Ok(old), Ok(now)) = (old, live.entries()) else { return Ok(()) };
-    if old == *copied || now.array != block.array {
-        return Ok(());
-    }
-    let [copied, old, now] = [copied, &old, &now]
-        .map(|entries| entries.iter().map(|(at, name)| (name, at)).collect::<HashMap<_, _>>());
-    let displaces = Wanted::displaces(block);
-    let is_missed = |name: &OsStr| {
-        !displaces(name) && old.get(name) != copied.get(name) && now.get(name) == copied.get(name)
-    };
-    caller.prepare(footing.threads(), &|_, chain| {
-        for name in old.keys().chain(copied.keys()).filter(|name| is_missed(name)) {
-            match old.get(name) {
-                Some(address) => chain.call(caller.code.putenv, &[*address], None),
-                None => unset(caller, chain, name),
-            }
+/// Gives the job a new array, and then repeats what it did to its old one after we had `copied` that.
+fn swap(
+    caller: &Caller<'_>,
+    footing: Footing,
+    copied: &Entries,
+    change: &Change<'_>,
+    Arrays { start, room }: Arrays,
+) -> Result<(), Error> {
+    let (process, live, region) = (caller.job.process(), &caller.job.libc.environment, footing.region);
+    let (array, snapshot) = (if copied.array == start { start + room } else { start }, start + 2 * room);
+    let mut readable = vec![0; 8 * (copied.iter().count() + 1 + MOST_ADDED)];
+    let length =
+        process.read_some_memory(copied.array, &mut readable).map_err(|error| process.explain(error))? & !7;
+
+    caller.prepare(footing.threads(), &|stopped, chain| {
+        stopped.write(array, &change.array(copied, region))?;
+        stopped.write(snapshot + length as u64, &[0; 8])?;
+        unblock_faults(process, chain);
+        let used = region.get(Word::Used).max(start + 3 * room);
+        for (word, value) in [(Word::Used, used), (Word::Arrays, start), (Word::ArrayRoom, room)] {
+            chain.store(region.address(word), value);
         }
+        // The job's next new variable overwrites or frees its old array, so that is copied at the last moment.
+        caller.code.copy(chain, region.scratch(), live.address(), 8);
+        caller.code.copy(chain, 0, region.scratch(), 8);
+        chain.hand_on(0, 1);
+        caller.code.copy(chain, snapshot, 0, length);
+        chain.store(live.address(), array);
+        // This waits for a `setenv` that is still at work on the old array.
+        unset(caller, chain, "ROCATTACH_NOTHING".as_ref());
         Ok(())
-    })
+    })?;
+
+    let old = process.read_word(region.scratch()).and_then(|old| live.entries_of(old));
+    let now = live.entries().map_err(|error| process.explain(error))?;
+    let old = if now.array == array { old } else { live.entries_of(snapshot) };
+    let old = old.map_err(|error| process.explain(error))?;
+    let [in_copied, in_old, in_now] = [copied, &old, &now]
+        .map(|entries| entries.iter().map(|(at, name)| (name, at)).collect::<HashMap<_, _>>());
+    let is_missed =
+        |name: &OsStr| in_old.get(name) != in_copied.get(name) && in_now.get(name) == in_copied.get(name);
+    let set: Vec<_> = old.iter().filter(|(_, name)| is_missed(name)).map(|(at, _)| at).collect();
+    let removed: Vec<_> =
+        in_copied.keys().copied().filter(|name| is_missed(name) && !in_old.contains_key(name)).collect();
+    if set.is_empty() && removed.is_empty() {
+        Ok(())
+    } else {
+        change_under_lock(caller, footing, &set, &removed)
+    }
 }
 
 impl Installed<'_> {
@@ -168,7 +264,7 @@ impl Installed<'_> {
         for (address, bytes) in &self.writes {
             stopped.write(*address, bytes)?;
         }
-        for slot in self.block.slots.iter().take(SWITCHES.len()) {
+        for slot in Wanted::switches(&self.block) {
             if let Some(bytes) = self.wanted.during_call(&slot.name).and_then(|value| slot.with(value)) {
                 let source = chain.push(&bytes);
                 caller.code.copy(chain, slot.address, source, bytes.len());
@@ -179,30 +275,12 @@ impl Installed<'_> {
 
     /// Adds the steps that switch them off again, also where ROCm has replaced their entries.
     pub fn switch_off(&self, caller: &Caller<'_>, chain: &mut Chain) {
-        for (entry, slot) in (self.block.array..).step_by(8).zip(self.block.slots.iter().take(SWITCHES.len()))
-        {
-            if let Some(bytes) = self.wanted.during_call(&slot.name).and(slot.with(&slot.value)) {
+        for slot in Wanted::switches(&self.block) {
+            if let Some(bytes) = self.wanted.during_call(&slot.name).and(self.wanted.between_calls(slot)) {
                 let source = chain.push(&bytes);
                 caller.code.copy(chain, slot.address, source, bytes.len());
             }
-            if self.is_own_array {
-                chain.store(entry, slot.address);
-            } else {
-                chain.call(caller.code.putenv, &[slot.address], None);
-            }
+            chain.call(caller.code.putenv, &[slot.address], None);
         }
-    }
-
-    /// After the call: switches them off again if the job has left our array during it.
-    pub fn keep_switched_off(&self, caller: &Caller<'_>, footing: Footing) -> Result<(), Error> {
-        if self.is_own_array && caller.job.libc.environment.still_has(&self.entries) {
-            return Ok(());
-        }
-        let record = caller.job.record()?;
-        let mut switches = self.block.slots.iter().take(SWITCHES.len());
-        if switches.all(|slot| record.environment.get(&slot.name).is_none_or(|value| value == slot.value)) {
-            return Ok(());
-        }
-        install(caller, footing, record, &Settings::default()).map(drop)
     }
 }

@@ -27,6 +27,9 @@ pub struct Error {
     aftermath: &'static str,
 }
 
+const HARMLESS: &str = "rocattach has let go. The call goes on by itself, and its return is harmless.";
+const NOT_CALLED: &str = "ROCm was not called.";
+
 /// What the Rust API calls the things that a fix can refer to.
 pub fn rust_spelling(control: Control) -> Option<&'static str> {
     Some(match control {
@@ -52,20 +55,42 @@ impl Error {
         Self { kind: ErrorKind::Failed, problem, aftermath }
     }
 
+    /// The error of a job that we have written to, before ROCm's call.
+    pub(super) fn not_called(problem: Problem) -> Self {
+        Self::failed(problem, NOT_CALLED)
+    }
+
     pub(super) fn unknown(problem: Problem) -> Self {
-        Self::unknown_with(
-            problem,
-            "rocattach has let go. The call goes on by itself, and its return is harmless.",
-        )
+        Self::unknown_with(problem, HARMLESS)
+    }
+
+    /// Replaces the statement that a call goes on harmlessly.
+    pub(super) fn unless_harmless(self, aftermath: &'static str) -> Self {
+        if self.aftermath == HARMLESS { Self { aftermath, ..self } } else { self }
     }
 
     pub(super) fn unknown_with(problem: Problem, aftermath: &'static str) -> Self {
         Self { kind: ErrorKind::Unknown, problem, aftermath }
     }
 
-    /// Rewords a refusal, for a job that an earlier step has touched.
+    /// Rewords an error from before ROCm's call, for a job that an earlier step has touched.
     pub(super) fn map_refusal(self, reword: impl FnOnce(Problem) -> Self) -> Self {
-        if self.kind == ErrorKind::Refused { reword(self.problem) } else { self }
+        if self.kind == ErrorKind::Refused || self.aftermath == NOT_CALLED {
+            reword(self.problem)
+        } else {
+            self
+        }
+    }
+
+    /// The same error for a job that an earlier capture of the same run has touched, and so no refusal.
+    #[must_use]
+    pub fn after_a_capture(self) -> Self {
+        self.map_refusal(|problem| Self::failed(problem, "The profiler is not attached."))
+    }
+
+    /// Adds a line that says what was seen, if there is one.
+    pub(super) fn detailed(self, line: Option<String>) -> Self {
+        Self { problem: self.problem.details(line), ..self }
     }
 
     /// What became of the job.

@@ -16,6 +16,10 @@ use crate::text::shown;
 pub(super) enum Miss {
     /// It is not where it can be borrowed.
     Unfit,
+    /// It is on a stack below which the job's data may lie.
+    ForeignStack,
+    /// It waited for a lock in the chain, and has its own state back.
+    Withdrawn,
     /// It is starting another attacher's call.
     InAChain,
     /// The program is no longer the one that was examined.
@@ -33,7 +37,12 @@ impl From<CallError> for Miss {
 impl Miss {
     /// Whether another thread may do.
     pub fn is_of_the_thread(&self) -> bool {
-        matches!(self, Self::Unfit | Self::Error(CallError::StackTooSmall { .. } | CallError::ThreadGone))
+        matches!(
+            self,
+            Self::ForeignStack
+                | Self::Withdrawn
+                | Self::Error(CallError::StackTooSmall { .. } | CallError::ThreadGone)
+        )
     }
 }
 
@@ -160,6 +169,20 @@ pub(super) fn missed(job: &Job, tid: Option<Pid>, miss: Miss) -> Problem {
                     .or("try again when the job is idle."),
                 )
         }
+        Miss::ForeignStack => Problem::new(
+            Cause::NoThread,
+            format!("pid {pid} has no thread that is safe to borrow"),
+        )
+        .detail("Those that sleep are on the stacks of goroutines or fibers, which have no room for a call.")
+        .fix("try again when the job is idle."),
+        Miss::Withdrawn => Problem::new(
+            Cause::NoThread,
+            format!("no thread of pid {pid} could start one for the call"),
+        )
+        .detail(
+            "Each that was borrowed waited for a lock, such as that of malloc, and has its own state back.",
+        )
+        .fix("try again."),
         Miss::InAChain => in_flight(job, "call"),
         Miss::Changed => {
             Problem::new(Cause::Gone, format!("the code of pid {pid} has changed since it was checked"))
@@ -201,13 +224,13 @@ pub(super) fn of_preparation(job: &Job, ending: Ending) -> Result<(), Error> {
         .detail("The signal was dropped, and the job runs on."),
         Ending::Stopped => process.stopped(),
         Ending::Frozen => process.frozen(),
-        Ending::Abandoned | Ending::Suspended(_) => {
+        Ending::Abandoned | Ending::Withdrawn | Ending::Suspended(_) => {
             Problem::new(Cause::Busy, format!("the preparation of a call in pid {pid} has not returned"))
                 .detail("It goes on by itself.")
                 .fix("try again.")
         }
     };
-    Err(Error::failed(problem, "ROCm was not called."))
+    Err(Error::not_called(problem))
 }
 
 fn signal_name(signal: i32) -> String {
@@ -219,7 +242,7 @@ fn killed(job: &Job, signal: i32, during: &str) -> Problem {
     wait_for_departure(job);
     let message = format!("pid {} was killed by {} during the {during}", pid(job), signal_name(signal));
     let hint = match signal {
-        libc::SIGSYS if job.process().status().seccomp => {
+        libc::SIGSYS if job.process().status().filters > 0 => {
             Some("It ran under a seccomp filter, which sends that signal for a system call that it forbids.")
         }
         libc::SIGKILL => Some("rocattach does not send that signal. `dmesg` shows whether memory ran out."),
@@ -295,7 +318,7 @@ pub(super) fn of_call(
         (Ending::Abandoned, _) if deadline.is_over(Duration::ZERO) => {
             unknown(Cause::Abandoned, format!("interrupted before the {name} in pid {pid} returned"), "")
         }
-        (Ending::Abandoned | Ending::Suspended(_), _) => unknown(
+        (Ending::Abandoned | Ending::Withdrawn | Ending::Suspended(_), _) => unknown(
             Cause::Abandoned,
             format!("the {name} in pid {pid} timed out after {:?}", deadline.timeout),
             "",

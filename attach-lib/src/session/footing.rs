@@ -12,11 +12,13 @@ use crate::process::{Pid, Process};
 use crate::rocm::region::{self, Region, Word};
 use crate::rocm::{Job, Listener, Record};
 
-/// How many application threads are tried in one round.
-const MOST_CANDIDATES: usize = 8;
+/// How many application threads are tried in one round. A Go server may have hundreds asleep on goroutines.
+const MOST_CANDIDATES: usize = 256;
 /// The stack of our helper thread: twice a main thread's, of which only what is used takes memory.
-const STACK: u64 = 16 << 20;
+const STACK: u64 = region::SIZE;
 const NAME: &[u8] = b"rocattach-call";
+/// More than `malloc` serves without a lock.
+const PROBE: usize = 2048;
 
 /// The mapping and the thread.
 #[derive(Clone, Copy)]
@@ -39,8 +41,7 @@ impl Footing {
         if helper.is_none() && is_starting_a_call(job.process()) {
             return Err(explain::missed(job, None, Miss::InAChain).into());
         }
-        let threads =
-            || helper.map_or_else(|| borrowable(job.process(), force), |tid| vec![Thread::Helper(tid)]);
+        let threads = || candidates(job.process(), helper, force);
         let region = match record.region {
             Some(region) => region,
             None => map(caller, threads)?,
@@ -77,8 +78,13 @@ pub fn check_threads(job: &Job, listener: Listener, region: Option<Region>) -> R
     Err(explain::missed(job, None, Miss::Unfit))
 }
 
+/// The threads to try for a chain, best first.
+pub fn candidates(process: &Process, helper: Option<Pid>, force: bool) -> Vec<Thread> {
+    helper.map_or_else(|| borrowable(process, force), |tid| vec![Thread::Helper(tid)])
+}
+
 /// The job's own threads that can be borrowed now, best first.
-pub fn borrowable(process: &Process, force: bool) -> Vec<Thread> {
+fn borrowable(process: &Process, force: bool) -> Vec<Thread> {
     let mut threads = process.threads().unwrap_or_default();
     // The main one comes last: signals go to it first, and it may depend on EINTR.
     threads.sort_by_key(|tid| *tid == process.pid());
@@ -118,31 +124,42 @@ fn map(caller: &Caller<'_>, threads: impl Fn() -> Vec<Thread> + Copy) -> Result<
 }
 
 fn map_blank(caller: &Caller<'_>, threads: impl Fn() -> Vec<Thread> + Copy) -> Result<u64, Error> {
-    let (job, process) = (caller.job, caller.job.process());
-    let mmap = job.libc_function("mmap")?;
-    let access = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-    let flags =
-        (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE) as u64;
-    for base in region::places(job.libc.environment.address()) {
-        // An attacher may have died between the mapping and its header.
-        if !region::is_blank(process, base) {
-            caller.prepare(threads, &|_, chain| {
-                chain.call(mmap, &[base, region::SIZE, access, flags, u64::MAX, 0], None);
-                Ok(())
-            })?;
-        }
-        if region::is_blank(process, base) {
+    for base in region::places(caller.job.libc.environment.address()) {
+        if map_at(caller, threads, base, 0)? {
             return Ok(base);
         }
     }
-    let problem =
-        Problem::new(Cause::System, format!("pid {} cannot map memory for the session", process.pid()))
-            .detail(format!("It needs {} MiB of address space, once.", region::SIZE >> 20))
-            .fix(format!(
-                "if its address space is limited, raise that: `prlimit --pid {} --as=unlimited`.",
-                process.pid()
-            ));
-    Err(explain::departure(job).unwrap_or(problem).into())
+    Err(no_address_space(caller.job).into())
+}
+
+/// Maps [`region::SIZE`] bytes at `base` with these further `flags`, and says whether they are there now.
+pub fn map_at(
+    caller: &Caller<'_>,
+    threads: impl Fn() -> Vec<Thread>,
+    base: u64,
+    flags: i32,
+) -> Result<bool, Error> {
+    let (process, mmap) = (caller.job.process(), caller.job.libc_function("mmap")?);
+    let access = (libc::PROT_READ | libc::PROT_WRITE) as u64;
+    let flags =
+        flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
+    // An attacher may have died between the mapping and its record of that.
+    if !region::is_blank(process, base) {
+        caller.prepare(threads, &|_, chain| {
+            chain.call(mmap, &[base, region::SIZE, access, flags as u64, u64::MAX, 0], None);
+            Ok(())
+        })?;
+    }
+    Ok(region::is_blank(process, base))
+}
+
+/// The problem of a job in which [`map_at`] has failed.
+pub fn no_address_space(job: &Job) -> Problem {
+    let pid = job.process().pid();
+    let problem = Problem::new(Cause::System, format!("pid {pid} cannot map memory for the session"))
+        .detail(format!("It needs {} MiB of address space, once.", (2 * region::SIZE) >> 20))
+        .fix(format!("if its address space is limited, raise that: `prlimit --pid {pid} --as=unlimited`."));
+    explain::departure(job).unwrap_or(problem)
 }
 
 fn start_helper(
@@ -175,7 +192,7 @@ fn start_helper(
     caller.prepare(Footing { region, helper: tid }.threads(), &|_, chain| {
         chain.store(region.address(Word::Helper), status.inner_tid as u64);
         // The name is a courtesy, and a filter may answer `prctl` by killing the job.
-        if !status.seccomp {
+        if status.filters == 0 {
             let name = chain.push(NAME);
             chain.call(caller.code.syscall, &[libc::SYS_prctl as u64, libc::PR_SET_NAME as u64, name], None);
         }
@@ -194,11 +211,25 @@ fn create_thread(
     let (trylock, lock) = (function("mutex_trylock")?, function("mutex_lock")?);
     let (init, set_stack, create) =
         (function("attr_init")?, function("attr_setstacksize")?, function("create")?);
+    // musl has neither the function nor, in this call, a need for `malloc`.
+    let probe = if job.libc.musl {
+        None
+    } else {
+        function("attr_setaffinity_np").ok().zip(function("attr_destroy").ok())
+    };
     let (mutex, result) = (region.mutex().start, region.address(Word::Result));
     caller.prepare(threads, &|_, chain| {
         // The new thread inherits the mask. The C library needs its own signals, for `seteuid` and the like.
         chain.step_mask = !(if job.libc.musl { 0b111 } else { 0b11 } << 31);
         let (attributes, handle) = (chain.push(&[0; 64]), chain.push(&[0; 8]));
+        chain.allow_withdrawal();
+        // A thread that holds the lock of `malloc` gets stuck in this, where nothing is half done yet.
+        if let Some((set_affinity, destroy)) = probe {
+            let processors = chain.push(&[0; PROBE]);
+            chain.call(init, &[attributes], None);
+            chain.call(set_affinity, &[attributes, PROBE as u64, processors], None);
+            chain.call(destroy, &[attributes], None);
+        }
         chain.call(trylock, &[mutex], None);
         chain.call(init, &[attributes], None);
         chain.call(set_stack, &[attributes, STACK], None);

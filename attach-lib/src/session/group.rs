@@ -22,13 +22,20 @@ pub struct Group {
     pub(super) members: Vec<Member>,
     interrupt: Interrupt,
     timeout: Duration,
+    force: bool,
     /// The next window's number, once the caller has set one.
     window: Option<u32>,
 }
 
 impl Default for Group {
     fn default() -> Self {
-        Self { members: Vec::new(), interrupt: Interrupt::default(), timeout: DEFAULT_TIMEOUT, window: None }
+        Self {
+            members: Vec::new(),
+            interrupt: Interrupt::default(),
+            timeout: DEFAULT_TIMEOUT,
+            force: false,
+            window: None,
+        }
     }
 }
 
@@ -72,7 +79,7 @@ impl Group {
             (Who { identity: found.identity, via }, stepped)
         });
         let members = survivors(checked, &mut report);
-        Self { members, interrupt: interrupt.clone(), timeout: plan.timeout, window: None }
+        Self { members, interrupt: interrupt.clone(), timeout: plan.timeout, force: plan.force, window: None }
     }
 
     /// The processes that have not dropped out.
@@ -107,9 +114,12 @@ impl Group {
     /// Attaches to every process, which begins a window.
     pub fn attach(&mut self, mut report: impl FnMut(Option<&Identity>, Event)) {
         self.members.retain(|member| !matches!(member.stage, Stage::Stuck(_)));
-        let windows = Windows::new(self.window);
+        let (windows, workers) = (Windows::new(self.window), self.members.len());
         self.window = self.window.map(|number| number.saturating_add(1));
-        self.step(|who, stage, deadline, notes| attach(who, stage, &windows, deadline, notes), &mut report);
+        self.step(
+            |who, stage, deadline, notes| attach(who, stage, (&windows, workers), deadline, notes),
+            &mut report,
+        );
     }
 
     /// Detaches from every process, and delivers the results. Calling it again repeats what has failed,
@@ -133,7 +143,7 @@ impl Group {
     }
 
     pub(super) fn with(&self, members: Vec<Member>) -> Self {
-        Self { members, interrupt: self.interrupt.clone(), timeout: self.timeout, window: self.window }
+        Self { members, interrupt: self.interrupt.clone(), ..*self }
     }
 
     pub(super) fn step(
@@ -141,9 +151,9 @@ impl Group {
         step: impl Fn(&Who, Stage, Deadline<'_>, &mut Diagnostics) -> Stepped + Sync,
         report: &mut dyn FnMut(Option<&Identity>, Event),
     ) {
-        let deadline = self.interrupt.deadline(self.timeout);
+        let (deadline, force) = (self.interrupt.deadline(self.timeout), self.force);
         let stepped = in_parallel(self.members.drain(..), |member| {
-            let mut diagnostics = Diagnostics::default();
+            let mut diagnostics = Diagnostics::new(force);
             let (stage, events) = step(&member.who, member.stage, deadline, &mut diagnostics);
             (member.who, (stage, events_of(diagnostics).chain(events).collect()))
         });

@@ -15,8 +15,8 @@ impl Group {
     /// Sleeps until the time has come, no process is left, or one of `wake` is readable, whose index it
     /// gives. The results of a process that exits meanwhile are delivered at once.
     ///
-    /// If a capture reaches its size limit, or would no longer fit on a disk, all are ended and delivered,
-    /// and the sleep ends too.
+    /// If a capture reaches its size limit, would no longer fit on a disk, or costs its job too much memory,
+    /// all are ended and delivered, and the sleep ends too.
     pub fn hold(
         &mut self,
         until: Option<Instant>,
@@ -52,7 +52,10 @@ impl Group {
         }
         let usages: Vec<_> = open.iter_mut().map(|(_, attached)| attached.usage()).collect();
         pace.looked(start, usages.iter().any(|usage| usage.growth > 0));
-        let overruns = overruns(&usages);
+        let mut overruns = overruns(&usages);
+        for ((overrun, (_, attached)), usage) in overruns.iter_mut().zip(&open).zip(&usages) {
+            *overrun = overrun.take().or_else(|| attached.memory_overrun(usage));
+        }
         let Some(first) = overruns.iter().position(Option::is_some) else { return false };
         let note = format!("the capture was ended early, together with that of pid {}", open[first].0.pid);
         for ((identity, attached), overrun) in open.into_iter().zip(overruns) {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::call::Deadline;
+use crate::problem::Problem;
 
 /// Interrupts a [`Group`](crate::Group). Its clones share their state.
 #[derive(Clone, Debug, Default)]
@@ -14,9 +15,15 @@ pub struct Interrupt(Arc<Requests>);
 struct Requests {
     finish: AtomicBool,
     abandon: AtomicBool,
+    alert: Option<fn(Problem)>,
 }
 
 impl Interrupt {
+    /// One that hands `alert` the warnings that cannot wait for a call's end, on the thread that watches the call.
+    pub fn alerting(alert: fn(Problem)) -> Self {
+        Self(Arc::new(Requests { alert: Some(alert), ..Requests::default() }))
+    }
+
     /// Ends the wait for a job to become attachable. Calls are still waited for.
     pub fn finish(&self) {
         self.0.finish.store(true, Ordering::SeqCst);
@@ -39,6 +46,10 @@ impl Interrupt {
     }
 
     pub(super) fn deadline(&self, timeout: Duration) -> Deadline<'_> {
-        Deadline { timeout, give_up: &self.0.abandon }
+        let alert: &(dyn Fn(Problem) + Sync) = match &self.0.alert {
+            Some(alert) => alert,
+            None => &drop,
+        };
+        Deadline { timeout, give_up: &self.0.abandon, alert }
     }
 }

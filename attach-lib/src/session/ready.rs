@@ -6,9 +6,10 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Error, ErrorKind};
-use super::explain;
+use super::leak::Leak;
 use super::options::Plan;
 use super::target::Target;
+use super::{explain, guard};
 use crate::call::Deadline;
 use crate::delivery::{Destination, Pending, Windows, deliver_leftover};
 use crate::discover::Worker;
@@ -55,40 +56,49 @@ impl Ready {
             diagnostics.note("the job listens for an attach, so the capture is not limited to API calls");
         }
         let request = Request::new(&target.job, listener, &plan.tool_options, diagnostics)?;
+        // With force, the attach warns of these itself.
+        if !plan.force {
+            let region = target.job.standing.and_then(|(_, region)| region);
+            let leak = region.and_then(|region| Leak::of(&target.job, Some(region), 1).before_capture());
+            let unguarded = request.first.then(|| guard::check(target.job.process(), None).err()).flatten();
+            leak.or(unguarded).map_or(Ok(()), |problem| diagnostics.guess(problem))?;
+        }
         let destination =
             Destination::check(&target.job, &request, &plan.route, plan.max_size, &place, diagnostics)?;
         Ok(Self { target, request, destination, place, via, latest: None })
     }
 
-    /// Attaches, and gives the capture that has begun.
+    /// Attaches as one of `workers` processes. Gives the capture that has begun, and the cost of earlier ones.
     pub fn attach(
         &mut self,
         windows: &Windows,
+        workers: usize,
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
-    ) -> Result<Pending, Error> {
-        match self.begin_capture(windows, deadline, diagnostics) {
-            Ok(pending) => {
+    ) -> Result<(Pending, Leak), Error> {
+        match self.begin_capture(windows, workers, deadline, diagnostics) {
+            Ok((pending, leak)) => {
                 self.latest = Some(pending.token());
-                Ok(pending)
+                Ok((pending, leak))
             }
             Err(error) if self.latest.is_none() => Err(error),
-            Err(error) => {
-                Err(error.map_refusal(|problem| Error::failed(problem, "The profiler is not attached.")))
-            }
+            Err(error) => Err(error.after_a_capture()),
         }
     }
 
     fn begin_capture(
         &mut self,
         windows: &Windows,
+        workers: usize,
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
-    ) -> Result<Pending, Error> {
+    ) -> Result<(Pending, Leak), Error> {
         let job = &self.target.job;
         let (_lock, record) = self.target.lock()?;
         explain::check_state(job, record.state, Call::Attach)?;
         self.check_not_overtaken(&record)?;
+        let leak = Leak::of(job, record.region, workers);
+        leak.before_capture().map_or(Ok(()), |problem| diagnostics.guess(problem))?;
         // This attach overwrites the only record of another attacher's results.
         if let Some(mark) = &record.description.mark
             && Some(mark.token) != self.latest
@@ -101,13 +111,15 @@ impl Ready {
         let since = Some(SystemTime::now());
         let mark = Mark { token: pending.token(), via: self.via, paths: pending.paths(), since };
 
-        if let Err(error) = self.target.attach(record, self.request.first_tool(), &settings, mark, deadline) {
+        if let Err(error) =
+            self.target.attach(record, self.request.first_tool(), &settings, mark, deadline, diagnostics)
+        {
             if error.kind() != ErrorKind::Unknown {
                 pending.discard(job, deadline);
             }
             return Err(error);
         }
-        Ok(pending)
+        Ok((pending, leak))
     }
 
     /// Refuses a first attach to a job that has had one since it was checked.

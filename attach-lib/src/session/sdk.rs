@@ -9,22 +9,25 @@ use std::os::unix::ffi::OsStrExt;
 use super::caller::Caller;
 use super::error::Error;
 use super::footing::Footing;
-use super::signals::Signals;
+use super::guard::unblock_faults;
 use crate::problem::{Cause, Problem};
 use crate::process::Maps;
 use crate::rocm::{self, Job, SdkCalls, names};
 use crate::text::shown;
 
-/// Opens the SDK at `path` as the register library would.
-pub fn load(caller: &Caller<'_>, footing: Footing, path: &OsStr) -> Result<SdkCalls, Error> {
+/// Opens the SDK at `path` as the register library would, on the guarded `stack`.
+pub fn load(
+    caller: &Caller<'_>,
+    footing: Footing,
+    stack: Option<u64>,
+    path: &OsStr,
+) -> Result<SdkCalls, Error> {
     let (job, process) = (caller.job, caller.job.process());
-    let (dlopen, signals) = (job.libc_function("dlopen")?, Signals::new(process, footing, true));
+    let dlopen = job.libc_function("dlopen")?;
     caller.prepare(footing.threads(), &|_, chain| {
-        signals.save(caller, chain);
+        unblock_faults(process, chain);
         let path = chain.push(path.as_bytes());
-        chain.call(dlopen, &[path, (libc::RTLD_LAZY | libc::RTLD_GLOBAL) as u64], None);
-        chain.begin_cleanup();
-        signals.restore(caller, chain);
+        chain.call_on(stack, dlopen, &[path, (libc::RTLD_LAZY | libc::RTLD_GLOBAL) as u64], None);
         Ok(())
     })?;
     let calls =

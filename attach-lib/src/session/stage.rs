@@ -47,10 +47,11 @@ pub struct Member {
 /// The next stage of a process, if it has one, and what is to be said of the step that led there.
 pub type Stepped = (Option<Stage>, Vec<Event>);
 
+/// `windows` comes with the number of processes in the group.
 pub fn attach(
     who: &Who,
     stage: Stage,
-    windows: &Windows,
+    windows: (&Windows, usize),
     deadline: Deadline<'_>,
     diagnostics: &mut Diagnostics,
 ) -> Stepped {

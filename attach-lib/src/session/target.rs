@@ -1,22 +1,27 @@
 //! A job that can be called, and the chains of an attach and a detach.
 
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::caller::{Caller, Code, GRACE, wait_for};
+use super::caller::{Caller, Code, GRACE, Thread, wait_for};
 use super::environment::install;
 use super::error::Error;
-use super::explain;
 use super::footing::{self, Footing};
-use super::sdk;
-use super::signals::Signals;
-use crate::call::{Chain, Deadline};
+use super::guard::{self, unblock_faults};
+use super::missed_kernels::Announcement;
+use super::stall::{self, Stall};
+use super::{explain, sdk};
+use crate::call::{Chain, Deadline, STEP_SIZE};
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Lock, LockGuard, Pid};
-use crate::rocm::region::{DESCRIPTION_ROOM, Region, Word};
+use crate::rocm::region::{DESCRIPTION_ROOM, GUARDED, Region, Word};
 use crate::rocm::{
-    Call, Description, FirstTool, Job, Listener, Mark, Record, RegisterStatus, Settings, State,
+    Call, Description, FirstTool, Job, Listener, Mark, Record, RegisterStatus, Settings, State, Tool,
     confirm_tool_loaded, names,
 };
+
+/// How far below its usual place a job may ask for its detach to run.
+const MOST_DESCENT: u64 = 64 << 10;
 
 /// A job, and all that is needed to call into it.
 pub struct Target {
@@ -26,8 +31,8 @@ pub struct Target {
     pub listener: Listener,
     code: Code,
     lock: Lock,
-    /// Whether a thread that does not wait may be borrowed.
-    force: bool,
+    /// Whether a check that rests on a guess only warns, and a thread that does not wait may be borrowed.
+    pub force: bool,
 }
 
 impl Target {
@@ -79,21 +84,55 @@ impl Target {
 
     /// The thread that would be stopped first for a call now.
     pub fn next_thread(&self) -> Option<Pid> {
-        let helper = footing::helper(&self.job, self.listener, self.job.record().ok()?.region);
-        helper.or_else(|| Some(footing::borrowable(self.job.process(), self.force).first()?.tid()))
+        Some(self.threads(&self.job.record().ok()?).first()?.tid())
+    }
+
+    fn threads(&self, record: &Record) -> Vec<Thread> {
+        footing::candidates(
+            self.job.process(),
+            footing::helper(&self.job, self.listener, record.region),
+            self.force,
+        )
+    }
+
+    /// Runs `work`, whose refusals are failures once it has written to the job.
+    fn calling(
+        &self,
+        deadline: Deadline<'_>,
+        work: impl FnOnce(&Caller<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let has_written = &AtomicBool::new(false);
+        let result = work(&Caller { job: &self.job, code: self.code, deadline, has_written, watch: &|| () });
+        result.map_err(|error| {
+            if has_written.load(Ordering::Relaxed) { error.map_refusal(Error::not_called) } else { error }
+        })
     }
 
     /// Only the holder of the lock changes a record, but the job may have changed its variables since.
-    fn caller<'a>(
-        &'a self,
-        mut record: Record,
-        deadline: Deadline<'a>,
-    ) -> Result<(Caller<'a>, Footing, Record), Error> {
+    fn footing(&self, caller: &Caller<'_>, mut record: Record) -> Result<(Footing, Record), Error> {
         if !self.job.libc.environment.still_has(&record.entries) {
             record = self.job.record()?;
         }
-        let caller = Caller { job: &self.job, code: self.code, deadline };
-        Ok((caller, Footing::gain(&caller, self.listener, &record, self.force)?, record))
+        Ok((Footing::gain(caller, self.listener, &record, self.force)?, record))
+    }
+
+    /// The same for a call in which the tool may set handlers, with the stack on which it cannot.
+    fn guarded_footing(
+        &self,
+        caller: &Caller<'_>,
+        record: Record,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<(Footing, Record, Option<u64>), Error> {
+        let is_guarded = record.region.is_some_and(|region| region.get(Word::Guard) == GUARDED);
+        let forbidden = (!is_guarded)
+            .then(|| guard::check(self.job.process(), Some((caller, &|| self.threads(&record)))).err());
+        let may_guard = forbidden.flatten().map(|problem| diagnostics.guess(problem)).transpose()?.is_none();
+        let (footing, record) = self.footing(caller, record)?;
+        let stack = match may_guard.then(|| guard::raise(caller, footing)).transpose()? {
+            Some(Err(problem)) => diagnostics.guess(problem).map(|()| None)?,
+            raised => raised.and_then(Result::ok),
+        };
+        Ok((footing, record, stack))
     }
 
     /// The state that our `call` has left. The mapping's header is enough to tell of a success.
@@ -112,49 +151,66 @@ impl Target {
         settings: &Settings,
         mark: Mark,
         deadline: Deadline<'_>,
+        diagnostics: &mut Diagnostics,
     ) -> Result<(), Error> {
-        let mut description = Description { tool: Some(tool.clone()), mark: Some(mark) };
+        let description = Description { tool: Some(tool.clone()), mark: Some(mark) };
         if description.bytes().len() as u64 > DESCRIPTION_ROOM / 2 {
             let message =
                 format!("the paths of the tool and the results exceed {} bytes", DESCRIPTION_ROOM / 2);
             return Err(Problem::new(Cause::Settings, message).into());
         }
-        let (caller, footing, record) = self.caller(record, deadline)?;
         let (is_first, mut sdk) = (record.description.tool.is_none(), record.description.sdk());
-        let signals = Signals::new(self.job.process(), footing, is_first);
-        let installed = install(&caller, footing, record, settings)?;
-        let (region, mut late_start) = (installed.region, None);
-        if self.listener == Listener::Absent && sdk.is_none() {
-            late_start = Some(self.job.register_function(names::LATE_START)?);
-            sdk = Some(sdk::load(&caller, footing, settings.get(names::REGISTER_SDK).unwrap_or_default())?);
-        }
-        description.tool = Some(FirstTool { sdk, ..tool.clone() });
-
-        let ending = caller.run(footing.threads(), &|stopped, chain| {
-            stopped.write(region.free_description(), &description.bytes())?;
-            begin(chain, region, Call::Attach);
-            chain.store(region.address(Word::Description), region.free_description());
-            signals.save(&caller, chain);
-            installed.switch_on(&caller, stopped, chain)?;
-            if let Some(late_start) = late_start {
-                chain.call(late_start, &[], None);
+        let may_miss_kernels = !is_first && self.listener != Listener::Absent;
+        let announcement =
+            if may_miss_kernels { Announcement::find(&self.job)? } else { Announcement::default() };
+        self.calling(deadline, |caller| {
+            let (footing, record, stack) = if is_first || Tool::of(&tool.libraries) == Tool::RocprofSys {
+                self.guarded_footing(caller, record, diagnostics)?
+            } else {
+                self.footing(caller, record).map(|(footing, record)| (footing, record, None))?
+            };
+            let installed = install(caller, footing, record, settings)?;
+            let (region, mut late_start) = (installed.region, None);
+            if self.listener == Listener::Absent && sdk.is_none() {
+                late_start = Some(self.job.register_function(names::LATE_START)?);
+                sdk = Some(sdk::load(
+                    caller,
+                    footing,
+                    stack,
+                    settings.get(names::REGISTER_SDK).unwrap_or_default(),
+                )?);
             }
-            // The variables are in place, so ROCm's buffer holds a count of 0.
-            let arguments = [chain.push(&[0; 4]), chain.push(tool.path.as_bytes())];
-            call(chain, region, sdk.map_or(self.job.attach, |sdk| sdk.attach), &arguments);
-            signals.restore(&caller, chain);
-            installed.switch_off(&caller, chain);
-            end(chain, region);
-            Ok(())
-        })?;
+            let description = Description { tool: Some(FirstTool { sdk, ..tool.clone() }), ..description };
 
-        let state = self.state_after(Call::Attach);
-        if state.as_ref().is_ok_and(|state| !matches!(state, State::Running(_))) {
-            // Only a job that has changed these itself during the call needs more. The attach stands either way.
-            let _ = signals.keep_new_handlers(&caller, footing);
-            let _ = installed.keep_switched_off(&caller, footing);
-        }
-        explain::of_call(&self.job, Call::Attach, footing.helper, ending, state, deadline)?;
+            let ending = caller.run(footing.threads(), &|stopped, chain| {
+                stopped.write(region.free_description(), &description.bytes())?;
+                unblock_faults(self.job.process(), chain);
+                begin(chain, region, Call::Attach);
+                chain.store(region.address(Word::Description), region.free_description());
+                installed.switch_on(caller, stopped, chain)?;
+                if let Some(late_start) = late_start {
+                    // Below the frames that the next call needs.
+                    chain.call_on(stack.map(|top| top - 4096), late_start, &[], None);
+                }
+                // The variables are in place, so ROCm's buffer holds a count of 0.
+                let arguments = [chain.push(&[0; 4]), chain.push(tool.path.as_bytes())];
+                let attach = sdk.map_or(self.job.attach, |sdk| sdk.attach);
+                chain.call_on(stack, attach, &arguments, Some(region.address(Word::Status)));
+                announcement.add_to(chain);
+                returned(chain, region);
+                installed.switch_off(caller, chain);
+                end(chain, region);
+                Ok(())
+            })?;
+            explain::of_call(
+                &self.job,
+                Call::Attach,
+                footing.helper,
+                ending,
+                self.state_after(Call::Attach),
+                deadline,
+            )
+        })?;
         if is_first { self.confirm_tool(&tool, deadline) } else { Ok(()) }
     }
 
@@ -168,37 +224,66 @@ impl Target {
         let detached =
             self.job.record().map_err(Error::from).and_then(|record| self.detach(record, deadline));
         detached.map_err(|error| error.map_refusal(|it| explain::not_detached(&self.job, it)))?;
-        let (caller, footing, _) = self.caller(self.job.record()?, deadline)?;
-        caller.prepare(footing.threads(), &|_, chain| {
-            chain.store(footing.region.address(Word::Description), 0);
-            Ok(())
-        })?;
-        Err(Error::failed(problem, "The job runs on, and the profiler is not attached."))
+        let not_attached =
+            |problem| Error::failed(problem, "The job runs on, and the profiler is not attached.");
+        let forgotten = self.calling(deadline, |caller| {
+            let (footing, _) = self.footing(caller, self.job.record()?)?;
+            caller.prepare(footing.threads(), &|_, chain| {
+                chain.store(footing.region.address(Word::Description), 0);
+                Ok(())
+            })
+        });
+        forgotten.map_err(|error| error.map_refusal(not_attached))?;
+        Err(not_attached(problem))
     }
 
     /// Calls detach, under the lock that gave `record`.
     pub(super) fn detach(&self, record: Record, deadline: Deadline<'_>) -> Result<(), Error> {
-        let (caller, footing, record) = self.caller(record, deadline)?;
         let detach = match (record.description.sdk(), self.listener) {
             (Some(sdk), _) => sdk.detach,
             (None, Listener::Absent) => return Err(explain::no_session(&self.job, record.state).into()),
             (None, _) => self.job.detach,
         };
-        if !record.is_stored || record.environment != record.entries.environment() {
-            install(&caller, footing, record, &Settings::default())?;
-        }
-        let signals = Signals::new(self.job.process(), footing, false);
-        let ending = caller.run(footing.threads(), &|_, chain| {
-            begin(chain, footing.region, Call::Detach);
-            signals.save(&caller, chain);
-            call(chain, footing.region, detach, &[]);
-            signals.restore(&caller, chain);
-            end(chain, footing.region);
-            Ok(())
-        })?;
-        let state = self.state_after(Call::Detach);
-        explain::of_call(&self.job, Call::Detach, footing.helper, ending, state, deadline)
+        let tool = record.description.tool.as_ref().map(|tool| Tool::of(&tool.libraries));
+        self.calling(deadline, |caller| {
+            // rocprof-sys sets handlers in its detach too. A session must end even if that cannot be prevented.
+            let (footing, record, stack) = if tool == Some(Tool::RocprofSys) {
+                self.guarded_footing(caller, record, &mut Diagnostics::new(true))?
+            } else {
+                self.footing(caller, record).map(|(footing, record)| (footing, record, None))?
+            };
+            if !record.is_stored || record.environment != record.entries.environment() {
+                install(caller, footing, record, &Settings::default())?;
+            }
+            let (region, may_stall) = (footing.region, self.listener == Listener::Threadless);
+            let stall = Stall::new(self.job.process(), footing.helper);
+            let watch = || may_stall.then(|| stall.look()).flatten().map_or((), deadline.alert);
+            let ending = Caller { watch: &watch, ..*caller }.run(footing.threads(), &|_, chain| {
+                let blocked = unblock_faults(self.job.process(), chain);
+                begin(chain, region, Call::Detach);
+                pin_stack(chain, region, blocked);
+                chain.call_on(stack, detach, &[], Some(region.address(Word::Status)));
+                returned(chain, region);
+                end(chain, region);
+                Ok(())
+            })?;
+            let state = self.state_after(Call::Detach);
+            explain::of_call(&self.job, Call::Detach, footing.helper, ending, state, deadline)
+                .map_err(|error| if may_stall { error.unless_harmless(stall::CONSEQUENCE) } else { error })
+        })
     }
+}
+
+/// Makes every detach in a job run at one stack address: the rocpd writer of ROCm 7.1 and 7.2 keeps pointers into
+/// the stack of its first call. For that, the steps after the call must never change either.
+///
+/// In format 2 without the recorded address, there was a step more for each of the `blocked` faults.
+fn pin_stack(chain: &mut Chain, region: Region, blocked: u64) {
+    let recorded = region.get(Word::DetachStack);
+    let is_near = chain.lowest().checked_sub(recorded).is_some_and(|descent| descent <= MOST_DESCENT);
+    let address = if is_near { recorded } else { chain.lowest().saturating_sub(blocked * STEP_SIZE) };
+    chain.descend_to(address);
+    chain.store(region.address(Word::DetachStack), address);
 }
 
 /// Adds the steps that record a call as running.
@@ -208,9 +293,8 @@ fn begin(chain: &mut Chain, region: Region, call: Call) {
     }
 }
 
-/// Adds ROCm's call and the record of its return. The steps after these also follow a rescue.
-fn call(chain: &mut Chain, region: Region, function: u64, arguments: &[u64]) {
-    chain.call(function, arguments, Some(region.address(Word::Status)));
+/// Adds the record of a call's return. The steps after this also follow a rescue.
+fn returned(chain: &mut Chain, region: Region) {
     chain.store(region.address(Word::Returned), 1);
     chain.begin_cleanup();
 }

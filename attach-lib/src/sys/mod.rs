@@ -5,7 +5,7 @@ pub mod files;
 pub mod maps_query;
 pub mod probes;
 pub mod ptrace;
-pub mod sigpipe;
+pub mod signals;
 
 use std::ffi::CStr;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

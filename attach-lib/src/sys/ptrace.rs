@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 /// The register set that holds the XSAVE area.
 const NT_X86_XSTATE: usize = 0x202;
 const PTRACE_GETSIGMASK: u32 = 0x420a;
+const PTRACE_SECCOMP_GET_FILTER: u32 = 0x420c;
 /// Room for any XSAVE area: the largest today, with AMX, is 11,008 bytes.
 const XSAVE_ROOM: usize = 16 << 10;
 
@@ -102,4 +103,15 @@ pub fn xsave_area(tid: Pid) -> nix::Result<Vec<u8>> {
     }
     area.truncate(vector.iov_len);
     Ok(area)
+}
+
+/// One of a stopped thread's seccomp filters. Past the last, it fails with ENOENT.
+pub fn seccomp_filter(tid: Pid, index: usize) -> nix::Result<Vec<libc::sock_filter>> {
+    let mut filter = vec![libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; libc::BPF_MAXINSNS as usize];
+    // SAFETY: the kernel takes no filter of more instructions than `filter` has, and writes just that one.
+    let length = Errno::result(unsafe {
+        libc::ptrace(PTRACE_SECCOMP_GET_FILTER as _, tid.as_raw(), index, filter.as_mut_ptr())
+    })?;
+    filter.truncate(length as usize);
+    Ok(filter)
 }

@@ -100,6 +100,11 @@ void serve_commands(void) {
         else if (equal(verb, "seteuid")) reply_outcome(seteuid(geteuid()));
         else if (equal(verb, "dispositions")) print_dispositions(), reply("%s", "");
         else if (equal(verb, "handle-sigterm")) checkpoint_on_sigterm(), reply("ok");
+        else if (equal(verb, "signal")) set_disposition(rest), reply("ok");
+        else if (equal(verb, "block")) block_signal(atoi(rest)), reply("ok");
+        else if (equal(verb, "hold")) hold_variable(rest), reply("ok");
+        else if (equal(verb, "held")) reply("%s", is_held_variable_intact() ? "intact" : "overwritten");
+        else if (equal(verb, "load-kernel")) runtime_load_kernel(), reply("ok");
         else if (equal(verb, "run")) run_program(rest);
         else if (equal(verb, "child-environ")) ask_new_child("--print-environ");
         else if (equal(verb, "child-inherits")) ask_new_child("--print-inheritance");

@@ -12,6 +12,20 @@ void checkpoint_on_sigterm(void) {
     sigaction(SIGTERM, &action, NULL);
 }
 
+static void log_signal(int number) { log_event("handled", ""); }
+
+void set_disposition(char *arguments) {
+    int number = atoi(next_word(&arguments));
+    signal(number, equal(arguments, "handle") ? log_signal : equal(arguments, "ignore") ? SIG_IGN : SIG_DFL);
+}
+
+void block_signal(int number) {
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+}
+
 /* Asks the kernel, since the C library hides some signals. SA_RESTORER only shows that one of its
  * functions made the call, so it is left out. */
 void print_dispositions(void) {

@@ -2,6 +2,8 @@
 #include "job.h"
 #include "seccomp.h"
 
+#include <link.h>
+
 /* Neighbours differ in protection, so the kernel cannot merge them. */
 void add_mappings(long count) {
     if (count == 0) return;
@@ -56,7 +58,25 @@ void start_sdk(void) {
     if (!force_configure || force_configure(configure_own_profiler)) die("the SDK did not start");
 }
 
-void restrict_system_calls(void) {
+static int move_code(struct dl_phdr_info *object, size_t size, void *unused) {
+    if (!strstr(object->dlpi_name, "librocprofiler-register")) return 0;
+    for (const ElfW(Phdr) *it = object->dlpi_phdr; it < object->dlpi_phdr + object->dlpi_phnum; it++) {
+        if (it->p_type != PT_LOAD || !(it->p_flags & PF_X)) continue;
+        char *start = (char *)((object->dlpi_addr + it->p_vaddr) & ~4095ul);
+        size_t length = (it->p_vaddr % 4096 + it->p_memsz + 4095) & ~4095ul;
+        char *copy = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mprotect(memcpy(copy, start, length), length, PROT_READ | PROT_EXEC);
+        if (mremap(copy, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, start) != start) die("mremap failed");
+    }
+    return 1;
+}
+
+/* As the libraries do that put code on huge pages. */
+void move_register_code(void) {
+    if (!dl_iterate_phdr(move_code, NULL)) die("there is no register library");
+}
+
+void restrict_system_calls(bool allows_filters) {
     enum { RSEQ = 334, CLONE3 = 435 };
     static const int needed[] = {
         /* files */
@@ -73,6 +93,8 @@ void restrict_system_calls(void) {
 #ifndef __GLIBC__
         SYS_readv, SYS_fork, SYS_ioctl, SYS_membarrier, SYS_set_tid_address,
 #endif
+        /* further filters */
+        SYS_prctl, SYS_seccomp,
     };
-    install_filter(needed, COUNT(needed), ACTION_ALLOW, ACTION_KILL_PROCESS);
+    install_filter(needed, COUNT(needed) - (allows_filters ? 0 : 2), ACTION_ALLOW, ACTION_KILL_PROCESS);
 }

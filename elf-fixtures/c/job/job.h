@@ -17,6 +17,7 @@ bool worker_advances(void);
 /* runtime.c */
 void runtime_start(void);
 void runtime_step(unsigned long round);
+void runtime_load_kernel(void);
 const char *runtime_gpu(void);
 
 /* commands.c */
@@ -33,11 +34,15 @@ void become_new_job(void);
 
 /* dispositions.c */
 void checkpoint_on_sigterm(void);
+void set_disposition(char *arguments);
+void block_signal(int number);
 void print_dispositions(void);
 
-/* variables.c; a loop is named getenv, setenv or fork. */
+/* variables.c; a loop is named getenv, setenv, fork or on-demand. */
 void start_loop(const char *name);
 void report_loop(const char *name);
+void hold_variable(const char *name);
+bool is_held_variable_intact(void);
 
 /* event_threads.c */
 void start_event_threads(void);
@@ -48,7 +53,8 @@ void add_mappings(long count);
 void add_threads(long count);
 void wipe_initial_environment(char **argv);
 void start_sdk(void);
-void restrict_system_calls(void);
+void move_register_code(void);
+void restrict_system_calls(bool allows_filters);
 
 /* The victim starts the application's threads, and may answer commands of its own. */
 void victim_start(void);

@@ -61,6 +61,7 @@ int main(int argc, char **argv) {
     if (option("set-title")) wipe_initial_environment(argv);
     if (option("load") && !dlopen(option("load"), RTLD_NOW | RTLD_GLOBAL)) die("%s", dlerror());
     if (!option("delay-init")) runtime_start();
+    if (option("huge-pages")) move_register_code();
     if (option("start-sdk")) start_sdk();
     if (option("fork-helper")) fork_helper();
 
@@ -77,7 +78,7 @@ int main(int argc, char **argv) {
     if (option("chroot") && (chroot(option("chroot")) || chdir("/")))
         die("chroot: %s", strerror(errno));
     if (option("non-dumpable")) prctl(PR_SET_DUMPABLE, 0);
-    if (option("seccomp")) restrict_system_calls();
+    if (option("seccomp")) restrict_system_calls(equal(option("seccomp"), "open"));
 
     if (!option("main-exits")) serve(NULL);
     start_thread(serve, NULL);

@@ -25,4 +25,11 @@ void runtime_step(unsigned long round) {
     api_table.call(call[0], call[1]);
 }
 
+void runtime_load_kernel(void) {
+    void *hsa = dlopen("libhsa-runtime64.so.1", RTLD_NOW);
+    if (!hsa) die("%s", dlerror());
+    *(struct api_table **)dlsym(hsa, "standin_hsa_table") = &api_table;
+    api_table.call("CODE_OBJECT", "");
+}
+
 const char *runtime_gpu(void) { return "none"; }

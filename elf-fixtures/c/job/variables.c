@@ -68,6 +68,31 @@ static void *fork_children(void *unused) {
     return NULL;
 }
 
+#define MOST_DEMANDS 64
+
+static const char *changed_name(char name[static 40], long index) {
+    snprintf(name, 40, "STANDIN_CHANGED_%ld", index);
+    return name;
+}
+
+/* For each `c` on one FIFO it changes another variable, for each `a` it adds one, and then it answers. */
+static void *write_on_demand(void *unused) {
+    int demands = open("demands", O_RDWR | O_CLOEXEC), answers = open("answers", O_RDWR | O_CLOEXEC);
+    char demand, name[40];
+    while (read(demands, &demand, 1) == 1 && writes < MOST_DEMANDS) {
+        setenv(demand == 'c' ? changed_name(name, writes++) : added_name(name, added++), "yes", 1);
+        if (write(answers, "", 1) != 1) break;
+    }
+    die("the demands have ended");
+    return NULL;
+}
+
+static const char *held, *copy_of_held;
+
+void hold_variable(const char *name) { copy_of_held = strdup(held = getenv(name)); }
+
+bool is_held_variable_intact(void) { return equal(held, copy_of_held); }
+
 void start_loop(const char *name) {
     if (equal(name, "getenv")) {
         setenv("STANDIN_PRESENT", "yes", 1);
@@ -77,6 +102,10 @@ void start_loop(const char *name) {
         start_thread(write_variables, NULL);
     } else if (equal(name, "fork")) {
         start_thread(fork_children, NULL);
+    } else if (equal(name, "on-demand")) {
+        for (long index = 0; index < MOST_DEMANDS; index++) setenv(changed_name((char[40]){0}, index), "no", 1);
+        if (mkfifo("demands", 0600) || mkfifo("answers", 0600)) die("mkfifo: %s", strerror(errno));
+        start_thread(write_on_demand, NULL);
     } else {
         die("unknown loop '%s'", name);
     }
@@ -95,9 +124,17 @@ static bool advances(atomic_long *rounds) {
     return eventually(*rounds > before + 1);
 }
 
+static long missing_changes(void) {
+    char name[40];
+    long missing = 0;
+    for (long index = 0; index < writes; index++) missing += !has_value(changed_name(name, index), "yes");
+    return missing;
+}
+
 void report_loop(const char *name) {
     bool reading = equal(name, "getenv"), writing = equal(name, "setenv");
-    if (!advances(reading ? &reads : writing ? &writes : &forks)) reply("stuck");
+    if (equal(name, "on-demand") && writes && added) reply("%ld lost", missing_changes() + missing_additions());
+    else if (!advances(reading ? &reads : writing ? &writes : &forks)) reply("stuck");
     else if (reading) reply("%ld wrong", wrong_reads);
     else if (writing) reply("%ld lost", lost_writes + missing_additions());
     else reply("%ld hung", hung_children);

@@ -12,6 +12,7 @@ static void *work(void *unused) {
     prctl(PR_SET_NAME, "app-worker");
     for (;; rounds++) {
         runtime_step(rounds);
+        if (option("flat-out") && rounds % 1024) continue;
         if (option("never-sleep")) spin_us(1000);
         else sleep_us(1000);
     }

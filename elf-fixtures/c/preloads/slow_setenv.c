@@ -6,11 +6,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* What a borrowed thread asks for, only to see whether it can. */
+#define PROBE 2048
+
 void *__libc_realloc(void *, size_t);
 
 void *realloc(void *old, size_t size) {
     static atomic_int taken;
     const char *gate = getenv("SLOW_SETENV");
-    if (gate && syscall(SYS_gettid) != getpid() && !taken++) close(open(gate, O_RDONLY));
+    if (gate && size != PROBE && syscall(SYS_gettid) != getpid() && !taken++) close(open(gate, O_RDONLY));
     return __libc_realloc(old, size);
 }

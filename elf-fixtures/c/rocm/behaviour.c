@@ -13,6 +13,11 @@ static void wait_for_file(const char *path) {
 
 static void *do_nothing(void *unused) { return NULL; }
 
+static void *ignore_sighup(void *unused) {
+    signal(SIGHUP, SIG_IGN);
+    return NULL;
+}
+
 static void *report_mask_and_stay(void *reported) {
     char mask[20];
     snprintf(mask, sizeof mask, "%016llx", (unsigned long long)signal_mask());
@@ -130,6 +135,8 @@ void misbehave(const char *behaviour) {
     if (equal(behaviour, "ok") || equal(behaviour, "clobber")) return;
     else if (equal(behaviour, "segv")) segfault();
     else if (equal(behaviour, "abort")) abort();
+    else if (equal(behaviour, "abort-writing")) abort_while_writing();
+    else if (equal(behaviour, "fill-and-abort")) write_bytes(32 << 20), abort();
     else if (equal(behaviour, "sigill")) __asm__ volatile("ud2");
     else if (equal(behaviour, "sigfpe")) divide_by_zero();
     else if (equal(behaviour, "trap-raise")) trap_and_handle(false);
@@ -137,12 +144,14 @@ void misbehave(const char *behaviour) {
     else if (equal(behaviour, "sigpipe")) write_to_closed_pipe();
     else if (equal(behaviour, "sigxfsz")) write_past_size_limit();
     else if (equal(behaviour, "thread")) start_threads();
+    else if (equal(behaviour, "thread-ignores-sighup")) pthread_join(start_thread(ignore_sighup, NULL), NULL);
     else if (equal(behaviour, "fork")) fork_and_wait();
     else if (equal(behaviour, "exit")) exit(0);
     else if (equal(behaviour, "exec")) exec_again();
     else if (equal(behaviour, "untidy")) write_untidy_files();
     else if ((argument = after(behaviour, "bytes:"))) write_bytes(strtoull(argument, NULL, 10));
     else if ((argument = after(behaviour, "files:"))) write_many_files(atoi(argument));
+    else if ((argument = after(behaviour, "milliseconds:"))) sleep_us(1000 * atol(argument));
     else if ((argument = after(behaviour, "gate:"))) wait_for_file(argument);
     else if ((argument = after(behaviour, "gate-segv:"))) wait_for_file(argument), segfault();
     else if ((argument = after(behaviour, "syscalls:")))

@@ -8,11 +8,16 @@
 #define DEMANGLER_STACK (16 << 10)
 #endif
 
+/* The bytes that stay for the job's life. */
+#define KEPT_OF_A_CALL 56
+
 /* A spin lock, so that the job's worker never looks like a thread parked in a futex wait. */
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 static struct row rows[1 << 16];
 static size_t row_count;
 static atomic_bool recording;
+/* Whether a kernel has been loaded that the tool has not heard of. */
+static atomic_bool has_missed_a_kernel;
 
 static pid_t owner;
 static int attaches;
@@ -26,6 +31,10 @@ static void lock(void) {
 static void unlock(void) { atomic_flag_clear(&busy); }
 
 static void record(const char *kind, const char *name) {
+    if (equal(kind, "CODE_OBJECT")) {
+        has_missed_a_kernel = !recording;
+        return;
+    }
     if (recording && equal(kind, "KERNEL_DISPATCH")) count_kernel();
     lock();
     if (recording && row_count < COUNT(rows))
@@ -53,7 +62,12 @@ static struct capture *stop_recording(void) {
 }
 
 static void write_capture(struct capture *capture) {
+    static void *volatile kept;
+    if (has_missed_a_kernel) die("a dispatch names an unknown kernel");
+    enter_database_writer(capture);
     write_results(capture);
+    kept = malloc(capture->length * KEPT_OF_A_CALL);
+    memset(kept, 1, capture->length * KEPT_OF_A_CALL);
     free(capture);
 }
 
@@ -102,7 +116,9 @@ static int attach(void *detach_fn, void *contexts, uint64_t count, void *data) {
 static void detach(void *data) {
     const char *behaviour = env_or("ROCP_STANDIN_DETACH", "ok");
     if (equal(behaviour, "empty")) return;
-    log_event("detach", "");
+    char frame[24];
+    snprintf(frame, sizeof frame, "%p", __builtin_frame_address(0));
+    log_event("detach", frame);
     if (equal(behaviour, "fail")) return;
     misbehave(behaviour);
     end_capture();

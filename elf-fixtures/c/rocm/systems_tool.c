@@ -23,6 +23,8 @@ static int attach(void *detach_fn, void *contexts, uint64_t count, void *data) {
 static void detach(void *data) {
     log_event("detach", "");
     if (equal(env_or("ROCP_STANDIN_DETACH", "ok"), "segv")) segfault();
+    signal(SIGINT, SIG_DFL);
+    signal(SIGSEGV, SIG_DFL);
     char name[64];
     snprintf(name, sizeof name, "/perfetto-trace-%d-%d.proto", getpid(), sessions++);
     FILE *file = create_output(output_path, name);

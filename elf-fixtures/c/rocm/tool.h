@@ -52,6 +52,10 @@ void remove_counter_values(void);
 bool writes_real_csv(void);
 void write_csv(const char *base, const struct capture *capture);
 
+/* database.c */
+void abort_while_writing(void);
+void enter_database_writer(const struct capture *capture);
+
 /* behaviour.c */
 void misbehave(const char *behaviour);
 void clobber(void);

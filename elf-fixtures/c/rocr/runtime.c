@@ -58,6 +58,12 @@ void runtime_step(unsigned long round) {
     while (hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, 10000000, HSA_WAIT_STATE_BLOCKED)) {}
 }
 
+void runtime_load_kernel(void) {
+    hsa_executable_t executable;
+    require(hsa_executable_create_alt(HSA_PROFILE_FULL, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, NULL, &executable));
+    require(hsa_executable_freeze(executable, NULL));
+}
+
 const char *runtime_gpu(void) {
     static char name[64];
     require(hsa_agent_get_info(gpu, HSA_AGENT_INFO_NAME, name));

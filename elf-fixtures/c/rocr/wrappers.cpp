@@ -20,9 +20,19 @@ static void wrap(CoreApiTable *table, Result (*current)(Arguments...), const cha
 
 #define WRAP(call) wrap<&CoreApiTable::call##_fn>(core, core->call##_fn, #call)
 
+static decltype(hsa_executable_freeze) *freeze;
+
+static hsa_status_t freeze_and_report(hsa_executable_t executable, const char *options) {
+    hsa_status_t status = freeze(executable, options);
+    if (status == HSA_STATUS_SUCCESS) report("CODE_OBJECT", "");
+    return status;
+}
+
 extern "C" void wrap_hsa_table(void *table, void (*listener)(const char *, const char *)) {
     CoreApiTable *core = static_cast<HsaApiTable *>(table)->core_;
     report = listener;
+    if (!freeze) freeze = core->hsa_executable_freeze_fn;
+    core->hsa_executable_freeze_fn = freeze_and_report;
     WRAP(hsa_agent_get_info);
     WRAP(hsa_queue_add_write_index_relaxed);
     WRAP(hsa_signal_store_relaxed);

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::Job;
 use crate::docker::Image;
 use crate::install::{Install, InstallBuilder};
+use crate::language::Language;
 use crate::root_fs::RootFs;
 use crate::victim::Victim;
 
@@ -17,6 +18,7 @@ use crate::victim::Victim;
 pub struct JobBuilder {
     pub(super) place: Place,
     pub(super) victim: Victim,
+    pub(super) language: Option<Language>,
     pub(super) options: Vec<OsString>,
     pub(super) environment: BTreeMap<OsString, OsString>,
     pub(super) wrapper: Vec<OsString>,
@@ -32,6 +34,7 @@ impl JobBuilder {
         Self {
             place,
             victim: Victim::Plain,
+            language: None,
             options: Vec::new(),
             environment: BTreeMap::from([("ROCP_TOOL_ATTACH".into(), "1".into())]),
             wrapper: Vec::new(),
@@ -149,6 +152,27 @@ impl JobBuilder {
     /// its commands need.
     pub fn seccomp(self) -> Self {
         self.option("--seccomp")
+    }
+
+    /// The same, except that it may add further filters.
+    pub fn open_seccomp(self) -> Self {
+        self.option("--seccomp=open")
+    }
+
+    /// Moves the register library's code to anonymous memory, as for huge pages.
+    pub fn huge_pages(self) -> Self {
+        self.option("--huge-pages")
+    }
+
+    /// Its worker makes a thousand times as many calls.
+    pub fn flat_out(self) -> Self {
+        self.option("--flat-out")
+    }
+
+    /// Is a real program, on the host. Of the other options only the variables count.
+    pub fn language(mut self, language: Language) -> Self {
+        self.language = Some(language);
+        self
     }
 
     /// Has no application thread in an untimed futex wait.

@@ -14,7 +14,8 @@ pub struct Event {
     pub tid: i32,
     /// When it was logged.
     pub time: SystemTime,
-    /// For `thread-mask`, the mask in the form of `SigBlk`; for `setenv`, the name. Often empty.
+    /// For `thread-mask`, the mask in the form of `SigBlk`; for `setenv`, the name; for `detach`, the address
+    /// of its stack frame. Often empty.
     pub detail: String,
 }
 

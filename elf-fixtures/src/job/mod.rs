@@ -48,6 +48,10 @@ pub struct Disposition {
 /// | `setenv NAME VALUE`, `unsetenv NAME`, `clearenv` | `ok` |
 /// | `seteuid` | `ok`, once every thread has taken glibc's signal for it |
 /// | `handle-sigterm` | `ok`; from now on as [`JobBuilder::checkpoints_on_sigterm`] |
+/// | `signal N handle`, `ignore` or `default` | `ok`; the handler logs a `handled` event |
+/// | `block N` | `ok`; its main thread blocks that signal |
+/// | `hold NAME`, `held` | `ok`; whether the string that `getenv` gave then is `intact` |
+/// | `load-kernel` | `ok`; needs real ROCr or [`add_kernel_loader`](crate::add_kernel_loader) |
 /// | `dispositions`, `child-environ` | see [`Job::dispositions`] and [`Job::child_environ`] |
 /// | `child-inherits` | the signal mask, descriptors and dispositions that a new program starts with |
 /// | `run PATH [ARGUMENT...]` | `exit N`, `signal N`, or `errno N` from its `exec` |

@@ -47,8 +47,14 @@ impl JobBuilder {
             cwd
         });
         let libc = install.options.libc;
-        let program = install.program(self.victim);
-        let words = self.words(program, || standins::launcher(libc), || standins::torch(libc));
+        let words = match self.language {
+            Some(language) => language.command(install),
+            None => self.words(
+                install.program(self.victim),
+                || standins::launcher(libc),
+                || standins::torch(libc),
+            ),
+        };
 
         let mut command = self.wrapped(words, &log);
         command.current_dir(&cwd);

@@ -100,6 +100,28 @@ fn a_disk_that_fills_in_the_detach_is_a_failure_and_the_files_are_kept() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_full_disk_is_named_when_it_has_crashed_the_detach() {
+    let disk = SmallDisk::new("8m");
+    let run = capture(&disk.job).env("ROCPROF_TMPDIR", disk.mount.path()).arg("-d").arg(disk.path());
+    run.env("ROCP_STANDIN_DETACH", "fill-and-abort")
+        .exits(1)
+        .says(&["crashed", "has 0 bytes free. The tool aborts"]);
+}
+
+#[test]
+fn a_capture_is_ended_before_its_calls_take_a_tenth_of_the_jobs_memory() {
+    let temporary = scratch_dir();
+    let job =
+        Install::new().job().env("TMPDIR", temporary.path()).wrapper(["prlimit", "--data=300000000"]).spawn();
+    let running = rocattach(format!("--pid {}", job.pid())).spawn().once_it_says("Attached");
+    spool(&job, 100_000_000);
+    let ran =
+        running.exits(1).says(&["ended early: it costs the job too much memory", "the files are whole"]);
+    assert_eq!(ran.files().len(), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn buffers_on_a_full_disk_are_a_failure_though_the_files_look_whole() {
     let disk = SmallDisk::new("8m");
     let started = start(&disk.job).args("-f csv").env("ROCPROF_TMPDIR", disk.mount.path()).exits(0);

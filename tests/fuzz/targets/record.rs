@@ -8,7 +8,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!(Description::parse(&description.bytes()[8..]), description);
 
     if let Some(block) = Block::parse(0x1000, bytes) {
-        let stored = block.bytes(&[]);
+        let stored = block.bytes();
         let length = u64::from_le_bytes(*stored.first_chunk().unwrap()) as usize;
         assert_eq!(Block::parse(0x1000, &stored[8..8 + length]), Some(block));
     }

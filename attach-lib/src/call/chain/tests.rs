@@ -10,6 +10,10 @@ const POP: u64 = 0x2000;
 const STORE: u64 = 0x3000;
 const WIDE_STORE: u64 = 0x3800;
 const FUNCTIONS: u64 = 0x4000;
+/// A function that stores [`HANDLE`] through its first argument.
+const MAKER: u64 = 0x5000;
+const HANDLE: u64 = 0x5eed;
+const OTHER_STACK: u64 = 1 << 30;
 const ERRNO: u64 = 0x10;
 /// Where each register is in a `ucontext`, in words.
 const RDI: usize = 13;
@@ -59,10 +63,15 @@ struct Machine {
     block: Block,
     errno: u32,
     calls: Vec<(u64, [u64; 6], u64)>,
+    /// The stack pointer of each call.
+    stacks: Vec<u64>,
 }
 
 impl Machine {
     fn bytes(&mut self, address: u64, length: usize) -> &mut [u8] {
+        if let Some((start, bytes)) = self.block.apart.iter_mut().find(|_| address < OTHER_STACK) {
+            return &mut bytes[(address - *start) as usize..][..length];
+        }
         &mut self.block.bytes[(address - self.block.start) as usize..][..length]
     }
 
@@ -97,7 +106,11 @@ impl Machine {
                         r[MASK],
                     ));
                     // A callee may ruin all that is below its return address, its registers and errno.
-                    self.bytes(self.block.start, (r[RSP] - self.block.start) as usize).fill(0xcc);
+                    self.bytes(self.block.start, r[RSP].saturating_sub(self.block.start) as usize).fill(0xcc);
+                    if function == MAKER {
+                        self.bytes(r[RDI], 8).copy_from_slice(&HANDLE.to_le_bytes());
+                    }
+                    self.stacks.push(r[RSP]);
                     r[5..RAX].fill(0xdead);
                     (r[RAX], self.errno) = (function, 0xdead);
                 }
@@ -106,6 +119,26 @@ impl Machine {
         }
         r
     }
+}
+
+#[test]
+fn a_call_can_run_on_another_stack_and_hand_a_value_on() {
+    let original = registers([8; 20]);
+    let gadgets =
+        Gadgets { restorer: RESTORER, pop: POP, store: STORE, wide_store: WIDE_STORE, pointer: Pointer::Rdi };
+    let mut chain = Chain::new(original, 0, vec![7; 576], gadgets);
+    let (result, floor) = (chain.push(&[0; 8]), original.rsp - 8192);
+    chain.descend_to(floor);
+    chain.call_on(Some(OTHER_STACK), FUNCTIONS, &[], Some(result));
+    chain.call(MAKER, &[], None);
+    chain.hand_on(0, 2);
+    chain.call(FUNCTIONS, &[1, 2], None);
+
+    let mut machine = Machine { block: chain.finish(), errno: 0, calls: Vec::new(), stacks: Vec::new() };
+    assert_eq!(machine.run(machine.block.first, RDI)[RSP], original.rsp);
+    assert_eq!((machine.word(result), machine.calls[2].1), (FUNCTIONS, [1, 2, HANDLE, 0, 0, 0]));
+    assert!((OTHER_STACK - 512..OTHER_STACK).contains(&machine.stacks[0]));
+    assert!((floor - 2048..floor).contains(&machine.stacks[2]));
 }
 
 proptest! {
@@ -133,7 +166,7 @@ proptest! {
         let entry = if rescued { block.rescue } else { block.first };
         prop_assert_eq!(entry.orig_rax, u64::MAX);
 
-        let mut machine = Machine { block, errno: 0, calls: Vec::new() };
+        let mut machine = Machine { block, errno: 0, calls: Vec::new(), stacks: Vec::new() };
         let home = machine.run(entry, RDI + usize::from(through_rsi));
         let o = &original;
         let expected = [o.r8, o.r9, o.r10, o.r11, o.r12, o.r13, o.r14, o.r15, o.rdi, o.rsi, o.rbp, o.rbx, o.rdx, o.rax, o.rcx, o.rsp, o.rip, o.eflags];

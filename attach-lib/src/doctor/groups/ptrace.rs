@@ -51,7 +51,7 @@ fn capability(cx: &Context<'_>) -> CheckResult {
 }
 
 fn seccomp(cx: &Context<'_>) -> CheckResult {
-    if !cx.us.status.seccomp {
+    if cx.us.status.filters == 0 {
         return Ok(pass("there is no filter on rocattach"));
     }
     let calls = [

@@ -85,7 +85,7 @@ fn call(cx: &Context<'_>) -> CheckResult {
     })?;
     let getpid =
         Library::of(&maps, libc).and_then(|libc| libc.function("getpid")).map_err(|error| failed(&error))?;
-    let deadline = Deadline { timeout, give_up: &AtomicBool::new(false) };
+    let deadline = Deadline { timeout, give_up: &AtomicBool::new(false), alert: &drop };
     let (ending, result) = remote_call(&maps, getpid, deadline).map_err(|error| match error {
         CallError::NotPermitted => Finding::of(Fail, &process.denied()),
         error => failed(&error),
@@ -109,7 +109,7 @@ fn remote_call(maps: &Maps, function: u64, deadline: Deadline<'_>) -> Result<(En
         let mut result = [0; 4];
         let address = chain.push(&result);
         chain.call(function, &[], Some(address));
-        let ending = stopped.commit(chain, maps)?.wait(deadline);
+        let ending = stopped.commit(chain, maps)?.wait(deadline, &|| ());
         process.read_memory(address, &mut result)?;
         Ok((ending, i32::from_le_bytes(result)))
     })?

@@ -15,6 +15,8 @@ pub struct Release {
 }
 
 impl Release {
+    /// The first that keeps a thread for attachers.
+    pub const HELPER_THREAD: Self = Self { name: "7.13", sdk: [1, 3, 0] };
     /// The first in which an attach can start PC sampling.
     pub const PC_SAMPLING: Self = Self { name: "7.13", sdk: [1, 3, 0] };
     /// The first in which an attach can start thread trace.
@@ -29,7 +31,7 @@ impl Release {
             directories.iter().flat_map(|lib| super::versions_of(view, &lib.join(names::SDK_LIBRARY)));
         let (_, file) = files.next()?;
         let version = *super::version_of(file.path.file_name()?).first_chunk()?;
-        let is_snapshot = has_helper_thread && version < [1, 3, 0];
+        let is_snapshot = has_helper_thread && version < Self::HELPER_THREAD.sdk;
         (!is_snapshot).then_some(version)
     }
 }

@@ -1,7 +1,7 @@
 //! The part of format 2 that holds the variables which we set: the very strings that `environ` points to.
 //!
-//! A block is its length, then slots, then an array for `environ`. A slot is its room, then `NAME=VALUE`
-//! padded with zeros to that room, so that a value can change in place.
+//! A block is its length, then slots. A slot is its room, then `NAME=VALUE` padded with zeros to that room, so
+//! that a value can change in place.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -22,6 +22,11 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// The length of the value that it was laid out for.
+    pub fn planned_length(&self) -> usize {
+        self.room.saturating_sub(self.name.len() + SLACK)
+    }
+
     /// The bytes that give it `value`, if that fits.
     pub fn with(&self, value: &OsStr) -> Option<Vec<u8>> {
         let mut bytes = [self.name.as_bytes(), b"=", value.as_bytes()].concat();
@@ -32,13 +37,11 @@ impl Slot {
     }
 }
 
-/// A block, without its array.
+/// The variables that we have set, or may set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Block {
     /// Its variables.
     pub slots: Vec<Slot>,
-    /// The address of its array, whose first entries are the slots in order.
-    pub array: u64,
 }
 
 impl Block {
@@ -47,41 +50,38 @@ impl Block {
         address: u64,
         variables: impl IntoIterator<Item = (&'a OsStr, &'a OsStr, usize)>,
     ) -> Self {
-        let mut block = Self { slots: Vec::new(), array: address + 8 };
+        let (mut slots, mut next) = (Vec::new(), address + 8);
         for (name, value, other) in variables {
             let room = (name.len() + value.len().max(other) + SLACK).next_multiple_of(8);
-            block.slots.push(Slot { address: block.array + 8, room, name: name.into(), value: value.into() });
-            block.array += 8 + room as u64;
+            slots.push(Slot { address: next + 8, room, name: name.into(), value: value.into() });
+            next += 8 + room as u64;
         }
-        block
+        Self { slots }
     }
 
-    /// The block as it is stored, with an array of its slots and then `others`.
-    pub fn bytes(&self, others: &[u64]) -> Vec<u8> {
+    /// The block as it is stored.
+    pub fn bytes(&self) -> Vec<u8> {
         let length: usize = self.slots.iter().map(|slot| 8 + slot.room).sum();
         let mut bytes = (length as u64).to_le_bytes().to_vec();
         for slot in &self.slots {
             bytes.extend((slot.room as u64).to_le_bytes());
             bytes.extend(slot.with(&slot.value).unwrap_or_default());
         }
-        for pointer in self.slots.iter().map(|slot| &slot.address).chain(others).chain(&[0]) {
-            bytes.extend(pointer.to_le_bytes());
-        }
         bytes
     }
 
     /// Reads the slots of the block at `address`, which are `bytes`.
     pub fn parse(address: u64, mut bytes: &[u8]) -> Option<Self> {
-        let mut block = Self { slots: Vec::new(), array: address + 8 };
+        let (mut slots, mut next) = (Vec::new(), address + 8);
         while let Some((room, rest)) = bytes.split_first_chunk() {
             let (text, rest) = rest.split_at_checked(usize::try_from(u64::from_le_bytes(*room)).ok()?)?;
             let mut parts = text[..memchr::memchr(0, text)?].splitn(2, |b| *b == b'=').map(OsStr::from_bytes);
             let (name, value) = (parts.next()?.into(), parts.next()?.into());
-            block.slots.push(Slot { address: block.array + 8, room: text.len(), name, value });
-            block.array += 8 + text.len() as u64;
+            slots.push(Slot { address: next + 8, room: text.len(), name, value });
+            next += 8 + text.len() as u64;
             bytes = rest;
         }
-        Some(block)
+        Some(Self { slots })
     }
 
     /// The slot of a variable.
@@ -97,11 +97,8 @@ mod tests {
     #[test]
     fn the_stored_form_is_fixed() {
         let block = Block::lay_out(0x1000, [("A".as_ref(), "b=c".as_ref(), 0)]);
-        let words = [144, 136, u64::from_le_bytes(*b"A=b=c\0\0\0")]
-            .into_iter()
-            .chain([0; 16])
-            .chain([0x1010, 0x77, 0]);
-        let bytes = block.bytes(&[0x77]);
+        let words = [144, 136, u64::from_le_bytes(*b"A=b=c\0\0\0")].into_iter().chain([0; 16]);
+        let bytes = block.bytes();
         assert_eq!(bytes, words.flat_map(u64::to_le_bytes).collect::<Vec<_>>());
         assert_eq!(Block::parse(0x1000, &bytes[8..152]), Some(block));
         assert_eq!(Block::parse(0x1000, &bytes[8..100]), None);

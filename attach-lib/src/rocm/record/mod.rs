@@ -6,15 +6,17 @@
 mod block;
 mod description;
 mod format1;
+mod left_behind;
 mod reader;
 pub mod region;
 mod state;
 mod variables;
 
-pub use block::Block;
+pub use block::{Block, Slot};
 pub use description::Description;
 #[cfg(feature = "fuzzing")]
 pub use format1::mark as format1_mark;
+pub use left_behind::{LeftBehind, is_left_behind};
 pub use reader::Record;
 pub use state::{Call, FirstTool, Mark, SdkCalls, State};
-pub use variables::{SWITCHES, Wanted, is_own_array};
+pub use variables::Wanted;

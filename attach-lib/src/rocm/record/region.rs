@@ -13,11 +13,11 @@ use crate::rocm::RegisterStatus;
 pub const SIZE: u64 = 16 << 20;
 /// The room for one description.
 pub const DESCRIPTION_ROOM: u64 = 32 << 10;
-/// The room for one block of variables: a third of the arena, so that two always fit side by side.
+/// The room for one block of variables.
 pub const BLOCK_ROOM: u64 = 5 << 20;
 const MAGIC: u64 = u64::from_le_bytes(*b"rocattch");
 const VERSION: u64 = 2;
-const WORDS: usize = 12;
+const WORDS: usize = 18;
 
 /// The header's words, in order.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +44,22 @@ pub enum Word {
     Helper,
     /// The result of the latest call that is neither an attach nor a detach.
     Result,
+    /// [`GUARDED`] once the helper thread has the filter that keeps the job's signal handlers.
+    Guard,
+    /// The address below which a detach's chain lies, or 0.
+    DetachStack,
+    /// The address of the room for three arrays of variables, or 0.
+    Arrays,
+    /// The size of each.
+    ArrayRoom,
+    /// About how many calls have been traced.
+    Calls,
+    /// How many of those were in the latest capture.
+    LastCalls,
 }
+
+/// The lower half of this is what `seccomp` has returned.
+pub const GUARDED: u64 = 1 << 32;
 
 /// The mapping in one process, and its header when it was read.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +76,12 @@ pub fn places(environ: u64) -> impl Iterator<Item = u64> {
     (0x47..0x4b).map(move |terabyte: u64| terabyte << 40 | (environ >> 12 & 0xffff) << 24)
 }
 
-/// Whether there is a mapping of the right size at `base`, with no header yet.
+/// The stack on which a tool cannot set handlers, for the mapping at `base`. It is a mapping of the same size.
+pub fn guarded_stack(base: u64) -> Range<u64> {
+    base + 2 * SIZE..base + 3 * SIZE
+}
+
+/// Whether there is a mapping of the right size at `base`, with nothing at its start.
 pub fn is_blank(process: &Process, base: u64) -> bool {
     let is_mapped = |address| process.read_word(address).is_ok();
     process.read_word(base).is_ok_and(|word| word == 0)
@@ -165,10 +185,11 @@ impl Region {
         if self.get(Word::Description) == first { first + DESCRIPTION_ROOM } else { first }
     }
 
-    /// The place for a new block. At its end the arena begins again, over blocks that have long been replaced.
-    pub fn free_block(&self, size: u64) -> u64 {
-        let (start, next) = (self.base + (128 << 10), self.get(Word::Used) & !7);
-        if next >= start && self.holds(next.saturating_add(size)) { next } else { start }
+    /// The first free address of the arena, if `size` bytes fit there. Nothing in it is ever used again, since the
+    /// job may hold any string.
+    pub fn free_room(&self, size: u64) -> Option<u64> {
+        let next = (self.get(Word::Used) & !7).max(self.base + (128 << 10));
+        self.holds(next.saturating_add(size)).then_some(next)
     }
 }
 
@@ -186,6 +207,8 @@ mod tests {
         assert!(region.bytes().starts_with(&header));
         let offsets = [Word::Description, Word::Block, Word::Used, Word::Helper].map(|it| region.address(it));
         assert_eq!((offsets, region.mutex().start), ([56, 64, 72, 80], 256));
+        let later = [Word::Guard, Word::DetachStack, Word::Arrays, Word::Calls].map(|it| region.address(it));
+        assert_eq!((later, guarded_stack(0)), ([96, 104, 112, 128], 32 << 20..48 << 20));
         for (words, state) in [
             ([0, 0, 0, 0], State::Idle),
             ([1, 1, 0, 0], State::Running(Call::Attach)),
