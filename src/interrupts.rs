@@ -6,14 +6,18 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant};
 
-use attach_lib::{Interrupt, without_tracing};
+use attach_lib::internal::without_tracing;
+use attach_lib::{Cause, Interrupt, Problem};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
+
+use crate::console;
 
 /// What a detach is given after the second Ctrl-C, so that a doubled key cannot cut a quick one short.
 const LAST_MOMENT: Duration = Duration::from_millis(150);
@@ -36,10 +40,29 @@ pub struct Interrupts {
 impl Interrupts {
     /// Starts to listen for SIGINT, SIGTERM, SIGHUP and the signals that suspend. Under `nohup` SIGHUP stays ignored.
     ///
-    /// This process must have no other thread yet.
-    pub fn listen() -> io::Result<Arc<Self>> {
+    /// This process must have no other thread yet. `alert` takes the warnings that cannot wait for a call's end.
+    pub fn listen(alert: fn(Problem)) -> Result<Arc<Self>, Problem> {
+        raise_descriptor_limit();
+        let this = Self::start(alert).map_err(|error| {
+            let problem = Problem::new(Cause::System, format!("cannot listen for signals: {error}"));
+            match error.raw_os_error().map(Errno::from_raw) {
+                Some(Errno::EMFILE) => {
+                    problem.fix("raise the limit on open files (RLIMIT_NOFILE): `ulimit -n 1024`.")
+                }
+                Some(Errno::EAGAIN) => problem
+                    .fix("raise the limit on threads: `ulimit -u` (RLIMIT_NPROC), or the cgroup's pids.max."),
+                _ => problem,
+            }
+        })?;
+        if !console::is_node() {
+            console::never_wait();
+        }
+        Ok(this)
+    }
+
+    fn start(alert: fn(Problem)) -> io::Result<Arc<Self>> {
         let this = Arc::new(Self {
-            engine: Interrupt::alerting(|problem| crate::console::warning(&problem)),
+            engine: Interrupt::alerting(alert),
             first: OnceLock::new(),
             finished: Once::new(),
             pipe: io::pipe()?,
@@ -74,6 +97,7 @@ impl Interrupts {
     fn take(&self, signal: i32) {
         // A terminal that closes asks for no haste.
         let is_second = signal != SIGHUP && self.first.set(Instant::now()).is_err();
+        console::hurry();
         self.finish();
         let same_request = if signal == SIGINT { ECHO } else { ONE_REQUEST };
         if is_second && self.first.get().is_some_and(|first| first.elapsed() >= same_request) {
@@ -120,6 +144,13 @@ impl Interrupts {
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.pipe.0.as_fd()
     }
+}
+
+/// Lets us open as many files as we may: each process takes about twelve descriptors.
+pub fn raise_descriptor_limit() {
+    // Too low a limit is refused where the processes are counted.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
 }
 
 fn suspending() -> SigSet {

@@ -3,25 +3,21 @@
 mod args;
 mod commands;
 mod console;
+mod cycle;
 mod exit;
 mod fleet;
-mod history;
 mod interrupts;
-mod keep;
 mod keyboard;
-mod parallel;
 mod progress;
 mod render;
 mod report;
-mod reserve;
 mod results;
-mod runner;
 mod spelling;
 mod workload;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    attach_lib::launch::notice_children();
-    commands::run(args::Invocation::from_command_line()).into()
+    attach_lib::internal::launch::notice_children();
+    console::finish(commands::run(args::Invocation::from_command_line())).into()
 }

@@ -1,10 +1,10 @@
 //! Says on stderr that some work takes long. One thread does that for all work, since most is over in no time.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use attach_lib::text::clipped;
+use attach_lib::internal::text::clipped;
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::console;
@@ -49,6 +49,9 @@ pub fn with_progress<T>(line: impl Fn(Duration) -> String + Send + 'static, work
 
 /// The same for work whose length nobody knows. Without a terminal, it is mentioned now and then.
 pub fn with_reminders<T>(line: impl Fn(Duration) -> String + Send + 'static, work: impl FnOnce() -> T) -> T {
+    if console::is_node() {
+        return work();
+    }
     watched(Box::new(line), (!can_draw()).then_some(FIRST_REMINDER), work)
 }
 
@@ -75,7 +78,7 @@ fn watched<T>(
 
     let wait = std::mem::replace(&mut lock().wait, outer);
     if wait.is_some_and(|wait| wait.is_drawn) && !is_in_background() {
-        let _ = io::stderr().write_all(b"\r\x1b[K");
+        console::draw("\r\x1b[K");
     }
     result
 }
@@ -111,7 +114,10 @@ impl Wait {
             }
         } else {
             let text = clipped(&line, console::width(io::stderr()).unwrap_or(80).saturating_sub(3));
-            self.is_drawn = is_seen && write!(io::stderr(), "\r{text}\x1b[K").is_ok();
+            self.is_drawn = is_seen;
+            if is_seen {
+                console::draw(&format!("\r{text}\x1b[K"));
+            }
         }
         self.next = Instant::now() + self.pause.unwrap_or(NOTICEABLE);
     }

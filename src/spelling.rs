@@ -1,9 +1,20 @@
 //! What each of our command lines calls the things that a fix can refer to.
 
+use std::sync::OnceLock;
+
 use attach_lib::Control;
 
 /// The command that ends any session, up to the pid.
 const STOP: &str = "rocattach stop --pid";
+
+/// The commands that end a session and list the processes, if we run in a pod.
+static IN_A_POD: OnceLock<[String; 2]> = OnceLock::new();
+
+/// Makes the commands in fixes point at the pod that `selector` selects, since they are run outside it.
+pub fn point_at(selector: &str) {
+    IN_A_POD
+        .get_or_init(|| [format!("rocattach stop {selector} --pid"), format!("rocattach list {selector}")]);
+}
 
 /// The names on the command line of `rocattach`.
 pub fn rocattach(control: Control) -> Option<&'static str> {
@@ -24,7 +35,8 @@ pub fn rocattach(control: Control) -> Option<&'static str> {
         Control::Variable => "-e",
         Control::ToolOption => "--",
         Control::OutputDirectory => "-d",
-        Control::Stop => STOP,
+        Control::Stop => IN_A_POD.get().map_or(STOP, |[stop, _]| stop),
+        Control::List => &IN_A_POD.get()?[1],
         _ => return None,
     })
 }

@@ -22,7 +22,7 @@ mod api;
 mod call;
 mod delivery;
 mod discover;
-pub mod doctor;
+mod doctor;
 mod elf;
 mod parallel;
 mod problem;
@@ -31,26 +31,47 @@ mod resolve;
 mod rocm;
 mod session;
 mod sys;
-pub mod text;
+mod text;
 
 /// These tests need the private modules.
 #[cfg(test)]
 #[path = "../tests/resolver/mod.rs"]
 mod resolver_tests;
 
-pub use api::{Layout, Resolution, Session, Symbol, counters, launch, resolve};
-pub use call::without_tracing;
-pub use delivery::{Arrival, Capture, CapturedFile, Inbox, limit_room};
-pub use discover::{Identity, NamePattern, Ranks, Selection, SlurmJob, host_name};
+pub use api::{Session, resolve};
+pub use delivery::{Capture, CapturedFile};
+pub use discover::{Identity, NamePattern, Ranks, Selection, SlurmJob};
 pub use problem::{Cause, Control, Fix, Problem, Spelling};
-pub use rocm::{AttachStatus, RANK_VARIABLES, Tool};
-pub use session::{
-    Error, ErrorKind, Event, Group, Interrupt, Listed, Listing, Options, Plan, Preview, Standing, list,
-};
+pub use rocm::{AttachStatus, Tool};
+pub use session::{Error, ErrorKind, Event, Group, Interrupt, Options, Plan, Preview};
 
-/// The options of rocprofv3 that [`Options::option`] takes, from which a front end can make its own.
-pub mod rocprofv3 {
-    pub use crate::rocm::options::{Definition, Takes, boolean, definitions};
+/// What only the `rocattach` command needs. It changes from release to release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::api::{Layout, Resolution, Symbol, counters, launch};
+    pub use crate::call::without_tracing;
+    pub use crate::delivery::{
+        AMPLE, Arrival, CaptureDir, CaptureRecord, Expected, Inbox, LEAST, Outcome, RoomLimit, WindowId,
+        WindowPlan, database_length, is_own_name,
+    };
+    pub use crate::discover::{host_name, node_name};
+    pub use crate::parallel::in_parallel_on;
+    pub use crate::problem::Diagnostics;
+    pub use crate::rocm::RANK_VARIABLES;
+    pub use crate::session::{ListState, Listed, Listing, list};
+
+    pub mod doctor {
+        pub use crate::doctor::*;
+    }
+
+    /// The options of rocprofv3 that [`Options::option`](crate::Options::option) takes.
+    pub mod rocprofv3 {
+        pub use crate::rocm::options::{Definition, Takes, boolean, definitions};
+    }
+
+    pub mod text {
+        pub use crate::text::*;
+    }
 }
 
 /// The parsers, for the fuzz targets. They are not part of the API.

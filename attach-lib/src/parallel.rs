@@ -28,7 +28,16 @@ pub fn in_parallel<T: Send, R: Send>(
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
     let items: Vec<_> = items.into_iter().collect();
-    let threads = at_once(items.len());
+    in_parallel_on(at_once(items.len()), items, work)
+}
+
+/// The same on at most so many threads.
+pub fn in_parallel_on<T: Send, R: Send>(
+    threads: usize,
+    items: Vec<T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let threads = threads.min(items.len());
     let mut results: Vec<_> = items.iter().map(|_| None).collect();
     let queue = Mutex::new(items.into_iter().zip(&mut results));
     let next = || queue.lock().ok()?.next();

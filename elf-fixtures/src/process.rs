@@ -112,7 +112,7 @@ impl Process {
     }
 
     /// This process and all that descend from it, parents first.
-    pub(crate) fn tree(&self) -> Vec<Process> {
+    pub fn tree(&self) -> Vec<Process> {
         let pids = numbered_entries("/proc").into_iter();
         let all: Vec<_> = pids.filter_map(|pid| Some((pid, stat(pid)?))).collect();
         let mut tree = vec![*self];

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use attach_lib::rocprofv3::boolean;
+use attach_lib::internal::rocprofv3::boolean;
 use clap::Parser;
 
 use super::values::{Pids, milliseconds, pid, pids, seconds};

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use attach_lib::Options;
-use attach_lib::rocprofv3::{Definition, Takes, definitions};
+use attach_lib::internal::rocprofv3::{Definition, Takes, definitions};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 /// The options that `-h` lists.

@@ -103,7 +103,7 @@ impl Invocation {
 /// Keeps options from taking their values from variables that an attach has left in an ancestor of ours.
 fn without_leftovers(command: clap::Command) -> clap::Command {
     command.mut_args(|option| {
-        if option.get_env().is_some_and(attach_lib::launch::is_left_behind) {
+        if option.get_env().is_some_and(attach_lib::internal::launch::is_left_behind) {
             option.env(None)
         } else {
             option
@@ -375,6 +375,9 @@ pub struct CommonArgs {
     #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30m", help_heading = WHEN)]
     #[arg(hide_short_help = true)]
     pub timeout: Duration,
+    /// How long a node or a pod may be silent before it is given up.
+    #[arg(long, value_name = "TIME", value_parser = timeout, hide = true)]
+    pub longest_silence: Option<Duration>,
     /// Go on where a check that rests on a guess would refuse.
     #[arg(long, help_heading = None, hide_short_help = true)]
     pub force: bool,

@@ -1,6 +1,6 @@
 //! The arguments that point at Kubernetes pods.
 
-use attach_lib::text::quoted;
+use attach_lib::internal::text::quoted;
 use clap::{ArgGroup, Args};
 
 use super::values::{PROCESSES, named};

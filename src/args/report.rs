@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::report::{Task, Windows};
+use crate::report::{Task, WindowChoice};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -20,7 +20,7 @@ pub struct ReportArgs {
     pub paths: Vec<PathBuf>,
     /// Which capture of each process to report on: a number, `newest` or `all`.
     #[arg(long, value_name = "N", value_parser = windows, default_value = "newest")]
-    pub window: Windows,
+    pub window: WindowChoice,
     /// How many rows each table has: a number or `all` [default: what fits one screen]
     #[arg(long, value_name = "N", value_parser = rows)]
     pub top: Option<usize>,
@@ -38,12 +38,12 @@ pub struct ReportArgs {
     pub child: Option<Task>,
 }
 
-fn windows(text: &str) -> Result<Windows, &'static str> {
+fn windows(text: &str) -> Result<WindowChoice, &'static str> {
     match text.trim().to_ascii_lowercase().as_str() {
-        "all" => Ok(Windows::All),
-        "newest" | "latest" | "last" => Ok(Windows::Newest),
+        "all" => Ok(WindowChoice::All),
+        "newest" | "latest" | "last" => Ok(WindowChoice::Newest),
         other => match other.trim_start_matches("capture").parse() {
-            Ok(number) => Ok(Windows::Number(number)),
+            Ok(number) => Ok(WindowChoice::Number(number)),
             Err(_) => Err("a window is the number that ends a capture's name, `newest` or `all`"),
         },
     }

@@ -1,7 +1,7 @@
 //! The arguments that say which processes are meant.
 
-use attach_lib::rocprofv3::boolean;
-use attach_lib::text::quoted;
+use attach_lib::internal::rocprofv3::boolean;
+use attach_lib::internal::text::quoted;
 use attach_lib::{NamePattern, Ranks, Selection, SlurmJob};
 use clap::{ArgGroup, Args};
 use serde::{Deserialize, Serialize};

@@ -24,13 +24,6 @@ pub enum Cycles {
     Forever,
 }
 
-impl Cycles {
-    /// Whether this cycle, counted from 1, is the last.
-    pub fn ends_with(self, cycle: u64) -> bool {
-        matches!(self, Self::Count(count) if cycle >= count.into())
-    }
-}
-
 pub fn cycles(text: &str) -> Result<Cycles, String> {
     let text = text.trim().to_lowercase();
     match (text.as_str(), text.parse()) {

@@ -1,8 +1,8 @@
 //! `rocattach counters`: the hardware counters of a job's GPUs. It never traces.
 
 use anstyle::Style;
-use attach_lib::counters::{Counter, list};
-use attach_lib::text::shown;
+use attach_lib::internal::counters::{Counter, list};
+use attach_lib::internal::text::for_terminal;
 use attach_lib::{Cause, Control, Problem};
 
 use crate::args::CountersArgs;
@@ -45,12 +45,12 @@ fn pid_only(control: Control) -> Option<&'static str> {
 
 /// A counter's name and origin, then its description.
 fn text(counter: &Counter) -> String {
-    let one_line = |text: &str| shown(text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let one_line = |text: &str| for_terminal(text.split_whitespace().collect::<Vec<_>>().join(" "));
     let origin = match (&counter.block, &counter.expression) {
         (Some(block), _) => format!("block {}", one_line(block)),
         (None, expression) => format!("= {}", one_line(expression.as_deref().unwrap_or_default())),
     };
     let width = console::width(std::io::stdout());
     let description = console::paragraph("    ", Style::new(), &one_line(&counter.description), width);
-    format!("{BOLD}{}{BOLD:#}  {}  {origin}\n{description}", shown(&counter.name), counter.gpu)
+    format!("{BOLD}{}{BOLD:#}  {}  {origin}\n{description}", for_terminal(&counter.name), counter.gpu)
 }

@@ -4,62 +4,44 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::SystemTime;
 
-use attach_lib::text::{clipped, shown};
-use attach_lib::{Cause, Listed, Options, Problem, Standing};
-use serde::{Deserialize, Serialize};
+use attach_lib::internal::text::{clipped, for_terminal};
+use attach_lib::internal::{ListState, Listed, Listing};
+use attach_lib::{Cause, Options, Problem};
 use serde_json::json;
 
-use super::node::{Post, narrowed, prepare};
 use crate::args::{ListArgs, PodArgs, Task};
 use crate::exit::Exit;
-use crate::fleet::{self, pods::PodTask};
+use crate::fleet::Placement;
+use crate::fleet::pods::{self, Outbox, PodTask};
+use crate::interrupts::Interrupts;
 use crate::render::Table;
 use crate::results::Envelope;
 use crate::{console, spelling};
 
-/// The JSON.
-#[derive(Default, Serialize, Deserialize)]
-struct Body {
-    errors: Vec<Problem>,
-    warnings: Vec<Problem>,
-    processes: Vec<Entry>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Entry {
-    #[serde(flatten)]
-    listed: Listed,
-    attached_at: Option<String>,
-}
-
-fn list_here(args: &ListArgs, post: Option<&Post>) -> Body {
-    let mut listing = attach_lib::list(&narrowed(args.select.selection(), post));
+/// The processes of this machine, or of the job's container in this pod.
+pub fn here(args: &ListArgs, pod: Option<&Placement>, outbox: Option<&Outbox>) -> Listing {
+    let selection = args.select.selection();
+    let mut listing = attach_lib::internal::list(&pod.map_or(selection.clone(), |pod| pod.narrow(selection)));
     let reasons = listing.processes.iter_mut().filter_map(|listed| listed.reason.as_mut());
     for problem in reasons.chain(&mut listing.errors).chain(&mut listing.warnings) {
         *problem = problem.worded(spelling::rocattach);
     }
-    let outbox = post.and_then(|post| post.outbox.as_ref());
-    listing.warnings.extend(outbox.and_then(|outbox| outbox.reminder()));
-    let entry = |listed: Listed| Entry {
-        attached_at: listed.attached_at.map(|time| humantime::format_rfc3339_micros(time).to_string()),
-        listed,
-    };
-    let processes = listing.processes.into_iter().map(entry).collect();
-    Body { errors: listing.errors, warnings: listing.warnings, processes }
+    listing.warnings.extend(outbox.and_then(Outbox::reminder));
+    listing
 }
 
-fn list_pods(args: &ListArgs) -> Result<Body, Problem> {
+fn list_pods(args: &ListArgs) -> Result<Listing, Problem> {
     let (pods, container) = (&args.select.pods, args.select.container.as_deref());
     let pod_task =
         PodTask { pods, container, task: &Task::List(Box::new(args.clone())), options: &Options::new() };
-    let (answers, errors) = fleet::ask::<Body>(&pod_task, &*prepare()?);
-    let mut all = Body { errors, ..Body::default() };
+    let (answers, errors) = pods::ask::<Listing>(&pod_task, &*Interrupts::listen(drop)?);
+    let mut all = Listing { errors, ..Listing::default() };
     for (name, mut body) in answers {
         for problem in body.errors.iter_mut().chain(&mut body.warnings) {
             problem.message.insert_str(0, &format!("{name}: "));
         }
-        for Entry { listed, attached_at } in &mut body.processes {
-            listed.attached_at = attached_at.as_ref().and_then(|time| humantime::parse_rfc3339(time).ok());
+        for listed in &mut body.processes {
+            listed.identity.host.clone_from(&name);
             (listed.pod, listed.directory) = (name.split('/').next().map(Into::into), None);
         }
         all.errors.extend(body.errors);
@@ -69,16 +51,12 @@ fn list_pods(args: &ListArgs) -> Result<Body, Problem> {
     Ok(all)
 }
 
-pub fn run(args: &ListArgs, post: Option<&Post>) -> Exit {
+pub fn run(args: &ListArgs) -> Exit {
     let listing = if args.select.pods.are_given() {
-        list_pods(args).unwrap_or_else(|problem| Body { errors: vec![problem], ..Body::default() })
+        list_pods(args).unwrap_or_else(|problem| Listing { errors: vec![problem], ..Listing::default() })
     } else {
-        list_here(args, post)
+        here(args, None, None)
     };
-    if let Some(post) = post {
-        post.uplink.send(&listing);
-        return Exit::Done;
-    }
     let exit = match (listing.errors.is_empty(), listing.processes.is_empty()) {
         (true, _) => Exit::Done,
         (false, true) => Exit::Refused,
@@ -90,7 +68,7 @@ pub fn run(args: &ListArgs, post: Option<&Post>) -> Exit {
     }
     let is_narrowed = !args.select.selector().is_empty() || args.select.ranks.is_some();
     if !listing.processes.is_empty() {
-        print(&listing.processes.iter().map(|entry| &entry.listed).collect::<Vec<_>>(), &args.select.pods);
+        print(&listing.processes, &args.select.pods);
     } else if exit == Exit::Done {
         console::status(match (listing.warnings.is_empty(), is_narrowed) {
             (false, _) => "No ROCm process is among those that can be looked into.",
@@ -121,15 +99,15 @@ pub fn run(args: &ListArgs, post: Option<&Post>) -> Exit {
 /// A process's state, or why it is unavailable, in the words of the JSON; or the flag that it needs.
 fn label(entry: &Listed) -> String {
     let name = match (entry.state, entry.reason.as_ref().map(|problem| problem.cause)) {
-        (Standing::Unavailable, Some(Cause::Permission)) => json!("no permission"),
-        (Standing::Unavailable, Some(cause)) => json!(cause),
+        (ListState::Unavailable, Some(Cause::Permission)) => json!("no permission"),
+        (ListState::Unavailable, Some(cause)) => json!(cause),
         (state, _) => json!(state),
     };
     let name = name.as_str().unwrap_or_default().replace('_', " ");
-    if entry.api_only && entry.state == Standing::Unavailable { "--api-only".into() } else { name }
+    if entry.api_only && entry.state == ListState::Unavailable { "--api-only".into() } else { name }
 }
 
-fn print(entries: &[&Listed], pods: &PodArgs) {
+fn print(entries: &[Listed], pods: &PodArgs) {
     let width = console::width(std::io::stdout());
     // On a terminal, the end of a long path says the most.
     let tail = |path: String| match width {
@@ -149,12 +127,12 @@ fn print(entries: &[&Listed], pods: &PodArgs) {
             who.rank.map(|rank| rank.to_string()).unwrap_or_default(),
             label(entry),
             entry.attached_at.map(since).unwrap_or_default(),
-            entry.install.as_ref().map(shown).map(tail).unwrap_or_default(),
-            shown(&entry.command),
+            entry.install.as_ref().map(for_terminal).map(tail).unwrap_or_default(),
+            for_terminal(&entry.command),
         ]
     };
     let titles = ["PID", "INSIDE", "CONTAINER", "POD", "RANK", "STATE", "SINCE", "ROCM", "COMMAND"];
-    console::print(&Table { titles, rows: entries.iter().copied().map(cells).collect() }.render(width));
+    console::print(&Table { titles, rows: entries.iter().map(cells).collect() }.render(width));
     tell_directories(entries);
     let mut reasons = entries.iter().filter_map(|entry| Some((entry.identity.pid, entry.reason.as_ref()?)));
     if let Some((pid, problem)) = reasons.find(|(_, problem)| problem.cause != Cause::ForkedChild) {
@@ -171,7 +149,7 @@ fn since(time: SystemTime) -> String {
 }
 
 /// Says where the results of unfinished sessions will go, once for all that share an output directory.
-fn tell_directories(entries: &[&Listed]) {
+fn tell_directories(entries: &[Listed]) {
     let mut outputs = BTreeMap::<_, Vec<_>>::new();
     for entry in entries {
         if let Some(directory) = entry.directory.as_ref().map(Path::new) {
@@ -187,6 +165,6 @@ fn tell_directories(entries: &[&Listed]) {
             [(pid, _), ..] => (format!("pid {pid} and {} more", sessions.len() - 1), output),
             [] => continue,
         };
-        console::status(&format!("The results of {whose} will go to {}", shown(place)));
+        console::status(&format!("The results of {whose} will go to {}", for_terminal(place)));
     }
 }

@@ -7,19 +7,22 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 
 use crate::args::Cli;
+use crate::console;
 use crate::exit::Exit;
 
 pub fn completions(shell: Shell) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "rocattach", &mut script);
-    let _ = io::stdout().write_all(&script);
+    console::print(&String::from_utf8_lossy(&script));
     Exit::Done
 }
 
 /// One page: the main command, then each subcommand with the options that it does not share with that.
 pub fn man_page() -> Exit {
-    let _ = write_man_page(&mut io::stdout());
-    Exit::Done
+    let mut page = Vec::new();
+    let written = write_man_page(&mut page);
+    console::print(&String::from_utf8_lossy(&page));
+    written.map_or(Exit::Failed, |()| Exit::Done)
 }
 
 fn write_man_page(out: &mut impl Write) -> io::Result<()> {

@@ -1,22 +1,19 @@
 //! The commands, one file each.
 
 mod amd;
-mod capture;
+mod call;
 mod counters;
 mod doctor;
 mod list;
 mod manual;
-mod node;
 mod report;
 mod resolve;
 mod rocprof_attach;
 mod rocprof_sys_attach;
 mod run;
 mod serve;
-mod start;
-mod stop;
 
-use crate::args::{Cli, Command, Invocation};
+use crate::args::{Cli, Command, Invocation, Task};
 use crate::exit::Exit;
 
 /// Runs the command that the command line names.
@@ -32,14 +29,14 @@ pub fn run(invocation: Invocation) -> Exit {
 
 fn run_own(cli: Cli) -> Exit {
     match cli.command {
-        None => capture::run(&cli.capture, None),
-        Some(Command::Start(args)) => start::run(&args, None),
+        None => call::run(&Task::Capture(cli.capture.into())),
+        Some(Command::Start(args)) => call::run(&Task::Start(args)),
         Some(Command::Run(args)) => run::run(&args),
-        Some(Command::Stop(args)) => stop::run(&args, None),
+        Some(Command::Stop(args)) => call::run(&Task::Stop(args.into())),
         Some(Command::Report(args)) => report::run(&args),
-        Some(Command::List(args)) => list::run(&args, None),
+        Some(Command::List(args)) => list::run(&args),
         Some(Command::Counters(args)) => counters::run(&args),
-        Some(Command::Doctor(args)) => doctor::run(&args, None),
+        Some(Command::Doctor(args)) => doctor::run(&args),
         Some(Command::Completions { shell }) => manual::completions(shell),
         Some(Command::Man) => manual::man_page(),
         Some(Command::Resolve(args)) => resolve::run(&args),

@@ -3,15 +3,16 @@
 use std::io;
 
 use attach_lib::Problem;
-use attach_lib::text::{shown, unicode};
+use attach_lib::internal::Diagnostics;
+use attach_lib::internal::text::{for_json, for_terminal, grouped, size};
 use serde::Serialize;
 
 use crate::args::ReportArgs;
 use crate::console;
 use crate::exit::Exit;
 use crate::progress;
-use crate::render::{reading, size};
-use crate::report::{self, Layout, Messages, Report, Scrubbed, Window};
+use crate::render::reading;
+use crate::report::{self, Layout, Report, Scrubbed, Window};
 use crate::results::Envelope;
 
 /// What `--json` prints. Its fields are a promise.
@@ -25,14 +26,14 @@ struct Json<'a> {
     windows: &'a [u32],
     timeline: Option<String>,
     #[serde(flatten)]
-    messages: &'a Messages,
+    messages: &'a Diagnostics,
 }
 
 #[derive(Serialize)]
 struct ScrubJson<'a> {
     scrubbed: &'a [Scrubbed],
     #[serde(flatten)]
-    messages: &'a Messages,
+    messages: &'a Diagnostics,
 }
 
 pub fn run(args: &ReportArgs) -> Exit {
@@ -63,11 +64,11 @@ pub fn run(args: &ReportArgs) -> Exit {
             Ok(written) => {
                 console::status(&format!(
                     "Wrote {} slices to {} ({}). Open it at https://ui.perfetto.dev.",
-                    report::grouped(written.slices),
-                    shown(path),
+                    grouped(written.slices),
+                    for_terminal(path),
                     size(written.bytes)
                 ));
-                timeline = Some(unicode(path));
+                timeline = Some(for_json(path));
             }
             Err(problem) => report.messages.errors.push(problem),
         }
@@ -79,7 +80,7 @@ fn exit_of(errors: &[Problem]) -> Exit {
     if errors.is_empty() { Exit::Done } else { Exit::Failed }
 }
 
-fn tell(messages: &Messages) {
+fn tell(messages: &Diagnostics) {
     for note in &messages.notes {
         console::note(note);
     }
@@ -113,7 +114,7 @@ fn scrub(args: &ReportArgs) -> Exit {
         ));
     } else {
         for file in &scrubbed {
-            console::print(&format!("Removed the environment from {}\n", shown(&file.path)));
+            console::print(&format!("Removed the environment from {}\n", for_terminal(&file.path)));
         }
     }
     tell(&messages);

@@ -1,7 +1,7 @@
 //! `rocattach resolve`: the addresses of functions in a process. It never traces.
 
-use attach_lib::Resolution;
-use attach_lib::text::shown;
+use attach_lib::internal::Resolution;
+use attach_lib::internal::text::for_terminal;
 
 use crate::args::ResolveArgs;
 use crate::exit::Exit;
@@ -37,9 +37,9 @@ fn text(found: &Resolution) -> String {
             text += &format!("{title}:\n  {}\n", lines.join("\n  "));
         }
     }
-    let path = shown(found.library.as_deref().unwrap_or_default());
+    let path = for_terminal(found.library.as_deref().unwrap_or_default());
     for symbol in &found.symbols {
-        text += &format!("{} {} {path}\n", symbol.address, shown(&symbol.name));
+        text += &format!("{} {} {path}\n", symbol.address, for_terminal(&symbol.name));
     }
     text
 }

@@ -1,9 +1,8 @@
 //! `rocprof-sys-attach`: AMD's flags, variables, lines and exit codes over our own attach.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use attach_lib::text::shown;
+use attach_lib::internal::text::for_terminal;
 use attach_lib::{AttachStatus, Cause, Options, Plan, Problem, Selection, Tool};
 
 use super::amd;
@@ -16,7 +15,7 @@ fn say(text: String) {
 }
 
 fn complain(text: String) {
-    let _ = writeln!(io::stderr(), "[rocprof-sys-attach] {text}");
+    console::aside(&format!("[rocprof-sys-attach] {text}\n"));
 }
 
 pub fn run(args: &RocprofSysAttach) -> Exit {
@@ -35,24 +34,25 @@ pub fn run(args: &RocprofSysAttach) -> Exit {
     for pid in &selection.pids {
         say(format!("Trying to attach to process {pid}"));
     }
-    let held = amd::attach(&selection, &plan, spelling::rocprof_sys_attach, &interrupts).ok();
     let mut exit = Exit::Done;
-    for pid in selection.pids.iter().filter(|pid| held.as_ref().is_none_or(|held| !held.pids.contains(pid))) {
-        complain(format!("Failed to attach to process {pid}"));
-        exit = Exit::Failed;
-    }
-    let Some(mut held) = held else { return Exit::Failed };
-
+    let mut name_missed = |attached: &[i32]| {
+        for pid in selection.pids.iter().filter(|pid| !attached.contains(pid)) {
+            complain(format!("Failed to attach to process {pid}"));
+            exit = Exit::Failed;
+        }
+    };
     let until = match args.detach_after {
         Some(duration) => format!("Detaching after {} second(s).", duration.as_secs_f64()),
         None => "Press ENTER to detach.".into(),
     };
-    for pid in &held.pids {
-        say(format!("Attached to process {pid}. {until}"));
-    }
-    held.hold(args.detach_after);
-
-    for (pid, status) in held.detach() {
+    let detached = amd::capture(&selection, &plan, spelling::rocprof_sys_attach, &interrupts, |runner| {
+        name_missed(&runner.pids());
+        for pid in runner.pids() {
+            say(format!("Attached to process {pid}. {until}"));
+        }
+        amd::wait(runner, args.detach_after);
+    });
+    for (pid, status) in detached.inspect_err(|_| name_missed(&[])).into_iter().flatten() {
         if status == AttachStatus::Success {
             say(format!("Detached from process {pid}"));
         } else {
@@ -70,7 +70,7 @@ fn plan(args: &RocprofSysAttach) -> Result<Plan, Problem> {
     }
     let variable = "ROCPROFSYS_OUTPUT_PATH";
     let inherited = std::env::var_os(variable)
-        .filter(|path| !path.is_empty() && !attach_lib::launch::is_left_behind(variable))
+        .filter(|path| !path.is_empty() && !attach_lib::internal::launch::is_left_behind(variable))
         .map(PathBuf::from);
     let output =
         args.output.clone().or(inherited).map_or_else(|| std::path::absolute("rocprof-sys-output"), Ok);
@@ -79,6 +79,6 @@ fn plan(args: &RocprofSysAttach) -> Result<Plan, Problem> {
             .fix("name another with -o.")
     })?;
     let plan = options.output_directory(&output).plan()?;
-    say(format!("Output path: {}", shown(output)));
+    say(format!("Output path: {}", for_terminal(output)));
     Ok(plan)
 }

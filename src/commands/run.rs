@@ -4,8 +4,9 @@ use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use attach_lib::text::{quoted, shown};
-use attach_lib::{Cause, Problem, launch};
+use attach_lib::internal::launch;
+use attach_lib::internal::text::{for_terminal, quoted};
+use attach_lib::{Cause, Problem};
 
 use crate::args::RunArgs;
 use crate::console;
@@ -25,7 +26,7 @@ pub fn run(args: &RunArgs) -> Exit {
     }
     let error =
         launch::with_given_signals(Command::new(program).args(arguments).envs(launch.variables)).exec();
-    let mut problem = Problem::new(Cause::System, format!("cannot run {}: {error}", shown(program)));
+    let mut problem = Problem::new(Cause::System, format!("cannot run {}: {error}", for_terminal(program)));
     if error.kind() != ErrorKind::NotFound {
         console::error(&problem);
         std::process::exit(CANNOT_RUN);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use attach_lib::text::shown;
+use attach_lib::internal::text::for_terminal;
 use serde_json::Value;
 
 /// `srun` keeps only lines of up to 1,024 bytes whole.
@@ -55,15 +55,15 @@ impl Decoder {
     }
 }
 
-/// Makes every text in an untrusted value safe to show, and then applies `edit` to it.
-pub fn make_safe(value: &mut Value, edit: &impl Fn(String) -> String) {
+/// Makes every text in an untrusted value safe to show.
+pub fn make_safe(value: &mut Value) {
     match value {
-        Value::String(text) => *text = edit(shown(&*text)),
-        Value::Array(items) => items.iter_mut().for_each(|item| make_safe(item, edit)),
+        Value::String(text) => *text = for_terminal(&*text),
+        Value::Array(items) => items.iter_mut().for_each(make_safe),
         Value::Object(fields) => {
             for (name, mut field) in std::mem::take(fields) {
-                make_safe(&mut field, edit);
-                fields.insert(shown(name), field);
+                make_safe(&mut field);
+                fields.insert(for_terminal(name), field);
             }
         }
         _ => {}

@@ -1,306 +1,361 @@
-//! The leading end of a fan-out: gives the orders and gathers the nodes' reports.
+//! The leading end of a fan-out: gives the orders, and hands the nodes' updates to the terminal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use attach_lib::text::unicode;
-use attach_lib::{Capture, Cause, Problem};
+use attach_lib::internal::text::counted;
+use attach_lib::internal::{Expected, WindowId, WindowPlan};
+use attach_lib::{Cause, Event, Problem};
 
-use super::Orders;
-use super::merge::{Node, localize, merge};
+use super::nodes::short;
 use super::roster::{Roster, STRAGGLERS};
+use super::whole::{is_partial_view, missing_ranks, no_result};
 use super::wire::{Message, Order};
-use crate::args::CommonArgs;
-use crate::console;
+use crate::cycle::{Files, RunPlan};
 use crate::interrupts::Interrupts;
 use crate::keyboard::{self, Typed};
-use crate::progress;
-use crate::render::{self, News, left_open, processes, seconds};
-use crate::results::{Outcome, Results, Update};
+use crate::render::{Terminal, left_open, seconds};
+use crate::results::{Outcome, Start, Update};
+use crate::{console, progress};
 
 /// How long after the last node is ready they all attach: time for the order to reach them.
 const NOTICE: Duration = Duration::from_millis(500);
 /// How long the links get to end once the nodes have been told to let go.
 const LAST_WORDS: Duration = Duration::from_secs(4);
-/// How long one node's news waits for that of others, so that what many share is told once.
+/// How long one node's messages wait for those of others, so that what many share is printed once.
 const GATHERING: Duration = Duration::from_millis(300);
 
-/// Leads the nodes through the command that they have been sent, and gives the merged report.
-pub fn fan_out(
-    mut roster: Roster,
-    args: &CommonArgs,
-    orders: &Orders,
-    interrupts: &Arc<Interrupts>,
-) -> Results {
-    let (mut news, count, noun) = (News::from_nodes(), roster.names().count(), roster.noun());
-    let unreached = Results { errors: roster.unreached.clone(), ..Results::default() };
-    news.tell(&unreached);
-    // A command needs every process that is selected.
-    if orders.workload.is_some() && !unreached.errors.is_empty() {
-        drop(roster.end(true));
-        return unreached;
-    }
-    let mut lead = Lead::new(roster, args, orders, interrupts);
-    let line = move |elapsed| format!("waiting for the {noun}s: {}", seconds(elapsed));
-    // Enter would leave a line of progress behind, and a command has the terminal to itself.
-    let is_quiet = orders.enter || orders.workload.is_some();
-    while let Some(heard) =
-        if is_quiet { lead.listen() } else { progress::with_progress(line, || lead.listen()) }
-    {
-        match heard {
-            Heard::Attached(count) => lead.announce(count),
-            Heard::News(results) => news.tell(&results),
-            Heard::Update(name, mut update, captures) => {
-                let is_from_pod = lead.roster.has_pods;
-                if let Update::Window { results, .. } = &mut *update {
-                    if is_from_pod && orders.streams {
-                        render::read_arrivals(results, false);
-                    }
-                    news.trim(count * results.processes.len().max(1));
-                    if orders.streams {
-                        news.tell(results);
-                    }
-                }
-                if orders.streams {
-                    render::update(&update, args.format(), true);
-                }
-                if let (Update::Window { results, .. }, true) = (*update, is_from_pod) {
-                    lead.keep(name, results, &captures);
-                }
-            }
-        }
-    }
-    let all_ended = lead.all(|_, node| node.report.is_some());
-    let complaints = lead.roster.end(all_ended);
-    let mut report = merge(lead.heard, complaints, &lead.roster, args, orders);
-    report
-        .processes
-        .sort_by(|a, b| (a.who.rank, &a.who.host, a.who.pid).cmp(&(b.who.rank, &b.who.host, b.who.pid)));
-    if lead.roster.has_pods && !orders.streams && !interrupts.engine.must_abandon() {
-        render::read_arrivals(&mut report, true);
-    }
-    news.tell(&report);
-    let open = report.processes.iter().filter(|row| row.outcome == Outcome::Attached).count();
-    if open > 0 {
-        console::status(&left_open(&processes(open), &args.select.selector()));
-    }
-    report
+/// Where the run stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The nodes run their checks.
+    Checking,
+    /// They have their start. Their windows end at this time, if that is known.
+    Attaching(Option<Instant>),
+    /// All are past their first attach.
+    Holding(Option<Instant>),
+    /// They were told to finish at this time.
+    Finishing(Instant),
+    /// They were told to let go at this time.
+    LettingGo(Instant),
 }
 
-/// Something to say.
-enum Heard {
-    /// Every node is past its first attach, to this many processes in all.
-    Attached(usize),
-    /// Problems that have just arisen.
-    News(Box<Results>),
-    /// A node's update, and the captures that have arrived with it.
-    Update(String, Box<Update>, Vec<Capture>),
+impl Phase {
+    /// When the nodes' windows end, once that is known.
+    fn due(self) -> Option<Instant> {
+        match self {
+            Self::Checking => None,
+            Self::Attaching(due) | Self::Holding(due) => due,
+            Self::Finishing(since) | Self::LettingGo(since) => Some(since),
+        }
+    }
+}
+
+/// What we know of a node.
+#[derive(Default)]
+struct Node {
+    /// Its name in the results.
+    host: String,
+    /// The number that it would give its next window, once it has run its checks.
+    ready: Option<u32>,
+    /// Whether it has come as far as its first window.
+    has_begun: bool,
+    has_ended: bool,
+    /// Whether we have said that it does not answer.
+    was_silent: bool,
 }
 
 struct Lead<'a> {
     roster: Roster,
-    heard: BTreeMap<String, Node>,
-    /// What has not been told yet, and when the first of it came.
-    news: Option<(Instant, Results)>,
-    args: &'a CommonArgs,
-    orders: &'a Orders,
-    interrupts: &'a Interrupts,
-    /// How long the nodes may take once their holds have ended: an attach, a detach and a delivery.
-    overtime: Duration,
+    nodes: BTreeMap<String, Node>,
+    terminal: &'a mut Terminal,
+    outline: RunPlan<'a>,
+    interrupts: &'a Arc<Interrupts>,
     launched: Instant,
-    /// The highest number that any node would give its next window.
-    window: u32,
-    started: bool,
-    announced: bool,
-    /// Whether the command will not be started.
-    called_off: bool,
-    finishing: bool,
-    /// When the nodes' holds end, once that is known.
-    due: Option<Instant>,
-    letting_go: Option<Instant>,
+    phase: Phase,
+    /// The files that have arrived from each pod, or from all together if they are shown only at the end.
+    files: HashMap<String, Files>,
+    /// What counts only if no node has anything, each with its host.
+    absent: Vec<(String, Update)>,
 }
 
-impl<'a> Lead<'a> {
-    fn new(
-        roster: Roster,
-        args: &'a CommonArgs,
-        orders: &'a Orders,
-        interrupts: &'a Arc<Interrupts>,
-    ) -> Self {
-        let heard = roster.names().map(|name| (name.clone(), Node::new(orders))).collect();
-        interrupts.watch_stdout();
-        if orders.enter {
-            let interrupts = interrupts.clone();
-            let _ = std::thread::Builder::new().spawn(move || {
-                if std::iter::repeat_with(keyboard::read).find(|typed| *typed != Typed::Other)
-                    == Some(Typed::Enter)
-                {
-                    interrupts.finish();
-                }
-            });
-        }
-        let (launched, overtime) =
-            (Instant::now(), args.timeout.saturating_mul(3).saturating_add(STRAGGLERS));
-        let due = orders.stopping.then_some(launched);
-        Self {
-            roster,
-            heard,
-            news: None,
-            args,
-            orders,
-            interrupts,
-            overtime,
-            launched,
-            window: 0,
-            started: orders.stopping,
-            announced: false,
-            called_off: false,
-            finishing: false,
-            due,
-            letting_go: None,
+/// Leads the nodes through the command that they have been sent.
+pub fn lead(mut roster: Roster, outline: RunPlan<'_>, interrupts: &Arc<Interrupts>, terminal: &mut Terminal) {
+    terminal.name_hosts();
+    for problem in std::mem::take(&mut roster.unreached) {
+        terminal.apply("", &Update::error(problem));
+    }
+    terminal.print_new();
+    // A command needs every process that is selected.
+    if outline.has_command() && !terminal.results.is_whole() {
+        return drop(roster.end(true));
+    }
+    let takes_enter = outline.takes_enter();
+    interrupts.watch_stdout();
+    if takes_enter {
+        finish_on_enter(interrupts.clone());
+    }
+    let mut shared = HashMap::<_, usize>::new();
+    roster.names().for_each(|name| *shared.entry(short(name).to_owned()).or_default() += 1);
+    let host = |name: &String| {
+        if roster.has_pods || shared[short(name)] > 1 { name.clone() } else { short(name).into() }
+    };
+    let nodes =
+        roster.names().map(|name| (name.clone(), Node { host: host(name), ..Node::default() })).collect();
+    let (launched, noun) = (Instant::now(), roster.noun());
+    let phase = if outline.start.is_some() { Phase::Checking } else { Phase::Holding(Some(launched)) };
+    let mut lead = Lead {
+        roster,
+        nodes,
+        terminal,
+        outline,
+        interrupts,
+        launched,
+        phase,
+        files: HashMap::new(),
+        absent: Vec::new(),
+    };
+
+    while !lead.is_over() {
+        // Enter would leave a line of progress behind, and a command has the terminal to itself.
+        let line = move |_| format!("waiting for the {noun}s: {}", seconds(launched.elapsed()));
+        let heard = if takes_enter || outline.has_command() {
+            lead.listen()
+        } else {
+            progress::with_progress(line, || lead.listen())
+        };
+        if let Some((name, updates)) = heard {
+            updates.into_iter().for_each(|update| lead.take(&name, update));
+        } else {
+            lead.terminal.print_new();
+            lead.announce();
         }
     }
+    lead.close();
+}
 
-    /// Listens and gives orders until there is something to say, or no node is left to wait for.
-    fn listen(&mut self) -> Option<Heard> {
-        while self.letting_go.is_none_or(|since| since.elapsed() < LAST_WORDS) && !self.is_over() {
-            let update =
-                self.roster.hear().and_then(|(name, message, captures)| self.hear(name, message, captures));
+fn finish_on_enter(interrupts: Arc<Interrupts>) {
+    let watch = move || {
+        if std::iter::repeat_with(keyboard::read).find(|typed| *typed != Typed::Other) == Some(Typed::Enter) {
+            interrupts.finish();
+        }
+    };
+    if let Err(error) = std::thread::Builder::new().spawn(watch) {
+        console::warning(&Problem::new(Cause::System, format!("only Ctrl-C will end the capture: {error}")));
+    }
+}
+
+impl Lead<'_> {
+    /// Listens and gives orders until a node has updates, or it is time to say something.
+    fn listen(&mut self) -> Option<(String, Vec<Update>)> {
+        let start = Instant::now();
+        loop {
             self.give_orders();
-            if update.is_some() {
-                return update;
-            }
             self.notice_silence();
-            let is_past = |name: &str, node: &Node| {
-                node.attached.is_some() || self.is_out(name, node) || (self.started && !node.ready)
-            };
-            let announces = !self.announced && self.all(is_past);
-            if let Some((_, news)) = self.news.take_if(|(since, _)| announces || since.elapsed() > GATHERING)
+            if self.is_over()
+                || self.are_all_attached()
+                || (self.terminal.has_new() && start.elapsed() > GATHERING)
             {
-                return Some(Heard::News(Box::new(news)));
+                return None;
             }
-            if announces {
-                self.announced = true;
-                let counts = self.heard.values().filter_map(|node| node.attached);
-                return Some(Heard::Attached(counts.fold(0, usize::saturating_add)));
+            let Some((name, message)) = self.roster.hear() else { continue };
+            let node = self.nodes.get_mut(&name)?;
+            match message {
+                Message::Updates(updates) => return Some((name, updates)),
+                Message::Ready(window) => node.ready = Some(window),
+                Message::End(_) => node.has_ended = true,
+                Message::Alive | Message::Capture { .. } => {}
             }
-        }
-        None
-    }
-
-    /// Whether the others do not wait for a node: it is done, or does not answer.
-    fn is_out(&self, name: &str, node: &Node) -> bool {
-        node.report.is_some() || self.roster.is_silent(name)
-    }
-
-    /// A pod that is cut off detaches by itself. A silent node of Slurm's has until the capture's end to come back.
-    fn is_over(&self) -> bool {
-        let gives_up = self.roster.has_pods || self.due.is_some_and(|due| due <= Instant::now());
-        self.all(|name, node| {
-            node.report.is_some() || self.roster.is_closed(name) || (gives_up && self.roster.is_silent(name))
-        })
-    }
-
-    fn notice_silence(&mut self) {
-        for (name, node) in &mut self.heard {
-            if !node.was_silent && node.report.is_none() && self.roster.is_silent(name) {
-                node.was_silent = true;
-                let problem =
-                    Problem::new(Cause::Abandoned, format!("{} {name} does not answer", self.roster.noun()));
-                self.news
-                    .get_or_insert_with(|| (Instant::now(), Results::default()))
-                    .1
-                    .warnings
-                    .push(problem);
-            }
-        }
-    }
-
-    /// Takes in a pod's window, and removes its oldest from our disk if there are too many.
-    fn keep(&mut self, host: String, mut window: Results, captures: &[Capture]) {
-        let Some(node) = self.heard.get_mut(&host) else { return };
-        let removal = node.keeper.as_mut().map(|keeper| keeper.add(captures)).unwrap_or_default();
-        window.warnings.extend(removal.warnings);
-        node.history.add(window);
-        if !removal.directories.is_empty() {
-            let directories: Vec<_> = removal.directories.iter().map(unicode).collect();
-            node.history.forget(&directories);
-            render::update(&Update::Removed { host, directories }, self.args.format(), true);
-        }
-    }
-
-    /// Says that the first window is open, and starts the command if there is one and no node is missing.
-    fn announce(&mut self, count: usize) {
-        let workload = self.orders.workload.as_ref();
-        self.called_off = workload.is_some()
-            && (count == 0 || self.finishing || !self.all(|_, node| node.is_whole(self.args, self.orders)));
-        if count == 0 || self.called_off {
-            return;
-        }
-        if let Some(until) = &self.orders.holding {
-            console::status(&format!("Attached to {}. Capturing {until}", processes(count)));
-        }
-        if let Some(Err(problem)) = workload.map(|workload| workload.start()) {
-            console::warning(&problem);
-            self.called_off = true;
         }
     }
 
     fn all(&self, test: impl Fn(&str, &Node) -> bool) -> bool {
-        self.heard.iter().all(|(name, node)| test(name, node))
+        self.nodes.iter().all(|(name, node)| test(name, node))
     }
 
-    fn hear(&mut self, name: String, message: Message, captures: Vec<Capture>) -> Option<Heard> {
-        let node = self.heard.get_mut(&name)?;
-        match message {
-            Message::Alive => {}
-            Message::Ready(window) => (node.ready, self.window) = (true, self.window.max(window)),
-            Message::Attached(count) => node.attached = Some(count),
-            // That a process has nothing to stop is judged over all.
-            Message::News(_) if self.orders.stopping => {}
-            Message::News(mut results) => {
-                localize(&name, &mut results, self.args, self.orders);
-                self.news.get_or_insert_with(|| (Instant::now(), Results::default())).1.extend(*results);
+    /// Whether the others do not wait for a node: it is done, or does not answer.
+    fn is_out(&self, name: &str, node: &Node) -> bool {
+        node.has_ended || self.roster.is_silent(name)
+    }
+
+    fn are_all_attached(&self) -> bool {
+        matches!(self.phase, Phase::Attaching(_))
+            && self.all(|name, node| node.has_begun || node.ready.is_none() || self.is_out(name, node))
+    }
+
+    /// A pod that is cut off detaches by itself. A silent node of Slurm's has until the capture's end to come back.
+    fn is_over(&self) -> bool {
+        let gives_up = self.roster.has_pods || self.phase.due().is_some_and(|due| due <= Instant::now());
+        matches!(self.phase, Phase::LettingGo(since) if since.elapsed() >= LAST_WORDS)
+            || self.all(|name, node| {
+                node.has_ended || self.roster.is_closed(name) || (gives_up && self.roster.is_silent(name))
+            })
+    }
+
+    fn notice_silence(&mut self) {
+        for (name, node) in &mut self.nodes {
+            if !node.was_silent && !node.has_ended && self.roster.is_silent(name) {
+                node.was_silent = true;
+                let message = format!("{} {} does not answer", self.roster.noun(), node.host);
+                self.terminal.apply(&node.host, &Update::warning(Problem::new(Cause::Abandoned, message)));
             }
-            Message::Update(mut update) => {
-                if let Update::Window { results, .. } = &mut *update {
-                    localize(&name, results, self.args, self.orders);
-                }
-                return Some(Heard::Update(name, update, captures));
-            }
-            Message::End(report) => node.report = serde_json::from_value(report).ok(),
         }
-        None
+    }
+
+    /// Makes a node's update part of the whole.
+    fn take(&mut self, name: &str, mut update: Update) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        let (host, is_partial) = (node.host.clone(), is_partial_view(&update, self.outline));
+        let own = |problem: &Problem| {
+            let mut problem = problem.clone();
+            problem.message.insert_str(0, &format!("{host}: "));
+            problem
+        };
+        match &mut update {
+            // A pod's host name may be its node's, or anything else.
+            Update::Event(Some(process), _) | Update::Planned(process, _) | Update::Counted(process, ..) => {
+                process.host.clone_from(&host)
+            }
+            Update::Event(None, Event::Warning(problem)) => *problem = own(problem),
+            Update::Event(None, Event::Failed(error)) => *error = own(error.problem()).into(),
+            Update::WindowBegan(_) | Update::WindowEnded(_) => node.has_begun = true,
+            Update::Event(None, _) | Update::Removed(_) => {}
+        }
+        if is_partial {
+            let is_failure = matches!(update, Update::Event(_, Event::Failed(_)));
+            return self.absent.extend(is_failure.then_some((host, update)));
+        }
+        if self.roster.has_pods {
+            let (streams, keep) = (self.outline.streams(), self.outline.capture.and_then(|it| it.keep));
+            let files = self
+                .files
+                .entry(if streams { host.clone() } else { String::new() })
+                .or_insert_with(|| Files::new(keep, !streams));
+            files.note(&update);
+            if let (Update::WindowEnded(cycle), true) = (&update, streams) {
+                return files
+                    .finish_window(*cycle, self.interrupts)
+                    .iter()
+                    .for_each(|it| self.terminal.apply(&host, it));
+            }
+        }
+        self.terminal.apply(&host, &update);
+    }
+
+    /// Says that the first window is open, once it is, and starts the command if no process is missing.
+    fn announce(&mut self) {
+        if !self.are_all_attached() {
+            return;
+        }
+        self.phase = Phase::Holding(self.phase.due());
+        let results = &self.terminal.results;
+        let count = results.processes.iter().filter(|row| !row.captures.is_empty()).count();
+        let is_whole = results.is_whole() && self.all(|_, node| node.has_begun || node.has_ended);
+        let goes_on = count > 0 && (is_whole || !self.outline.has_command());
+        if goes_on && self.outline.capture.is_some() {
+            console::status(&format!(
+                "Attached to {}. Capturing {}",
+                counted(count, "process"),
+                self.outline.until()
+            ));
+        }
+        self.terminal.start_command(goes_on);
     }
 
     fn give_orders(&mut self) {
-        let overdue = self.launched.elapsed() > STRAGGLERS + self.orders.wait.unwrap_or_default();
-        if !self.started && (overdue || self.all(|name, node| node.ready || self.is_out(name, node))) {
-            let soon = SystemTime::now() + NOTICE;
-            let time = self.orders.start_at.map_or(soon, |time| time.max(soon));
-            self.roster.order(&Order::StartAt(time, self.window));
-            let length =
-                if self.orders.holding.is_some() { self.orders.length } else { Some(Duration::ZERO) };
-            self.due = length.and_then(|length| {
-                Instant::now()
-                    .checked_add(time.duration_since(soon).unwrap_or_default().saturating_add(length))
-            });
-            self.started = true;
-        }
+        let overdue = self.launched.elapsed()
+            > STRAGGLERS + self.outline.start.and_then(|it| it.wait).unwrap_or_default();
         // A step that has not begun by now is waiting for resources that the job does not give up.
         let never_began = (overdue || self.interrupts.must_finish())
-            && !self.orders.stopping
-            && self.all(|_, node| !node.ready);
-        let has_run = self.called_off || self.orders.workload.as_ref().is_some_and(|it| it.ends_within(0));
-        if !self.finishing && (self.interrupts.must_finish() || never_began || has_run) {
-            self.roster.order(&Order::Finish);
-            (self.finishing, self.due) = (true, Some(Instant::now()));
+            && self.outline.start.is_some()
+            && self.all(|_, node| node.ready.is_none());
+        // An attach, a detach and a delivery.
+        let overtime = self.outline.common.timeout.saturating_mul(3).saturating_add(STRAGGLERS);
+        let is_late = |due: Instant| due.elapsed() >= overtime || self.interrupts.engine.must_abandon();
+        let (order, phase) = match self.phase {
+            Phase::LettingGo(_) => return,
+            Phase::Finishing(since) if never_began || is_late(since) => {
+                (Order::LetGo, Phase::LettingGo(Instant::now()))
+            }
+            Phase::Finishing(_) => return,
+            phase if never_began || self.interrupts.must_finish() => (
+                Order::Finish,
+                Phase::Finishing(phase.due().map_or(Instant::now(), |due| due.min(Instant::now()))),
+            ),
+            Phase::Checking
+                if overdue || self.all(|name, node| node.ready.is_some() || self.is_out(name, node)) =>
+            {
+                self.start()
+            }
+            phase if phase.due().is_some_and(is_late) => (Order::LetGo, Phase::LettingGo(Instant::now())),
+            _ => return,
+        };
+        self.roster.order(&order);
+        self.phase = phase;
+    }
+
+    fn start(&self) -> (Order, Phase) {
+        let soon = SystemTime::now() + NOTICE;
+        let time = self.terminal.start_at.map_or(soon, |time| time.max(soon));
+        let wait = time.duration_since(soon).unwrap_or_default();
+        let due =
+            self.outline.length().and_then(|length| Instant::now().checked_add(wait.saturating_add(length)));
+        let window = WindowPlan {
+            id: WindowId::new_run(),
+            number: self.nodes.values().filter_map(|node| node.ready).max().filter(|number| *number > 0),
+            is_shared: false,
+            expected: Some(Expected::of(self.terminal.results.processes.iter().map(|row| &row.who))),
+        };
+        (Order::StartAt(Start { time, window }), Phase::Attaching(due))
+    }
+
+    /// Ends the links, and names what is missing.
+    fn close(mut self) {
+        let complaints = self.roster.end(self.all(|_, node| node.has_ended));
+        if let Some(mut files) = self.files.remove("") {
+            files.finish_window(1, self.interrupts).iter().for_each(|update| self.terminal.apply("", update));
         }
-        let is_over = |due: Instant| due.elapsed() >= self.overtime || self.interrupts.engine.must_abandon();
-        if self.letting_go.is_none() && (never_began || self.due.is_some_and(is_over)) {
-            self.roster.order(&Order::LetGo);
-            self.letting_go = Some(Instant::now());
+        let silent: Vec<_> = self.nodes.iter().filter(|(_, node)| !node.has_ended).collect();
+        let results = &mut self.terminal.results;
+        results.edit_rows(|rows| {
+            for row in rows.iter_mut().filter(|row| silent.iter().any(|(_, node)| node.host == row.who.host))
+            {
+                row.forget_open_capture();
+                if row.outcome == Outcome::Done && row.totals.captures == 0 {
+                    row.outcome = Outcome::Checked;
+                }
+            }
+        });
+        let (results, mut last) = (self.terminal.close(), Vec::new());
+        match missing_ranks(results, self.outline, self.roster.has_pods) {
+            Some(missing) => last.extend(missing.map(|problem| (String::new(), Update::error(problem)))),
+            None if results.processes.is_empty() => {
+                // That a process has nothing to stop says more than that another node has no process.
+                let has_process =
+                    |(_, update): &(String, Update)| matches!(update, Update::Event(Some(_), _));
+                let any = self.absent.iter().any(has_process);
+                last.extend(self.absent.into_iter().filter(|absent| has_process(absent) == any));
+            }
+            None => {}
+        }
+        if let Some((first, _)) = silent.first() {
+            let lost = self.outline.start.is_none() || silent.iter().any(|(_, node)| node.ready.is_some());
+            let hosts: Vec<_> = silent.iter().map(|(_, node)| node.host.as_str()).collect();
+            let problem =
+                no_result(self.roster.noun(), &hosts, lost, self.outline).details(complaints(first));
+            last.push((String::new(), Update::error(problem)));
+            self.terminal.results.lost = lost;
+        }
+        last.iter().for_each(|(host, update)| self.terminal.apply(host, update));
+        self.terminal.results.edit_rows(|rows| {
+            rows.sort_by_cached_key(|row| (row.who.rank, row.who.host.clone(), row.who.pid))
+        });
+        self.terminal.print_new();
+        let open =
+            self.terminal.results.processes.iter().filter(|row| row.outcome == Outcome::Attached).count();
+        if open > 0 {
+            console::status(&left_open(&counted(open, "process"), &self.outline.common.select.selector()));
         }
     }
 }

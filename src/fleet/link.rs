@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::Builder;
 use std::time::{Duration, Instant};
 
-use attach_lib::text::{clipped, shown};
+use attach_lib::internal::text::{clipped, for_terminal};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -43,13 +43,13 @@ impl Link {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let (sender, complaints) = channel();
-        let link = Self { name: shown(command.get_program()), child, complaints };
+        let link = Self { name: for_terminal(command.get_program()), child, complaints };
         Builder::new().spawn(move || {
             let (mut stderr, mut last) = (BufReader::new(stderr), Vec::new());
             while let Some(line) = read_line(&mut stderr) {
                 if !line.trim().is_empty() && !line.contains("cpu binding") {
                     last.drain(..last.len().saturating_sub(COMPLAINTS - 1));
-                    last.push(clipped(&shown(line), 1000));
+                    last.push(clipped(&for_terminal(line), 1000));
                 }
             }
             let _ = sender.send(last);

@@ -1,6 +1,7 @@
 //! Asks Slurm where a job runs.
 
-use attach_lib::{Cause, Problem, SlurmJob, host_name};
+use attach_lib::internal::node_name;
+use attach_lib::{Cause, Problem, SlurmJob};
 
 use crate::args::CommonArgs;
 use crate::console;
@@ -36,7 +37,10 @@ pub fn nodes_to_reach(args: &CommonArgs) -> Result<Option<Nodes>, Problem> {
             Problem::new(Cause::NotFound, "squeue is not installed, so the job's nodes cannot be reached");
         return if args.all_nodes { Err(problem.fix("run this on a login node.")) } else { Ok(None) };
     };
-    if args.all_nodes || !names.iter().any(|name| short(name) == host_name()) {
+    // Slurm's name for a node may lack the domain that the node's own has, or have one that that lacks.
+    let ours = node_name();
+    let is_ours = |name: &String| *name == ours || *name == short(&ours) || short(name) == ours;
+    if args.all_nodes || !names.iter().any(is_ours) {
         return Ok(Some(Nodes { job, names }));
     }
     if names.len() > 1 {
@@ -48,7 +52,7 @@ pub fn nodes_to_reach(args: &CommonArgs) -> Result<Option<Nodes>, Problem> {
     Ok(None)
 }
 
-/// A node's name without its domain, as it reports itself.
+/// A node's name without its domain.
 pub fn short(name: &str) -> &str {
     name.split('.').next().unwrap_or(name)
 }

@@ -3,12 +3,13 @@
 use std::io;
 use std::process::Command;
 
+use attach_lib::internal::text::counted;
 use attach_lib::{Cause, Problem};
 
 use super::frame::Decoder;
 use super::link::{Downlink, Link, Pipes, read_line};
-use super::nodes::{Nodes, short};
-use super::roster::{Event, Roster};
+use super::nodes::Nodes;
+use super::roster::{Heard, Roster};
 use super::wire::{Order, Request};
 use crate::args::AS_NODE;
 use crate::console;
@@ -21,29 +22,27 @@ pub fn reach(nodes: &Nodes, request: Request) -> Result<Roster, Problem> {
         let (link, Pipes { to, mut from }) = Link::start(&mut command(nodes)?)?;
         // Slurm closes the nodes' stdin when we are gone, so they need no beats.
         let downlink = Downlink::open(to, false)?;
+        let mut roster = Roster::new(false, request.task.longest_silence());
         downlink.order(&Order::Run(Box::new(request)));
-        let mut roster = Roster::of_nodes();
-        roster.add(
-            (link, downlink),
-            nodes.names.iter().map(|name| short(name).into()).collect(),
-            move |events| {
-                let mut decoder = Decoder::new(LONGEST_REPORTS);
-                while let Some(line) = read_line(&mut from) {
-                    if let Some((name, json)) = decoder.take(&line)
-                        && let Ok(message) = serde_json::from_str(&json)
-                    {
-                        let _ = events.send(Event::Said(name, message, Vec::new()));
-                    }
+        roster.add((link, downlink), nodes.names.clone(), move |events| {
+            let mut decoder = Decoder::new(LONGEST_REPORTS);
+            while let Some(line) = read_line(&mut from) {
+                if let Some((name, json)) = decoder.take(&line)
+                    && let Ok(message) = serde_json::from_str(&json)
+                {
+                    let _ = events.send(Heard::Said(name, message));
                 }
-            },
-        )?;
+            }
+        })?;
         Ok(roster)
     };
     let roster = start()
         .map_err(|error: io::Error| Problem::new(Cause::System, format!("cannot run srun: {error}")))?;
-    let (count, job) = (roster.names().count(), nodes.job);
-    let plural = if count == 1 { "" } else { "s" };
-    console::status(&format!("Running on {count} node{plural} of job {job} through srun."));
+    console::status(&format!(
+        "Running on {} of job {} through srun.",
+        counted(nodes.names.len(), "node"),
+        nodes.job
+    ));
     Ok(roster)
 }
 

@@ -1,18 +1,24 @@
 //! What the lead and its nodes say to each other, whatever carries it.
 
-use std::time::{Duration, SystemTime};
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use attach_lib::Options;
+use attach_lib::internal::CaptureRecord;
+use attach_lib::{Options, Selection};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::limits::Limits;
+use super::pods::limits::Limits;
 use crate::args::Task;
-use crate::results::{Results, Update};
+use crate::cycle::RunPlan;
+use crate::results::{Start, Update};
 
 /// The time between two signs of life.
 pub const BEAT: Duration = Duration::from_secs(2);
-/// How long either end may be silent.
+/// How long either end may be silent, unless the request says.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
 /// All that a node needs to know. It reads no file and no variable of the lead's.
@@ -23,6 +29,13 @@ pub struct Request {
     pub pod: Option<Placement>,
 }
 
+impl Task {
+    /// How long either end may be silent.
+    pub fn longest_silence(&self) -> Duration {
+        RunPlan::of(self).and_then(|(outline, _)| outline.common.longest_silence).unwrap_or(LONGEST_SILENCE)
+    }
+}
+
 /// Where in a pod a node runs.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Placement {
@@ -30,10 +43,21 @@ pub struct Placement {
     pub container: String,
     pub container_id: String,
     /// Whether the node is in an ephemeral container beside that one.
-    pub is_beside: bool,
+    pub in_ephemeral_container: bool,
+    /// The arguments that point at this pod from outside.
+    pub selector: String,
     /// The name of the directory in which results wait. It outlasts a restart, and no other pod has it.
     pub outbox: String,
     pub limits: Limits,
+}
+
+impl Placement {
+    /// A selection, narrowed to the job's container.
+    pub fn narrow(&self, mut selection: Selection) -> Selection {
+        (selection.container, selection.container_id) =
+            (Some(self.container.clone()), Some(self.container_id.clone()));
+        selection
+    }
 }
 
 /// From the lead to a node, as a line of JSON.
@@ -42,14 +66,13 @@ pub enum Order {
     /// The lead is still there. After the first, their absence means that the connection is lost.
     Beat,
     Run(Box<Request>),
-    /// Attach at this time, and give the window this number unless it is 0.
-    StartAt(SystemTime, u32),
+    StartAt(Start),
     /// Finish cleanly, as for a first Ctrl-C.
     Finish,
     /// Let go, as for a second.
     LetGo,
-    /// For each capture that was just sent, whether all of it has arrived.
-    Arrived(Vec<bool>),
+    /// Whether all of the next capture that was sent has arrived.
+    Arrived(bool),
 }
 
 impl Order {
@@ -58,18 +81,42 @@ impl Order {
     }
 }
 
-/// From a node to the lead. `U` and `R` are borrowed on the way out.
+/// From a node to the lead.
 #[derive(Serialize, Deserialize)]
-pub enum Message<U = Box<Update>, R = Box<Results>> {
+pub enum Message {
     Alive,
+    /// What has happened in one step.
+    Updates(Vec<Update>),
     /// It has run its checks. Its next window would have this number, or 0 if it has no process.
     Ready(u32),
-    /// It has attached to this many processes.
-    Attached(usize),
-    /// Its results so far, because something in them is to be told at once.
-    News(R),
-    /// From a pod, a window is followed by the bytes of all the files that it lists.
-    Update(U),
-    /// Its report. It is done.
+    /// From a pod: a capture of so many bytes. Its files follow, each as a [`FileHeader`] and its bytes.
+    Capture {
+        record: Box<CaptureRecord>,
+        files: u64,
+        bytes: u64,
+    },
+    /// Its answer, if its command only looks. It is done.
     End(Value),
+}
+
+/// What comes before the bytes of a file: their number, the length of its path, and the path.
+pub struct FileHeader {
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+impl FileHeader {
+    pub fn write(&self, to: &mut impl Write) -> io::Result<()> {
+        let path = self.path.as_os_str().as_bytes();
+        let length = u16::try_from(path.len()).map_err(io::Error::other)?;
+        to.write_all(&[&self.bytes.to_le_bytes()[..], &length.to_le_bytes(), path].concat())
+    }
+
+    pub fn read(from: &mut impl Read) -> io::Result<Self> {
+        let (mut bytes, mut length) = ([0; 8], [0; 2]);
+        from.read_exact(&mut bytes).and_then(|()| from.read_exact(&mut length))?;
+        let mut path = vec![0; u16::from_le_bytes(length).into()];
+        from.read_exact(&mut path)?;
+        Ok(Self { path: OsString::from_vec(path).into(), bytes: u64::from_le_bytes(bytes) })
+    }
 }

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use attach_lib::text::{clipped, quoted, shown};
+use attach_lib::CapturedFile;
+use attach_lib::internal::CaptureDir;
+use attach_lib::internal::text::{clipped, for_terminal, quoted, size};
 
-use super::{Table, size};
+use super::phrases::reading;
+use super::table::Table;
 use crate::progress;
-use crate::results::{FileRow, Outcome, Results, Row};
+use crate::results::{Outcome, Results, Row};
 use crate::{console, report};
 
 /// How to open the files that `rocattach report` does not read, best first. `{}` stands for a path.
@@ -36,37 +39,22 @@ pub fn summary(results: &Results, are_listed: bool) {
 }
 
 /// A line for each file, with its size.
-pub(super) fn files(results: &Results) -> String {
+pub fn files(results: &Results) -> String {
     let files = results.processes.iter().flat_map(files_of);
-    files.map(|file| format!("{:>9}  {}\n", size(file.bytes), shown(short(file.path.as_ref())))).collect()
+    files.map(|file| format!("{:>9}  {}\n", size(file.bytes), for_terminal(short(&file.path)))).collect()
 }
 
-/// Counts what the traces that have arrived from pods hold, and warns of secrets in them.
-///
-/// `alone` says that no other window has results beside these.
-pub fn read_arrivals(results: &mut Results, alone: bool) {
+/// The directories of the captures whose traces have been counted.
+pub fn with_traces(results: &Results) -> Vec<PathBuf> {
     let captures = results.processes.iter().flat_map(|row| &row.captures);
-    let directories: Vec<_> = captures.filter_map(|it| it.directory.as_ref().map(PathBuf::from)).collect();
-    let paths = paths_of(&directories.iter().map(AsRef::as_ref).collect::<Vec<_>>(), alone);
-    let mut all = progress::with_progress(super::reading, || report::contents(&directories)).into_iter();
-    for row in &mut results.processes {
-        let mut latest = None;
-        for capture in row.captures.iter_mut().filter(|capture| capture.directory.is_some()) {
-            let Some(contents) = all.next().flatten() else { continue };
-            if !contents.secrets.is_empty() {
-                row.warnings.push(report::secrets_warning(&contents.secrets, &paths));
-            }
-            (latest, capture.contents) = (capture.directory.clone(), Some(contents));
-        }
-        results.latest.extend(latest.map(PathBuf::from));
-    }
+    captures.filter(|it| it.contents.is_some()).map(|it| it.capture.directory.clone()).collect()
 }
 
 /// Says how many kernels and calls the traces of each process hold.
 pub fn counts(results: &Results, with_host: bool) {
     let mut text = String::new();
     for row in &results.processes {
-        let host = if with_host { format!(" on {}", shown(&row.who.host)) } else { String::new() };
+        let host = if with_host { format!(" on {}", for_terminal(&row.who.host)) } else { String::new() };
         let name = match row.who.rank {
             Some(rank) => format!("rank {rank} (pid {}{host})", row.who.pid),
             None => format!("pid {}{host}", row.who.pid),
@@ -78,12 +66,11 @@ pub fn counts(results: &Results, with_host: bool) {
     console::aside(&text);
 }
 
-/// On a terminal, shows the start of the report on the latest window that was read here.
-pub fn first_lines(results: &Results) {
-    if !results.latest.is_empty()
+/// On a terminal, shows the start of the report on the captures of one window.
+pub fn first_lines(latest: &[PathBuf]) {
+    if !latest.is_empty()
         && let Some(width) = console::width(io::stderr())
-        && let Some(lines) =
-            progress::with_progress(super::reading, || report::first_lines(&results.latest, width))
+        && let Some(lines) = progress::with_progress(reading, || report::first_lines(latest, width))
     {
         console::aside(&format!("\n{lines}\n"));
     }
@@ -91,9 +78,7 @@ pub fn first_lines(results: &Results) {
 
 /// Says how to look at the results.
 pub fn hint(results: &Results) {
-    let captures = results.processes.iter().flat_map(|row| &row.captures);
-    let read = captures.filter(|capture| capture.contents.is_some());
-    let directories: Vec<&Path> = read.filter_map(|it| Some(it.directory.as_ref()?.as_ref())).collect();
+    let directories = with_traces(results);
     let is_alone = results.processes.iter().all(|row| row.totals.captures <= 1);
     if !directories.is_empty() {
         let paths = paths_of(&directories, is_alone);
@@ -103,7 +88,7 @@ pub fn hint(results: &Results) {
         if *extension == "csv" && !directories.is_empty() {
             return None;
         }
-        let mut paths = results.processes.iter().flat_map(files_of).map(|file| Path::new(&file.path));
+        let mut paths = results.processes.iter().flat_map(files_of).map(|file| &file.path);
         let path = paths.find(|path| path.extension().is_some_and(|own| own == *extension))?;
         Some(how.replace("{}", &quoted(short(path))))
     };
@@ -113,7 +98,7 @@ pub fn hint(results: &Results) {
 }
 
 /// The words for a shell that name these captures and, unless they are `alone`, those beside them.
-pub fn paths_of(captures: &[&Path], alone: bool) -> String {
+pub fn paths_of(captures: &[PathBuf], alone: bool) -> String {
     let word = |path: PathBuf| {
         quoted(if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
             Path::new(".").join(path)
@@ -128,7 +113,7 @@ pub fn paths_of(captures: &[&Path], alone: bool) -> String {
     let mut words = Vec::new();
     for output in outputs.into_iter().map(short) {
         // The current directory may hold much else, other people's traces included.
-        words.push(if output.as_os_str().is_empty() { "./*-pid*-capture*".into() } else { word(output) });
+        words.push(if output.as_os_str().is_empty() { CaptureDir::PATTERN.into() } else { word(output) });
     }
     words.join(" ")
 }
@@ -142,29 +127,29 @@ fn short(path: &Path) -> PathBuf {
     }
 }
 
-fn files_of(row: &Row) -> impl Iterator<Item = &FileRow> {
-    row.captures.iter().flat_map(|capture| &capture.files)
+fn files_of(row: &Row) -> impl Iterator<Item = &CapturedFile> {
+    row.captures.iter().flat_map(|it| &it.capture.files)
 }
 
 fn plan(row: &Row) -> String {
     let Some(plan) = &row.plan else { return String::new() };
     let thread = plan.thread.map_or("none now".into(), |tid| {
-        format!("{tid} ({})", shown(plan.thread_name.as_deref().unwrap_or("")))
+        format!("{tid} ({})", for_terminal(plan.thread_name.as_deref().unwrap_or("")))
     });
     let variables: String = plan
         .variables
         .iter()
-        .map(|(name, value)| format!("    {}={}\n", shown(name), quoted(value)))
+        .map(|(name, value)| format!("    {}={}\n", for_terminal(name), quoted(value)))
         .collect();
     let inherited = match plan.inherited.join(" ") {
         none if none.is_empty() => none,
-        options => format!("  inherited: {}\n", shown(options)),
+        options => format!("  inherited: {}\n", for_terminal(options)),
     };
     format!(
         "pid {} on {}\n  thread: {thread}\n  tool: {}\n{inherited}  variables:\n{variables}",
         row.who.pid,
-        shown(&row.who.host),
-        shown(&plan.tool)
+        for_terminal(&row.who.host),
+        for_terminal(&plan.tool)
     )
 }
 
@@ -175,15 +160,15 @@ fn table(rows: &[Row]) -> String {
         let (who, count) = (&row.who, row.totals.files);
         let has_ended = count > 0 || row.outcome == Outcome::Done;
         [
-            when(several_hosts, shown(&who.host)),
+            when(several_hosts, for_terminal(&who.host)),
             who.pid.to_string(),
             when(who.inner_pid != who.pid, who.inner_pid.to_string()),
-            who.container.as_ref().map(shown).unwrap_or_default(),
+            who.container.as_ref().map(for_terminal).unwrap_or_default(),
             who.rank.map(|rank| rank.to_string()).unwrap_or_default(),
             format!("{:?}", row.outcome).to_lowercase(),
             when(has_ended, count.to_string()),
             when(has_ended, size(row.totals.bytes)),
-            shown(clipped(&who.title, LONGEST_TITLE)),
+            for_terminal(clipped(&who.title, LONGEST_TITLE)),
         ]
     };
     Table {

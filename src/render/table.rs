@@ -1,6 +1,6 @@
 //! Columns of text.
 
-use attach_lib::text::clipped;
+use attach_lib::internal::text::clipped;
 
 use crate::console::BOLD;
 

@@ -13,8 +13,8 @@ use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
 use rusqlite::{Connection, OpenFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
-use super::read::{self, Fault, Format};
-use super::wire::{self, Answer, Task};
+use super::read::{self, Fault, Format, Task};
+use super::wire::{self, Answer};
 
 const NOBODY: u32 = 65534;
 const MOST_MEMORY: u64 = 2 << 30;
@@ -31,7 +31,7 @@ fn work(task: Task) -> Answer {
     let length = file.read_at(&mut head, 0)?;
     if Format::of(&head[..length], metadata.len())? == Format::Csv {
         confine(task, &metadata)?;
-        return read::csv::read(file, task.depth());
+        return read::csv::read(file, task);
     }
     drop(file);
     let connection = connect(task, &metadata)?;
@@ -39,7 +39,7 @@ fn work(task: Task) -> Answer {
     if task == Task::Scrub {
         read::rocpd::scrub(&connection)?;
     }
-    read::rocpd::read(&connection, task.depth())
+    read::rocpd::read(&connection, task)
 }
 
 /// Gives SQLite the file on standard input.

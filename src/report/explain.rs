@@ -1,6 +1,6 @@
 //! The comparison of the ranks, in words.
 
-use attach_lib::text::{clipped, shown};
+use attach_lib::internal::text::{clipped, for_terminal};
 
 use super::process::Process;
 use super::skew::{Finding, Skew};
@@ -10,7 +10,7 @@ const MOST_NAMED: usize = 4;
 
 fn listed(processes: &[Process], indices: &[usize]) -> String {
     let mut names: Vec<_> =
-        indices.iter().take(MOST_NAMED).map(|index| shown(&processes[*index].label)).collect();
+        indices.iter().take(MOST_NAMED).map(|index| for_terminal(&processes[*index].label)).collect();
     if indices.len() > MOST_NAMED {
         names.push(format!("{} more", indices.len() - MOST_NAMED));
     }
@@ -30,7 +30,7 @@ pub fn described(process: &Process) -> String {
         let word = if process.container.is_some() { "in" } else { "on" };
         facts += &format!(" {word} {}", clipped(place, 30));
     }
-    shown(if facts.is_empty() {
+    for_terminal(if facts.is_empty() {
         process.label.clone()
     } else {
         format!("{} ({})", process.label, facts.trim_start())

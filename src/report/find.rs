@@ -7,14 +7,11 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use attach_lib::text::shown;
+use attach_lib::internal::text::{for_terminal, some_of};
+use attach_lib::internal::{CaptureDir, CaptureRecord, Diagnostics};
 use attach_lib::{Cause, Problem};
 use nix::fcntl::OFlag;
 
-use super::messages::Messages;
-use super::record::{RECORD, Record};
-
-const INCOMPLETE: &str = ".rocattach-incomplete-";
 const DEEPEST: usize = 16;
 const MOST_ENTRIES: usize = 1_000_000;
 /// How far above a path its capture's directory may be.
@@ -38,10 +35,29 @@ const ENDINGS: [&str; 12] = [
 
 /// The directory of one capture of one process.
 #[derive(Debug)]
-pub struct Capture {
+pub struct FoundCapture {
     pub path: PathBuf,
-    pub record: Record,
+    pub record: CaptureRecord,
     pub is_unfinished: bool,
+}
+
+impl FoundCapture {
+    /// Why it is not whole, as far as that shows without a look into its files.
+    pub fn flaw(&self) -> Option<Problem> {
+        if self.is_unfinished {
+            return Some(
+                Problem::new(Cause::Output, format!("{} is an unfinished capture", for_terminal(&self.path)))
+                    .detail("It is still open, or it ended before its files were complete.")
+                    .fix("if `rocattach list` shows its session, end that with `rocattach stop`."),
+            );
+        }
+        let why = self.record.flaw()?;
+        let problem = Problem::new(
+            Cause::Output,
+            format!("{} is not whole: {}", for_terminal(&self.path), why.message),
+        );
+        Some(problem.details(why.details))
+    }
 }
 
 /// A file that may be a trace.
@@ -54,7 +70,7 @@ pub struct Source {
     pub bytes: u64,
     /// Whether the user named this very file.
     pub is_named: bool,
-    pub capture: Option<Arc<Capture>>,
+    pub capture: Option<Arc<FoundCapture>>,
 }
 
 impl Source {
@@ -91,11 +107,6 @@ impl Source {
             fs::symlink_metadata(path).is_ok_and(|journal| journal.len() > 0)
         })
     }
-
-    /// The number of its window, if it is a capture's.
-    pub fn window(&self) -> Option<u32> {
-        self.capture.as_ref()?.record.window
-    }
 }
 
 /// The start of a file's name, if the rest is what rocprofv3 appends to that of a trace.
@@ -108,14 +119,22 @@ pub fn prefix_of(path: &Path) -> Option<String> {
 #[derive(Default)]
 pub struct Found {
     pub sources: Vec<Source>,
-    pub captures: Vec<Arc<Capture>>,
+    pub captures: Vec<Arc<FoundCapture>>,
     /// Links and compressed traces, which a search leaves alone.
     pub passed_over: Vec<PathBuf>,
 }
 
+/// Whether a search takes in the names that start with a dot, such as working directories.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hidden {
+    Skip,
+    Enter,
+}
+
 /// Searches `paths`. Links are followed only where the user names them.
-pub fn find(paths: &[PathBuf], messages: &mut Messages) -> Found {
+pub fn find(paths: &[PathBuf], hidden: Hidden, messages: &mut Diagnostics) -> Found {
     let mut search = Search {
+        hidden,
         found: Found::default(),
         messages,
         captures: HashMap::new(),
@@ -131,20 +150,21 @@ pub fn find(paths: &[PathBuf], messages: &mut Messages) -> Found {
 }
 
 struct Search<'a> {
+    hidden: Hidden,
     found: Found,
-    messages: &'a mut Messages,
+    messages: &'a mut Diagnostics,
     /// For each directory that was looked at, its capture if it is one.
-    captures: HashMap<PathBuf, Option<Arc<Capture>>>,
+    captures: HashMap<PathBuf, Option<Arc<FoundCapture>>>,
     seen: HashSet<PathBuf>,
     entries: usize,
 }
 
 impl Search<'_> {
     fn failed(&mut self, path: &Path, error: &io::Error) {
-        let message = format!("cannot read {}: {error}", shown(path));
+        let message = format!("cannot read {}: {error}", for_terminal(path));
         self.messages.errors.push(match error.kind() {
             io::ErrorKind::NotFound => {
-                Problem::new(Cause::NotFound, format!("{} does not exist", shown(path)))
+                Problem::new(Cause::NotFound, format!("{} does not exist", for_terminal(path)))
             }
             io::ErrorKind::PermissionDenied => {
                 Problem::new(Cause::Permission, message).fix("run the report as its owner, or with sudo.")
@@ -161,7 +181,7 @@ impl Search<'_> {
         let real = fs::canonicalize(path)?;
         let mut above = real.ancestors().skip(usize::from(metadata.is_file())).take(CAPTURE_ABOVE);
         let capture = above.find_map(|directory| {
-            self.capture_at(directory, if directory == real { path } else { directory })
+            self.capture_at(directory, if directory == real { path } else { directory }, directory == real)
         });
         if metadata.is_dir() {
             return self.walk(path, &real, capture, 0);
@@ -170,26 +190,33 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn capture_at(&mut self, real: &Path, path: &Path) -> Option<Arc<Capture>> {
+    fn capture_at(&mut self, real: &Path, path: &Path, is_searched: bool) -> Option<Arc<FoundCapture>> {
         if let Some(known) = self.captures.get(real) {
             return known.clone();
         }
-        let record = match Record::read(real) {
-            Ok(record) => Some(record),
+        let by_name = || CaptureDir::record_by_name(real);
+        // One that cannot be opened gets its error when it is searched.
+        let directory = CaptureDir::open(real).ok();
+        let record = match directory.as_ref().map_or(Ok(None), CaptureDir::record) {
+            Ok(record) => record.or_else(by_name),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && by_name().is_none() => None,
             Err(error) => {
-                if fs::symlink_metadata(real.join(RECORD)).is_ok() {
-                    let message = format!("cannot read {}: {error}", shown(path.join(RECORD)));
-                    let problem = Problem::new(Cause::Output, message);
-                    self.messages
-                        .warnings
-                        .push(problem.detail("The capture's rank and clock may be unknown."));
-                }
-                Record::of_name(real)
+                let problem = Problem::new(
+                    Cause::Output,
+                    format!("cannot read the record of {}: {error}", for_terminal(path)),
+                );
+                self.messages.errors.push(
+                    problem.detail("Its rank and its clock are unknown, and so is whether it is whole."),
+                );
+                by_name()
             }
         };
-        let capture = record.map(|record| {
-            Arc::new(Capture { path: path.into(), record, is_unfinished: is_unfinished(real) })
-        });
+        let is_unfinished =
+            (record.is_some() || is_searched) && directory.is_some_and(|it| it.is_claimed().unwrap_or(false));
+        // An unfinished one may have been renamed.
+        let record = record.or_else(|| is_unfinished.then(CaptureRecord::default));
+        let capture =
+            record.map(|record| Arc::new(FoundCapture { path: path.into(), record, is_unfinished }));
         self.found.captures.extend(capture.clone());
         self.captures.insert(real.into(), capture.clone());
         capture
@@ -199,7 +226,7 @@ impl Search<'_> {
         &mut self,
         path: &Path,
         real: &Path,
-        capture: Option<Arc<Capture>>,
+        capture: Option<Arc<FoundCapture>>,
         depth: usize,
     ) -> io::Result<()> {
         if depth > DEEPEST {
@@ -219,18 +246,9 @@ impl Search<'_> {
             entries.push(entry?);
         }
         entries.sort_by_cached_key(fs::DirEntry::file_name);
-        let mut capture = capture;
-        if capture.is_none()
-            && entries.iter().any(|entry| entry.file_name().to_string_lossy().starts_with(INCOMPLETE))
-        {
-            let renamed =
-                Arc::new(Capture { path: path.into(), record: Record::default(), is_unfinished: true });
-            self.found.captures.push(renamed.clone());
-            capture = Some(renamed);
-        }
         for entry in entries {
             let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
-            if name.starts_with('.') {
+            if name.starts_with('.') && self.hidden == Hidden::Skip {
                 continue;
             }
             let (path, kind) = (path.join(entry.file_name()), entry.file_type()?);
@@ -238,7 +256,7 @@ impl Search<'_> {
                 name.ends_with(".db") || (name.ends_with(".csv") && !name.ends_with("_stats.csv"))
             };
             if kind.is_dir() {
-                let capture = self.capture_at(&entry.path(), &path).or_else(|| capture.clone());
+                let capture = self.capture_at(&entry.path(), &path, true).or_else(|| capture.clone());
                 match self.walk(&path, &entry.path(), capture, depth + 1) {
                     Err(error) if self.entries > MOST_ENTRIES => return Err(error),
                     Err(error) => self.failed(&path, &error),
@@ -247,7 +265,7 @@ impl Search<'_> {
             } else if kind.is_file() && is_trace(&name) {
                 self.add(path, entry.path(), &entry.metadata()?, false, capture.clone());
             } else if is_trace(name.trim_end_matches(".gz"))
-                || (kind.is_symlink() && Record::of_name(&path).is_some())
+                || (kind.is_symlink() && CaptureDir::record_by_name(&path).is_some())
             {
                 self.found.passed_over.push(path);
             }
@@ -261,7 +279,7 @@ impl Search<'_> {
         real: PathBuf,
         metadata: &Metadata,
         is_named: bool,
-        capture: Option<Arc<Capture>>,
+        capture: Option<Arc<FoundCapture>>,
     ) {
         if self.seen.insert(real.clone()) {
             self.found.sources.push(Source { path, real, bytes: metadata.size(), is_named, capture });
@@ -272,28 +290,12 @@ impl Search<'_> {
 impl Found {
     /// Says which links and compressed traces were left alone, if any.
     pub fn passed_over(&self) -> Option<Problem> {
-        let first = shown(self.passed_over.first()?);
-        let more = match self.passed_over.len() - 1 {
-            0 => String::new(),
-            count => format!(" and {count} more"),
-        };
-        let message = format!("passed over {first}{more}: a search follows no link and unpacks nothing");
+        self.passed_over.first()?;
+        let paths = some_of(self.passed_over.iter().map(for_terminal), 1);
+        let message = format!("passed over {paths}: a search follows no link and unpacks nothing");
         Some(
             Problem::new(Cause::Unsupported, message)
                 .fix("unpack a compressed file with gunzip; name a link itself."),
         )
     }
-}
-
-/// Whether a capture's directory is still marked as incomplete.
-pub fn is_unfinished(directory: &Path) -> bool {
-    let mut entries = fs::read_dir(directory).into_iter().flatten().flatten().take(MOST_ENTRIES);
-    entries.any(|entry| entry.file_name().to_string_lossy().starts_with(INCOMPLETE))
-}
-
-/// The error of a capture whose files were never all delivered.
-pub fn unfinished(capture: &Capture) -> Problem {
-    Problem::new(Cause::Output, format!("{} is an unfinished capture", shown(&capture.path)))
-        .detail("It is still open, or it ended before its files were complete.")
-        .fix("if `rocattach list` shows its session, end that with `rocattach stop`.")
 }

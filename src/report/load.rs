@@ -1,28 +1,67 @@
 //! Chooses windows, and has their files read.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use attach_lib::text::{quoted, shown};
+use attach_lib::internal::Diagnostics;
+use attach_lib::internal::text::{for_terminal, quoted};
 use attach_lib::{Cause, Problem};
 use serde::Serialize;
 
-use super::find::{Found, Source, find, unfinished};
-use super::messages::{Messages, cannot};
+use super::find::{FoundCapture, Hidden, Source, find};
+use super::messages::cannot;
 use super::process::{Process, assemble};
-use super::read::{Fault, Part};
-use super::sandbox::{Pace, parse_all};
+use super::read::{Fault, ProcessTrace, Task};
+use super::sandbox::{TimeLimit, parse_all};
 use super::skew::{Skew, compare};
 use super::timeline::{self, Written};
-use super::wire::{Answer, Task};
+use super::windows::{Captured, windows};
+use super::wire::Answer;
 
 /// Which windows to report on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Windows {
+pub enum WindowChoice {
     Newest,
     Number(u32),
     All,
+}
+
+impl WindowChoice {
+    /// Those of `all` that are meant. `numbers` are theirs.
+    fn among<'a>(
+        self,
+        all: &'a [Captured],
+        numbers: &[u32],
+        messages: &mut Diagnostics,
+    ) -> Result<Vec<&'a Captured>, Problem> {
+        let listed = listed(numbers);
+        match self {
+            Self::All => Ok(all.iter().collect()),
+            Self::Newest => {
+                if all.len() > 1 {
+                    messages.note(format!("This is the newest of the windows {listed}. `--window N` or `--window all` shows others."));
+                }
+                Ok(all.last().into_iter().collect())
+            }
+            Self::Number(number) => {
+                let is_listed = numbers.contains(&number);
+                let is_meant = |it: &&Captured| {
+                    if is_listed { it.number() == Some(number) } else { it.has_number(number) }
+                };
+                let fix = if all.is_empty() {
+                    "leave out --window.".into()
+                } else {
+                    format!("choose among {listed}.")
+                };
+                Some(Vec::from_iter(all.iter().filter(is_meant)))
+                    .filter(|meant| !meant.is_empty())
+                    .ok_or_else(|| {
+                        Problem::new(Cause::NotFound, format!("there is no window {number}")).fix(fix)
+                    })
+            }
+        }
+    }
 }
 
 /// The processes that were captured together.
@@ -38,7 +77,7 @@ pub struct Window {
 
 impl Window {
     /// Compares the processes of these files.
-    pub(super) fn new(number: Option<u32>, parts: Vec<(Arc<Source>, Part)>) -> Self {
+    pub(super) fn new(number: Option<u32>, parts: Vec<(Arc<Source>, ProcessTrace)>) -> Self {
         let processes = assemble(parts);
         let skew = compare(&processes);
         let mut slowest_rank = skew.as_ref().and_then(|skew| processes[skew.slowest?].rank);
@@ -57,63 +96,67 @@ pub struct Report {
     pub windows: Vec<Window>,
     /// The numbers of all windows, with the newest last.
     pub numbers: Vec<u32>,
-    pub messages: Messages,
+    pub messages: Diagnostics,
 }
 
 impl Report {
     /// A report that never got as far as a file.
     pub fn of_error(problem: Problem) -> Self {
-        Self { messages: Messages { errors: vec![problem], ..Messages::default() }, ..Self::default() }
+        let mut report = Self::default();
+        report.messages.errors.push(problem);
+        report
     }
 
     /// Reads the traces at and below `paths`.
-    pub fn read(paths: &[PathBuf], choice: Windows) -> Self {
-        let mut messages = Messages::default();
-        let found = find(paths, &mut messages);
+    pub fn read(paths: &[PathBuf], choice: WindowChoice) -> Self {
+        let mut messages = Diagnostics::default();
+        let found = find(paths, Hidden::Skip, &mut messages);
         messages.warnings.extend(found.passed_over());
-        let numbers = window_numbers(&found);
-        let listed = listed(&numbers);
-        let chosen = match choice {
-            Windows::All => numbers.clone(),
-            Windows::Newest => numbers[numbers.len().saturating_sub(1)..].to_vec(),
-            Windows::Number(number) => vec![number],
+        let all = windows(&found.captures);
+        let numbers: Vec<_> = all.iter().filter_map(Captured::number).collect();
+        let chosen = match choice.among(&all, &numbers, &mut messages) {
+            Ok(chosen) => chosen,
+            Err(problem) => {
+                messages.errors.push(problem);
+                return Self { windows: Vec::new(), numbers, messages };
+            }
         };
-        if let Windows::Number(number) = choice
-            && !numbers.contains(&number)
-        {
-            let fix = if numbers.is_empty() {
-                "leave out --window.".into()
-            } else {
-                format!("choose among {listed}.")
-            };
-            messages
-                .errors
-                .push(Problem::new(Cause::NotFound, format!("there is no window {number}")).fix(fix));
-            return Self { windows: Vec::new(), numbers, messages };
-        }
-        if choice == Windows::Newest && numbers.len() > 1 {
-            let note = format!(
-                "This is the newest of the windows {listed}. `--window N` or `--window all` shows others."
-            );
-            messages.notes.push(note);
-        }
-        let is_chosen = |window: Option<u32>| window.is_none_or(|number| chosen.contains(&number));
-        for capture in &found.captures {
-            if capture.is_unfinished && is_chosen(capture.record.window) {
-                messages.errors.push(unfinished(capture));
+        let mut places = HashMap::new();
+        for (index, window) in chosen.iter().enumerate() {
+            places.extend(window.0.iter().map(|capture| (Arc::as_ptr(capture), index)));
+            // Whoever names captures, or their files, has left the others out.
+            let is_searched = window
+                .0
+                .iter()
+                .all(|it| paths.iter().any(|path| it.path != *path && it.path.starts_with(path)));
+            if let (Some(absent), Some(number), true) = (window.lacks(), window.number(), is_searched) {
+                let problem = Problem::new(Cause::NotFound, format!("window {number} lacks {absent}"));
+                messages.warnings.push(
+                    problem.detail("That was not captured, wrote nothing, or is in another directory."),
+                );
             }
         }
-        let sources = found.sources.into_iter().filter(|source| is_chosen(source.window())).collect();
-        let parts = accept(read_once(sources, Task::Figures, Pace::Thorough), paths, &mut messages);
+        // What has no window goes with the newest.
+        let place =
+            |capture: Option<&Arc<FoundCapture>>| match capture.filter(|it| it.record.window.is_some()) {
+                Some(capture) => places.get(&Arc::as_ptr(capture)).copied(),
+                None => Some(chosen.len().saturating_sub(1)),
+            };
+        messages
+            .errors
+            .extend(found.captures.iter().filter(|it| place(Some(it)).is_some()).filter_map(|it| it.flaw()));
+        let sources =
+            found.sources.into_iter().filter(|source| place(source.capture.as_ref()).is_some()).collect();
         let mut by_window: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (source, part) in parts {
-            // What is no capture's goes with the newest window.
-            by_window.entry(source.window().or(chosen.last().copied())).or_default().push((source, part));
+        for (source, part) in
+            accept(read_once(sources, Task::Figures, TimeLimit::Thorough), paths, &mut messages)
+        {
+            by_window.entry(place(source.capture.as_ref())).or_default().push((source, part));
         }
-        let mut windows: Vec<_> =
-            by_window.into_iter().map(|(number, parts)| Window::new(number, parts)).collect();
-        windows.sort_by_key(|window| numbers.iter().position(|number| Some(*number) == window.number));
-        Self { windows, numbers, messages }
+        let windows = by_window
+            .into_iter()
+            .map(|(index, parts)| Window::new(index.and_then(|it| chosen.get(it)?.number()), parts));
+        Self { windows: windows.collect(), numbers, messages }
     }
 
     /// Writes the records of all its processes as one Perfetto trace.
@@ -123,24 +166,10 @@ impl Report {
     }
 }
 
-/// The windows in the order of their starts, or of their numbers if a start is unknown.
-fn window_numbers(found: &Found) -> Vec<u32> {
-    let mut starts = BTreeMap::new();
-    for record in found.captures.iter().map(|capture| &capture.record) {
-        if let Some(number) = record.window {
-            let start = starts.entry(number).or_insert(None);
-            *start = record.attached_at().max(*start);
-        }
-    }
-    let mut numbers: Vec<_> = starts.keys().copied().collect();
-    if starts.values().all(Option::is_some) {
-        numbers.sort_by_key(|number| starts[number]);
-    }
-    numbers
-}
-
 fn listed(numbers: &[u32]) -> String {
-    let sorted: Vec<_> = BTreeSet::from_iter(numbers).into_iter().map(u32::to_string).collect();
+    let mut sorted = numbers.to_vec();
+    sorted.sort_unstable();
+    let sorted: Vec<_> = sorted.iter().map(u32::to_string).collect();
     match &sorted[..] {
         [first, _, _, _, _, .., last] => format!("{first} to {last}"),
         _ => sorted.join(", "),
@@ -148,9 +177,9 @@ fn listed(numbers: &[u32]) -> String {
 }
 
 /// Parses files so that each process counts once: its CSV files only if it has no readable database.
-pub(super) fn read_once(sources: Vec<Source>, task: Task, pace: Pace) -> Vec<(Source, Answer)> {
+pub(super) fn read_once(sources: Vec<Source>, task: Task, limit: TimeLimit) -> Vec<(Source, Answer)> {
     let parse = |sources: Vec<Source>| {
-        let answers = parse_all(&sources.iter().collect::<Vec<_>>(), task, pace);
+        let answers = parse_all(&sources.iter().collect::<Vec<_>>(), task, limit);
         sources.into_iter().zip(answers).collect::<Vec<_>>()
     };
     let mut covered: HashSet<_> =
@@ -181,8 +210,8 @@ pub(super) fn is_foreign(source: &Source, fault: &Fault) -> bool {
 fn accept(
     answers: Vec<(Source, Answer)>,
     paths: &[PathBuf],
-    messages: &mut Messages,
-) -> Vec<(Arc<Source>, Part)> {
+    messages: &mut Diagnostics,
+) -> Vec<(Arc<Source>, ProcessTrace)> {
     let (mut accepted, mut foreign, mut with_secrets) = (Vec::new(), Vec::new(), Vec::new());
     for (source, answer) in answers {
         let parts = match answer {
@@ -200,7 +229,8 @@ fn accept(
             }
         };
         let source = Arc::new(source);
-        let about = |what: &str| Problem::new(Cause::Output, format!("{}: {what}", shown(&source.path)));
+        let about =
+            |what: &str| Problem::new(Cause::Output, format!("{}: {what}", for_terminal(&source.path)));
         if source.is_database() && source.has_journal() {
             messages.errors.push(about("it has a journal beside it, so its writer has not finished"));
         }
@@ -208,8 +238,8 @@ fn accept(
             with_secrets.push(source.path.clone());
         }
         for part in parts {
-            messages.errors.extend(part.flaws.iter().map(|flaw| about(flaw)));
-            messages.warnings.extend(part.doubts.iter().map(|doubt| about(doubt)));
+            messages.errors.extend(part.errors.iter().map(|flaw| about(flaw)));
+            messages.warnings.extend(part.warnings.iter().map(|doubt| about(doubt)));
             accepted.push((source.clone(), part));
         }
     }
@@ -226,7 +256,7 @@ fn accept(
         }
     }
     if accepted.is_empty() && messages.errors.is_empty() {
-        let places: Vec<_> = paths.iter().take(3).map(shown).collect();
+        let places: Vec<_> = paths.iter().take(3).map(for_terminal).collect();
         let problem = Problem::new(Cause::NotFound, format!("there is no trace in {}", places.join(", ")));
         let fix = "name a capture, its output directory, or rocprofv3's files in rocpd (.db) or CSV.";
         messages.errors.push(problem.details(unsaid.into_iter().take(3)).fix(fix));
@@ -238,7 +268,7 @@ fn accept(
 fn secrets(databases: &[PathBuf], paths: &[PathBuf]) -> Option<Problem> {
     let (subject, target) = match (databases, paths) {
         ([], _) => return None,
-        ([only], _) => (format!("{} holds", shown(only)), quoted(only)),
+        ([only], _) => (format!("{} holds", for_terminal(only)), quoted(only)),
         (_, [path]) => (format!("{} databases hold", databases.len()), quoted(path)),
         _ => (format!("{} databases hold", databases.len()), "PATH...".into()),
     };

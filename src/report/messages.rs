@@ -2,23 +2,15 @@
 
 use std::path::Path;
 
-use attach_lib::text::shown;
+use attach_lib::internal::text::for_terminal;
 use attach_lib::{Cause, Problem};
-use serde::Serialize;
 
 use super::read::Fault;
 
-/// Errors, warnings and notes. Any error makes the exit code 1.
-#[derive(Debug, Default, Serialize)]
-pub struct Messages {
-    pub errors: Vec<Problem>,
-    pub warnings: Vec<Problem>,
-    pub notes: Vec<String>,
-}
-
 /// Says that `action`, such as "read", failed on a file.
 pub fn cannot(action: &str, path: &Path, fault: Fault) -> Problem {
-    let problem = |cause, why: &str| Problem::new(cause, format!("cannot {action} {}: {why}", shown(path)));
+    let problem =
+        |cause, why: &str| Problem::new(cause, format!("cannot {action} {}: {why}", for_terminal(path)));
     match fault {
         Fault::Foreign(what) => problem(Cause::Unsupported, &what),
         Fault::Stub => problem(Cause::Output, "it is empty, or ends within its header")

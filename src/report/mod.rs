@@ -5,32 +5,28 @@
 //!
 //! A capture ends with [`contents`], [`secrets_warning`] and [`first_lines`].
 
+mod after_capture;
 mod child;
 mod explain;
 mod find;
-mod glance;
 mod load;
 mod messages;
 mod names;
 mod process;
 mod read;
-mod record;
 mod sandbox;
 mod scrub;
 mod skew;
 mod text;
 mod timeline;
 mod units;
+mod windows;
 mod wire;
 
+pub use after_capture::{Contents, contents, first_lines, may_be_trace, secrets_warning};
 pub use child::serve;
-pub use find::is_unfinished;
-pub use glance::{Contents, contents, first_lines, may_be_trace, secrets_warning};
-pub use load::{Report, Window, Windows};
-pub use messages::Messages;
-pub use record::RECORD;
+pub use load::{Report, Window, WindowChoice};
+pub use read::Task;
 pub use scrub::{Scrubbed, scrub};
 pub use text::{Layout, text};
 pub use timeline::check_timeline_path;
-pub use units::grouped;
-pub use wire::Task;

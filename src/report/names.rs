@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use attach_lib::text::{clipped, shown};
+use attach_lib::internal::text::{clipped, for_terminal};
 
 /// No more of a name than this is looked at.
 const LONGEST: usize = 8192;
@@ -86,11 +86,11 @@ fn alike(names: &[String]) -> Vec<Vec<usize>> {
 
 /// `names` has the preferred form of each name, and its whole form.
 fn fitted(names: Vec<(String, &str)>, width: usize) -> Vec<String> {
-    let mut long: Vec<_> = names.iter().map(|(preferred, _)| shown(preferred)).collect();
+    let mut long: Vec<_> = names.iter().map(|(preferred, _)| for_terminal(preferred)).collect();
     // Overloads differ only in what the preferred form leaves out.
     let mut heads = long.clone();
     for place in alike(&long).into_iter().flatten() {
-        long[place] = shown(clipped(names[place].1, LONGEST).replace("::operator()() const", ""));
+        long[place] = for_terminal(clipped(names[place].1, LONGEST).replace("::operator()() const", ""));
     }
     let mut short: Vec<_> = heads.iter().map(|name| clipped(name, width)).collect();
     for mut group in alike(&short) {

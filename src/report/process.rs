@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use attach_lib::text::unicode;
+use attach_lib::internal::text::for_json;
 use serde::Serialize;
 
-use super::find::{Capture, Source};
-use super::read::{Agent, Counter, GpuTime, Kind, Part, Timing, is_communication};
+use super::find::{FoundCapture, Source};
+use super::read::{Agent, Counter, GpuTime, Kind, ProcessTrace, Timing, is_communication};
 
 /// One of the GPUs on which a process ran kernels.
 #[derive(Debug, Serialize)]
@@ -25,7 +25,7 @@ pub struct Gpu {
 #[derive(Debug)]
 pub struct Origin {
     pub source: Arc<Source>,
-    /// Which [`Part`] of that file.
+    /// Which [`ProcessTrace`] of that file.
     pub key: String,
     /// Whether its kernels count. They do not where a counter file repeats a kernel trace.
     pub gives_kernels: bool,
@@ -62,7 +62,7 @@ pub struct Process {
     #[serde(skip)]
     pub extent: Option<(u64, u64)>,
     #[serde(skip)]
-    pub capture: Option<Arc<Capture>>,
+    pub capture: Option<Arc<FoundCapture>>,
 }
 
 /// The rows of several tables as one table, with the largest total first.
@@ -91,8 +91,8 @@ fn add(sum: &mut Timing, row: &Timing) {
 
 impl Process {
     /// The process of which these files speak.
-    fn of(parts: Vec<(Arc<Source>, Part)>) -> Self {
-        let has_kernels = |part: &Part| part.table(Kind::Kernel).count > 0;
+    fn of(parts: Vec<(Arc<Source>, ProcessTrace)>) -> Self {
+        let has_kernels = |part: &ProcessTrace| part.table(Kind::Kernel).count > 0;
         let with_kernels = parts.iter().enumerate().filter(|(_, (_, part))| has_kernels(part));
         let giver =
             with_kernels.min_by_key(|(_, (_, part))| part.kernels_are_counted_ones).map(|(index, _)| index);
@@ -121,7 +121,7 @@ impl Process {
                 let (first, last) = process.extent.unwrap_or((start, end));
                 process.extent = Some((first.min(start), last.max(end)));
             }
-            process.files.push(unicode(&source.path));
+            process.files.push(for_json(&source.path));
             process.capture = source.capture.clone();
             process.origins.push(Origin { source, key: part.key, gives_kernels });
         }
@@ -151,19 +151,27 @@ impl Process {
     /// Prefers what the capture's record says. It speaks of this process if the capture has no other.
     fn take_from_record(&mut self, is_alone: bool) {
         let Some(capture) = &self.capture else { return };
-        let record = &capture.record;
-        self.host = record.host.clone().or(self.host.take()).or(record.place.clone());
-        self.container = record.container.clone();
-        if is_alone || (self.pid.is_some() && self.pid == record.inner_pid.or(record.pid)) {
-            self.rank = record.rank.or(self.rank);
-            self.pid = record.pid.or(self.pid);
-            self.title = record.title.clone().or(self.title.take());
+        let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let [pid, inner_pid] = [capture.record.process.pid, capture.record.process.inner_pid]
+            .map(|pid| u32::try_from(pid).ok().filter(|pid| *pid > 0));
+        let recorded = &capture.record.process;
+        // Without a record there is only the directory's name, which may be a container's.
+        self.host = if capture.record.is_stored() {
+            known(&recorded.host).or(self.host.take())
+        } else {
+            self.host.take().or(known(&recorded.host))
+        };
+        self.container = recorded.container.clone();
+        if is_alone || (self.pid.is_some() && self.pid == inner_pid.or(pid)) {
+            self.rank = recorded.rank.or(self.rank);
+            self.pid = pid.or(self.pid);
+            self.title = known(&recorded.title).or(self.title.take());
         }
     }
 }
 
 /// The processes of one window, in the order of their ranks.
-pub fn assemble(parts: Vec<(Arc<Source>, Part)>) -> Vec<Process> {
+pub fn assemble(parts: Vec<(Arc<Source>, ProcessTrace)>) -> Vec<Process> {
     let mut families: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (source, part) in parts {
         families.entry((source.family(), part.key.clone())).or_default().push((source, part));
@@ -198,8 +206,8 @@ fn label(processes: &mut [Process]) {
             process.rank.map(|rank| format!("rank {rank}")),
             process.pid.map(|pid| format!("pid {pid}")),
             place.zip(process.pid).map(|(place, pid)| format!("{place}:{pid}")),
-            file.path.file_name().map(unicode),
-            file.real.parent().and_then(|directory| directory.file_name()).map(unicode),
+            file.path.file_name().map(for_json),
+            file.real.parent().and_then(|directory| directory.file_name()).map(for_json),
         ]
     };
     let counts = tally(processes.iter().flat_map(names).flatten());

@@ -8,20 +8,20 @@ use std::os::unix::process::CommandExt;
 use std::process::{ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use attach_lib::internal::in_parallel_on;
 use clap::ValueEnum;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::find::Source;
-use super::read::{self, Fault, Format};
-use super::wire::{self, Answer, Task};
-use crate::parallel;
+use super::read::{self, Fault, Format, Task};
+use super::wire::{self, Answer};
 
 const MOST_CHILDREN: usize = 16;
 
 /// How much time there is.
 #[derive(Clone, Copy, Debug)]
-pub enum Pace {
+pub enum TimeLimit {
     /// As much as the file's size warrants.
     Thorough,
     /// A capture waits for the result, until this moment.
@@ -29,10 +29,10 @@ pub enum Pace {
 }
 
 /// Does `task` on each file.
-pub fn parse_all(sources: &[&Source], task: Task, pace: Pace) -> Vec<Answer> {
+pub fn parse_all(sources: &[&Source], task: Task, limit: TimeLimit) -> Vec<Answer> {
     let mut largest_first: Vec<_> = sources.iter().enumerate().collect();
     largest_first.sort_by_key(|(_, source)| std::cmp::Reverse(source.bytes));
-    let parse = |source: &Source| ask_child(source.open()?, task, pace);
+    let parse = |source: &Source| ask_child(source.open()?, task, limit);
     let mut answers = on_all_cores(&largest_first, |(index, source)| (*index, parse(source)));
     answers.sort_by_key(|(index, _)| *index);
     answers.into_iter().map(|(_, answer)| answer).collect()
@@ -42,7 +42,7 @@ pub fn parse_all(sources: &[&Source], task: Task, pace: Pace) -> Vec<Answer> {
 pub fn on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     // Counting the cores reads several files.
     let cores = if items.len() > 1 { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
-    parallel::map(items, cores.min(MOST_CHILDREN), work)
+    in_parallel_on(cores.min(MOST_CHILDREN), items.iter().collect(), work)
 }
 
 /// The format of an open file.
@@ -53,12 +53,12 @@ pub fn format_of(file: &File) -> Result<Format, Fault> {
 }
 
 /// Has a child do `task` on an open file.
-pub fn ask_child(file: File, task: Task, pace: Pace) -> Answer {
+pub fn ask_child(file: File, task: Task, limit: TimeLimit) -> Answer {
     let cpu_limit = wire::cpu_limit(file.metadata()?.len());
-    let deadline = match pace {
+    let deadline = match limit {
         // The rest is for slow disks and busy machines.
-        Pace::Thorough => Instant::now() + 6 * cpu_limit,
-        Pace::Until(deadline) => deadline,
+        TimeLimit::Thorough => Instant::now() + 6 * cpu_limit,
+        TimeLimit::Until(deadline) => deadline,
     };
     let too_slow = || Fault::unreadable("its reader was stopped, since it took too long");
     if Instant::now() >= deadline {

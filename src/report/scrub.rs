@@ -5,19 +5,19 @@ use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::PathBuf;
 
-use attach_lib::text::{shown, unicode};
+use attach_lib::internal::Diagnostics;
+use attach_lib::internal::text::{for_json, for_terminal};
 use attach_lib::{Cause, Problem};
 use nix::fcntl::{AtFlags, OFlag, open, openat, renameat};
 use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use serde::Serialize;
 
-use super::find::{Source, find, unfinished};
+use super::find::{Hidden, Source, find};
 use super::load::is_foreign;
-use super::messages::{Messages, cannot};
-use super::read::{Fault, Format};
-use super::sandbox::{Pace, ask_child, format_of, on_all_cores};
-use super::wire::Task;
+use super::messages::cannot;
+use super::read::{Fault, Format, Task};
+use super::sandbox::{TimeLimit, ask_child, format_of, on_all_cores};
 
 /// A database that holds no environment any more.
 #[derive(Debug, Serialize)]
@@ -26,13 +26,13 @@ pub struct Scrubbed {
 }
 
 /// Scrubs every database at or below `paths`, in all windows.
-pub fn scrub(paths: &[PathBuf]) -> (Vec<Scrubbed>, Messages) {
-    let mut messages = Messages::default();
-    let found = find(paths, &mut messages);
+pub fn scrub(paths: &[PathBuf]) -> (Vec<Scrubbed>, Diagnostics) {
+    let mut messages = Diagnostics::default();
+    let found = find(paths, Hidden::Enter, &mut messages);
     // What is left alone may hold the secrets that the user wants gone.
     messages.errors.extend(found.passed_over());
     let open = found.captures.iter().filter(|capture| capture.is_unfinished);
-    messages.warnings.extend(open.map(|capture| unfinished(capture)));
+    messages.warnings.extend(open.filter_map(|capture| capture.flaw()));
     let sources: Vec<_> = found.sources.iter().enumerate().collect();
     let results = on_all_cores(&sources, |(index, source)| scrub_file(source, *index));
     let mut scrubbed = Vec::new();
@@ -40,11 +40,11 @@ pub fn scrub(paths: &[PathBuf]) -> (Vec<Scrubbed>, Messages) {
         match result {
             Ok(None) => {}
             Ok(Some(other_names)) => {
-                scrubbed.push(Scrubbed { path: unicode(&source.path) });
+                scrubbed.push(Scrubbed { path: for_json(&source.path) });
                 if other_names > 0 {
                     let message = format!(
                         "{} had other hard links, which still hold the environment",
-                        shown(&source.path)
+                        for_terminal(&source.path)
                     );
                     messages.warnings.push(Problem::new(Cause::Output, message));
                 }
@@ -110,7 +110,7 @@ fn scrub_file(source: &Source, serial: usize) -> Result<Option<u64>, Fault> {
                     .fix("run it as the file's owner, or with sudo.")
             })?;
         }
-        ask_child(copy.try_clone()?, Task::Scrub, Pace::Thorough)?;
+        ask_child(copy.try_clone()?, Task::Scrub, TimeLimit::Thorough)?;
         copy.set_permissions(before.permissions())?;
         copy.sync_all()?;
         let now = fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW).map_err(io::Error::from)?;

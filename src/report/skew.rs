@@ -1,7 +1,7 @@
 //! Finds the rank that the others wait for.
 //!
 //! A collective's kernel runs until the last rank has joined it. So the slow rank is the one with
-//! the *least* time in communication. Windows are cut at other places in each rank, so only shares
+//! the *least* time in communication. WindowChoice are cut at other places in each rank, so only shares
 //! and means are compared, never sums.
 
 use std::collections::HashMap;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::{AnsiColor, Style};
-use attach_lib::text::{clipped, shown};
+use attach_lib::internal::text::{clipped, counted, for_terminal, grouped};
 
 use super::explain::{described, explain};
 use super::load::Window;
@@ -11,7 +11,7 @@ use super::names::{kernel_names, plain_names};
 use super::process::{Process, combined};
 use super::read::{GpuTime, Timing};
 use super::skew::Skew;
-use super::units::{amount, counted, grouped, percent, time};
+use super::units::{amount, percent, time};
 use crate::console::{BOLD, WARNING, paragraph};
 
 /// The lines of a terminal, less one for the prompt.
@@ -146,7 +146,7 @@ fn differences(processes: &[Process], skew: &Skew, most: usize, layout: Layout) 
         let others = kernel.others_mean_ns.map_or("-".into(), time);
         rows.push(vec![grouped(kernel.calls), time(kernel.extra_ns as f64), time(kernel.mean_ns), others]);
     }
-    let title = format!("WHERE {} DIFFERS", shown(&processes[*slow].label).to_uppercase());
+    let title = format!("WHERE {} DIFFERS", for_terminal(&processes[*slow].label).to_uppercase());
     Figures { title, titles: &["CALLS", "EXTRA", "MEAN", "OTHERS"], rows }
         .render(layout, |room| kernel_names(top.iter().map(|kernel| kernel.name.as_str()), room))
 }
@@ -164,7 +164,7 @@ fn gpu_times(window: &Window, layout: Layout) -> String {
     let suspects = window.skew.as_ref().map_or(&[][..], |skew| &skew.suspects);
     let mut rows = Vec::new();
     for (index, process) in window.processes.iter().enumerate() {
-        let label = clipped(&shown(&process.label), 16);
+        let label = clipped(&for_terminal(&process.label), 16);
         for gpu in &process.gpus {
             rows.push((index, label.clone(), process.gpu_name(gpu.agent), Some(gpu.time)));
         }
@@ -234,7 +234,7 @@ fn headline(window: &Window, layout: Layout) -> String {
     let models: BTreeSet<_> =
         processes.iter().flat_map(|process| &process.gpus).map(|gpu| &gpu.model).collect();
     if let [Some(model)] = Vec::from_iter(models)[..] {
-        what += &format!(" on {}", clipped(&shown(model), 30));
+        what += &format!(" on {}", clipped(&for_terminal(model), 30));
     }
     let calls =
         calls_in(processes.iter().flat_map(|process| process.api_calls.iter().chain(&process.markers)));

@@ -1,24 +1,5 @@
 //! Figures as people read them.
 
-/// A number in groups of three digits.
-pub fn grouped(number: u64) -> String {
-    let digits = number.to_string();
-    let mut text = String::new();
-    for (place, digit) in digits.chars().enumerate() {
-        if place > 0 && (digits.len() - place).is_multiple_of(3) {
-            text.push(',');
-        }
-        text.push(digit);
-    }
-    text
-}
-
-/// A number of things, as in `1 kernel` or `1,040 kernels`.
-pub fn counted(number: u64, thing: &str) -> String {
-    let plural = if thing.ends_with('s') { "es" } else { "s" };
-    format!("{} {thing}{}", grouped(number), if number == 1 { "" } else { plural })
-}
-
 /// A value to three digits, in the first of `units` in which it is below 1,000.
 fn scaled(mut value: f64, units: &[&str]) -> String {
     let mut unit = 0;
@@ -58,9 +39,5 @@ mod tests {
         let times = [0.0, 999.0, 999.6, 4727.3, 99_960.0, 15_122_023_494.0, 4e12].map(time);
         assert_eq!(times, ["0 ns", "999 ns", "1.00 µs", "4.73 µs", "100 µs", "15.1 s", "4000 s"]);
         assert_eq!([0.25, 64.0, 12_500_000.0].map(amount), ["0.25", "64", "12.5M"]);
-        assert_eq!(
-            [counted(1, "process"), counted(1_234_567, "process")],
-            ["1 process", "1,234,567 processes"]
-        );
     }
 }

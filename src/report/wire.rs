@@ -5,34 +5,12 @@
 use std::io::{self, BufRead, Read, Write};
 use std::time::Duration;
 
-use super::read::{Depth, Fault, MOST_SLICES, Part, Slice};
+use super::read::{Fault, MOST_SLICES, ProcessTrace, Slice, Task};
 
 const LONGEST_JSON: u64 = 512 << 20;
 
-/// What the child does with its file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Task {
-    Identity,
-    Counts,
-    Figures,
-    Slices,
-    Scrub,
-}
-
-impl Task {
-    /// How much of the file it reads.
-    pub(super) fn depth(self) -> Depth {
-        match self {
-            Self::Identity | Self::Scrub => Depth::Identity,
-            Self::Counts => Depth::Counts,
-            Self::Figures => Depth::Figures,
-            Self::Slices => Depth::Slices,
-        }
-    }
-}
-
 /// The processes of a file, or why there are none.
-pub type Answer = Result<Vec<Part>, Fault>;
+pub type Answer = Result<Vec<ProcessTrace>, Fault>;
 
 /// The CPU time that a file of this size may take: ten seconds, and one for each 5 MB up to an hour.
 pub fn cpu_limit(bytes: u64) -> Duration {

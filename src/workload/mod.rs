@@ -9,14 +9,14 @@ use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use attach_lib::launch::with_given_signals;
-use attach_lib::text::{quoted, unicode};
+use attach_lib::internal::launch::with_given_signals;
+use attach_lib::internal::text::{for_json, quoted};
 use attach_lib::{Cause, Problem};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -85,16 +85,18 @@ impl Workload {
         quoted(&self.words[0])
     }
 
-    /// Starts the command.
-    pub fn start(&self) -> Result<(), Problem> {
+    /// Starts the command. Its end asks the capture to finish.
+    pub fn start(&self, interrupts: &Arc<Interrupts>) -> Result<(), Problem> {
         let start = || {
             signal_hook::flag::register(signal_hook::consts::SIGINT, self.had_sigint.clone())?;
-            let (pid, mut ended) = (self.pid(), self.ended.1.try_clone()?);
+            let (pid, mut ended, interrupts) = (self.pid(), self.ended.1.try_clone()?, interrupts.clone());
             // It is not reaped there, so its pid stays its own for as long as we may signal it.
             std::thread::Builder::new().spawn(move || {
                 while waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) == Err(Errno::EINTR) {
                 }
+                // Nobody reads it only once we are gone.
                 let _ = ended.write(&[0]);
+                interrupts.finish();
             })?;
             (&self.go).write_all(&[0])
         };
@@ -104,21 +106,16 @@ impl Workload {
         Ok(())
     }
 
-    /// A descriptor that is readable once the command has ended.
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.ended.0.as_fd()
-    }
-
     /// Whether the command has ended, or does within this many milliseconds.
-    pub fn ends_within(&self, milliseconds: u8) -> bool {
-        poll(&mut [PollFd::new(self.descriptor(), PollFlags::POLLIN)], milliseconds) == Ok(1)
+    fn ends_within(&self, milliseconds: u8) -> bool {
+        poll(&mut [PollFd::new(self.ended.0.as_fd(), PollFlags::POLLIN)], milliseconds) == Ok(1)
     }
 
     /// Waits for the command's end, and says how it went.
     ///
     /// A request to finish is passed on as SIGTERM, unless it is a Ctrl-C, which the command has had too.
     pub fn finish(&self, interrupts: &Interrupts) -> Ran {
-        let mut ran = Ran { command: self.words.iter().map(unicode).collect(), ..Ran::default() };
+        let mut ran = Ran { command: self.words.iter().map(for_json).collect(), ..Ran::default() };
         let problem = |cause, what: &str| Some(Problem::new(cause, format!("{} {what}", self.name())));
         if !self.started.get() {
             ran.error =

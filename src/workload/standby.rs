@@ -9,8 +9,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use attach_lib::launch::with_given_signals;
-use attach_lib::text::{quoted, shown};
+use attach_lib::internal::launch::with_given_signals;
+use attach_lib::internal::text::{for_terminal, quoted};
 use attach_lib::{Cause, Problem};
 use nix::unistd::{
     AccessFlags, Gid, Uid, User, access, close, getgid, getuid, initgroups, setgroups, setresgid, setresuid,
@@ -143,6 +143,6 @@ fn check_interpreter(script: &Path) -> Result<(), String> {
     } else if word.ends_with(b"\r") {
         Err("its lines end in CRLF, which `dos2unix` mends".into())
     } else {
-        Err(format!("its interpreter {} cannot be run", shown(interpreter)))
+        Err(format!("its interpreter {} cannot be run", for_terminal(interpreter)))
     }
 }

@@ -13,10 +13,10 @@ use serde_json::Value;
 use crate::support::{BINARY, Run, Running, capture, rocattach};
 
 /// The lines of a run's stdout, as they come.
-struct Stream(Receiver<String>);
+pub struct Stream(Receiver<String>);
 
 impl Stream {
-    fn of(mut run: Run) -> (Running, Self) {
+    pub fn of(mut run: Run) -> (Running, Self) {
         run.command.stdout(Stdio::piped());
         let (mut running, (sender, lines)) = (run.spawn(), channel());
         let stdout = BufReader::new(running.child.stdout.take().unwrap());
@@ -31,7 +31,7 @@ impl Stream {
     }
 
     /// The next event of this kind.
-    fn event(&self, kind: &str) -> Value {
+    pub fn event(&self, kind: &str) -> Value {
         wait_for(kind, || {
             Some(serde_json::from_str::<Value>(&self.line()).unwrap()).filter(|it| it["event"] == kind)
         })

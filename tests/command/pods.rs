@@ -415,7 +415,8 @@ fn a_refusal_is_told_at_once_and_a_pod_that_hangs_holds_up_no_other() {
     deaf["env"].as_array_mut().unwrap().remove(0);
     let (_, _, hanging) =
         (space.pod("deaf", deaf), space.pod("good", plain()), space.pod("hanging", plain()));
-    let running = space.run("--selector app=vllm").spawn().once_it_says("Attached to 2 processes");
+    let running =
+        space.run("--selector app=vllm --longest-silence 6s").spawn().once_it_says("Attached to 2 processes");
     let running = running.once_it_says("deaf: pid 1 did not opt in");
     let attacher = hanging.attacher().unwrap();
     attacher.signal(Signal::SIGSTOP);

@@ -1,13 +1,14 @@
-//! Sessions that the released command left open, ended by today's. `.ci/build-released` builds it.
+//! What the released commands have left, ended by today's. `.ci/build-released` builds them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::delivery::{record_in, staged_output};
+use crate::delivery::{both_outputs, job_with_tmpdir, record_in, results, staged_output};
 use crate::repeats::places_of_detaches;
+use crate::stand_ins::pod::Pod;
 use crate::support::{Gate, Run, both_installs, capture, listed, rocm_7_2, stop};
-use elf_fixtures::{Install, Job, files_under, scratch_dir, wait_until};
+use elf_fixtures::{Install, Job, KillAt, files_under, scratch_dir, wait_until};
 
 /// The size of the second file that a detach is made to write.
 const BYTES: usize = 1_000_000;
@@ -148,5 +149,74 @@ fn a_detach_runs_where_the_released_one_ran_and_keeps_its_format() {
             assert_eq!(job.getenv("ROCPROF_OUTPUT_FORMAT").unwrap(), "rocpd");
             assert!(first_entry() == own && job.dispositions() == handlers);
         }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCATTACH_TEST_RELEASED"]
+fn a_delivery_of_format_2_is_finished_from_every_step() {
+    for has_exited in [false, true] {
+        for step in 1.. {
+            let mut has_finished = true;
+            for out in both_outputs() {
+                let (job, _temporary) = job_with_tmpdir();
+                released(FORMAT_2, "start", &job)
+                    .args("-o run -d")
+                    .arg(out.path())
+                    .env("ROCP_STANDIN_DETACH", "files:2")
+                    .exits(0);
+                let mut run = released(FORMAT_2, "stop", &job);
+                let kill = KillAt::file_step(step);
+                kill.apply(&mut run.command);
+                has_finished &= run.run().code.is_some();
+                let was_whole = results(&out).len() == 3
+                    && results(&out).iter().all(|it| !it.to_string_lossy().contains(".rocattach"));
+                let has_exited = has_exited && job.count("detached") == 1;
+                if has_exited {
+                    job.ask("_exit");
+                    job.wait();
+                }
+                stop(&job).exits(if was_whole { 3 } else { has_exited.into() });
+                let files = results(&out);
+                assert!(
+                    files.len() == 3 && record_in(&out)["pid"] == job.pid(),
+                    "{:?}: {files:?}",
+                    kill.steps()
+                );
+                assert_whole_trace(&files[2]);
+            }
+            if has_finished {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCATTACH_TEST_RELEASED"]
+fn a_receipt_of_format_2_leads_to_the_results_of_a_job_that_has_exited() {
+    for out in both_outputs() {
+        let (job, _temporary) = job_with_tmpdir();
+        released(FORMAT_2, "start", &job).arg("-d").arg(out.path()).exits(0);
+        job.finish();
+        stop(&job).exits(1).says(&["has exited"]);
+        assert_whole_trace(&results(&out)[0]);
+        assert_eq!(record_in(&out)["pid"], job.pid());
+    }
+}
+
+#[test]
+#[ignore = "needs ROCATTACH_TEST_RELEASED"]
+fn results_of_format_2_that_wait_in_a_pod_are_fetched_as_they_ended() {
+    for is_cut in [false, true] {
+        let pod = Pod::new();
+        let lead = pod.reach(released(FORMAT_2, "", &pod.job)).spawn().once_it_says("Attached to");
+        if is_cut {
+            fs::write(crate::delivery::working(&pod.job).join("z.csv"), "a,").unwrap();
+        }
+        pod.cut_off(lead);
+        let ran = pod.reach(stop(&pod.job)).exits(is_cut.into());
+        assert_whole_trace(&ran.files()[0]);
+        assert_eq!(record_in(ran.cwd())["outcome"] == "cut", is_cut);
     }
 }

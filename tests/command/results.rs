@@ -21,7 +21,7 @@ fn has_no_files(directory: impl AsRef<Path>) -> bool {
 #[test]
 fn names_show_host_process_and_capture_and_nothing_is_overwritten() {
     let (job, out) = (Install::new().job().spawn(), scratch_dir());
-    let host = attach_lib::host_name();
+    let host = attach_lib::internal::host_name();
     let named = |n| out.path().join(format!("{host}-pid{}-capture{n}", job.pid()));
     fs::write(named(2), "mine").unwrap();
     for _ in 0..2 {

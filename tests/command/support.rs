@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use elf_fixtures::{Install, Job, Process, files_under, scratch_dir, wait_for, wait_until};
 use nix::sys::signal::Signal;
@@ -68,6 +69,12 @@ pub fn listed(job: &Process) -> Value {
         .find(|entry| entry["pid"] == job.pid())
         .cloned()
         .unwrap_or_default()
+}
+
+/// A number that no other test on this machine has, for what is selected by a name or an id.
+pub fn unique_number() -> u32 {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    (std::process::id() << 8) + COUNT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// Panics unless this is root, for tests that are ignored by default because they need it.

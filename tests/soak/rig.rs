@@ -11,10 +11,19 @@ use tempfile::TempDir;
 pub struct Chance(pub u64);
 
 impl Chance {
+    /// A number from 0 to 1.
+    fn share(&mut self) -> f64 {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 11) as f64 / (1_u64 << 53) as f64
+    }
+
+    pub fn below(&mut self, count: usize) -> usize {
+        (self.share() * count as f64) as usize
+    }
+
     /// Sleeps for a random part of `longest`.
     pub fn sleep(&mut self, longest: Duration) {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        std::thread::sleep(longest.mul_f64(self.0 as f64 / u64::MAX as f64));
+        std::thread::sleep(longest.mul_f64(self.share()));
     }
 }
 

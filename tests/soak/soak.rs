@@ -5,6 +5,7 @@
 
 mod calls;
 mod deliveries;
+mod faults;
 #[path = "../support/release.rs"]
 mod release;
 mod rig;
@@ -27,4 +28,5 @@ fn main() {
         calls::kill(&rig(), kills.div_ceil(2), &mut chance);
         deliveries::kill(&rig(), kills.div_ceil(2), &mut chance);
     }
+    faults::strike(&binary, &Install::builder().amd_register().build(), kills.max(40), &mut chance);
 }

@@ -8,7 +8,7 @@ use crate::discover::maps_of;
 use crate::problem::Problem;
 use crate::rocm::{choose_register, explain, load, names};
 use crate::session::Error;
-use crate::text::unicode;
+use crate::text::for_json;
 
 /// The address of a function in a running process, which is only read and never traced.
 ///
@@ -88,7 +88,7 @@ impl Resolution {
     ) -> Result<(), Problem> {
         let maps = maps_of(self.pid)?;
         let object = choose_register(&maps, library)?;
-        self.library = Some(unicode(&object.file.path));
+        self.library = Some(for_json(&object.file.path));
         if with_layout {
             self.layout = crate::resolve::Layout::whole(&maps, object).ok().as_ref().map(lines);
         }

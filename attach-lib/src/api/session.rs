@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::delivery::Capture;
 use crate::discover::{Selection, pid_of};
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Diagnostics, Problem};
 use crate::session::{Error, Event, Group, Interrupt, Options, rust_spelling};
 
 /// The profiler, attached to one process. Dropping it detaches, and delivers the results unseen.
@@ -21,8 +21,7 @@ pub struct Session {
 /// What the events of one step add up to.
 #[derive(Default)]
 struct Collected {
-    warnings: Vec<Problem>,
-    notes: Vec<String>,
+    said: Diagnostics,
     capture: Option<Capture>,
     error: Option<Error>,
 }
@@ -30,8 +29,8 @@ struct Collected {
 impl Collected {
     fn add(&mut self, event: Event) {
         match event {
-            Event::Warning(problem) => self.warnings.push(problem.worded(rust_spelling)),
-            Event::Note(note) => self.notes.push(note),
+            Event::Warning(problem) => self.said.warnings.push(problem.worded(rust_spelling)),
+            Event::Note(note) => self.said.notes.push(note),
             Event::Delivered(capture) => self.capture = Some(capture),
             Event::Failed(error) => self.error = Some(error),
             Event::LeftOut(_) | Event::Checked | Event::Attached { .. } | Event::Detached => {}
@@ -40,7 +39,7 @@ impl Collected {
 
     /// The warnings, then the notes, as text.
     fn remarks(&self) -> Vec<String> {
-        self.warnings.iter().map(Problem::to_string).chain(self.notes.iter().cloned()).collect()
+        self.said.warnings.iter().map(Problem::to_string).chain(self.said.notes.iter().cloned()).collect()
     }
 }
 
@@ -80,7 +79,7 @@ impl Session {
         self.remarks.extend(step.remarks());
         match (step.error, step.capture) {
             (Some(error), _) => Err(error),
-            (None, Some(capture)) => Ok(Capture { warnings: step.warnings, ..capture }),
+            (None, Some(capture)) => Ok(Capture { warnings: step.said.warnings, ..capture }),
             (None, None) => {
                 Err(Problem::new(Cause::NoSession, format!("the session in pid {} has ended", self.pid))
                     .into())

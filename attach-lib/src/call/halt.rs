@@ -8,7 +8,7 @@ use nix::sys::ptrace;
 
 use super::CallError;
 use super::signal_frame::ERESTARTNOHAND;
-use super::tracer::Pace;
+use super::tracer::Backoff;
 use crate::process::Pid;
 use crate::sys::ptrace::{Report, origin, peek, resume};
 
@@ -48,13 +48,13 @@ pub(super) enum Stop {
 
 impl Stop {
     /// Looks at a traced thread.
-    pub fn of(tid: Pid, pace: &Pace) -> Self {
+    pub fn of(tid: Pid, backoff: &Backoff) -> Self {
         let status = match peek(tid) {
             Report::Stopped(status) => status,
             Report::Gone => return Self::Gone(None),
             Report::Killed(signal) => return Self::Gone(Some(signal)),
             // A program that hosts this library may have taken the report with a wait of its own.
-            Report::Nothing => match pace.is_slow().then(|| origin(tid)) {
+            Report::Nothing => match backoff.is_slow().then(|| origin(tid)) {
                 Some(Ok(info)) if info.code >> 8 == libc::PTRACE_EVENT_STOP => info.code,
                 Some(Ok(info)) => info.signal,
                 _ => return Self::Not,
@@ -71,16 +71,16 @@ impl Stop {
 /// Stops a traced thread, and gives its registers.
 pub(super) fn halt(tid: Pid, give_up: &AtomicBool) -> Result<Registers, CallError> {
     ptrace::interrupt(tid)?;
-    let mut pace = Pace::new();
+    let mut backoff = Backoff::new();
     loop {
-        match Stop::of(tid, &pace) {
+        match Stop::of(tid, &backoff) {
             Stop::Trap => break,
             Stop::Group => return Err(CallError::GroupStopped),
             Stop::Gone(_) => return Err(CallError::ThreadGone),
-            _ if pace.elapsed() >= LONGEST_STOP || give_up.load(Ordering::Relaxed) => {
+            _ if backoff.elapsed() >= LONGEST_STOP || give_up.load(Ordering::Relaxed) => {
                 return Err(CallError::NeverStopped);
             }
-            Stop::Not => pace.pause(),
+            Stop::Not => backoff.pause(),
             Stop::Signal(signal) => {
                 // Any stop uses up a pending interrupt.
                 ptrace::interrupt(tid)?;

@@ -9,7 +9,7 @@ use nix::sys::ptrace;
 use super::halt::{Stop, halt};
 use super::signal_frame::is_interrupted;
 use super::suspension;
-use super::tracer::Pace;
+use super::tracer::Backoff;
 use super::{CallError, Deadline, Tracer, is_in_flight};
 use crate::process::{Pid, Process};
 use crate::sys::ptrace::{origin, resume};
@@ -91,18 +91,18 @@ impl<'a> Running<'a> {
     /// While the chain takes long, `now_and_then` is called.
     pub fn wait(mut self, deadline: Deadline<'_>, now_and_then: &dyn Fn()) -> Ending {
         let Flight { tid, cookie, rescue, .. } = self.flight;
-        let mut pace = Pace::new();
+        let mut backoff = Backoff::new();
         let (mut next_freeze_check, mut is_withdrawn) = (FREEZE_CHECK, false);
         let spin_limit = self.flight.begun.and_then(|_| Some(self.processor_time()? + LONGEST_SPIN));
         let ending = loop {
-            let stop = if self.is_traced { Stop::of(tid, &pace) } else { Stop::Not };
+            let stop = if self.is_traced { Stop::of(tid, &backoff) } else { Stop::Not };
             if let Stop::Gone(signal) = stop {
                 break signal.map_or(Ending::Over, Ending::Killed);
             }
             // Looked at second: a stop after the end is the job's own affair, and a signal that it
             // stopped for is delivered when we let go.
             if !is_in_flight(self.process, cookie) {
-                break self.end(&mut pace);
+                break self.end(&mut backoff);
             }
             match stop {
                 Stop::Group => break Ending::Stopped,
@@ -111,13 +111,13 @@ impl<'a> Running<'a> {
                     let rescued = caught.is_some() && ptrace::setregs(tid, rescue).is_ok();
                     let _ = resume(tid, if rescued { 0 } else { signal });
                     self.flight.fault = self.flight.fault.or(caught);
-                    pace.quicken();
+                    backoff.quicken();
                 }
                 Stop::Trap => drop(resume(tid, 0)),
-                Stop::Not | Stop::Gone(_) => pace.pause(),
+                Stop::Not | Stop::Gone(_) => backoff.pause(),
             }
-            let (must_suspend, is_over) = (suspension::is_wanted(), deadline.is_over(pace.elapsed()));
-            if must_suspend || is_over || pace.elapsed() >= PATIENCE {
+            let (must_suspend, is_over) = (suspension::is_wanted(), deadline.is_over(backoff.elapsed()));
+            if must_suspend || is_over || backoff.elapsed() >= PATIENCE {
                 match self.withdraw_if_stuck(spin_limit) {
                     Ok(true) => is_withdrawn = true,
                     Err(CallError::GroupStopped) => break Ending::Stopped,
@@ -133,8 +133,8 @@ impl<'a> Running<'a> {
             if is_over && is_in_flight(self.process, cookie) {
                 break Ending::Abandoned;
             }
-            if pace.elapsed() >= next_freeze_check {
-                next_freeze_check = pace.elapsed() + FREEZE_CHECK;
+            if backoff.elapsed() >= next_freeze_check {
+                next_freeze_check = backoff.elapsed() + FREEZE_CHECK;
                 if self.process.freezer().is_some() {
                     break Ending::Frozen;
                 }
@@ -174,14 +174,14 @@ impl<'a> Running<'a> {
 
     /// The ending of a chain that is no longer in flight. A dying process loses its memory a moment
     /// before the signal that ends it is reported.
-    fn end(&self, pace: &mut Pace) -> Ending {
-        let start = pace.elapsed();
+    fn end(&self, backoff: &mut Backoff) -> Ending {
+        let start = backoff.elapsed();
         let is_dying = || self.is_traced && self.process.read_word(self.flight.cookie).is_err();
-        while is_dying() && pace.elapsed() < start + LONGEST_DEATH {
-            if let Stop::Gone(signal) = Stop::of(self.flight.tid, pace) {
+        while is_dying() && backoff.elapsed() < start + LONGEST_DEATH {
+            if let Stop::Gone(signal) = Stop::of(self.flight.tid, backoff) {
                 return signal.map_or(Ending::Over, Ending::Killed);
             }
-            pace.pause();
+            backoff.pause();
         }
         Ending::Over
     }

@@ -61,9 +61,13 @@ impl Tracer {
             }
         };
         // A join returns a moment before the kernel releases the thread's tracees.
-        let mut pace = Pace::new();
-        while crate::sys::own_thread_exists(tid) && pace.elapsed() < FOR_ITS_END {
-            if pace.elapsed() < Duration::from_micros(30) { std::hint::spin_loop() } else { pace.pause() }
+        let mut backoff = Backoff::new();
+        while crate::sys::own_thread_exists(tid) && backoff.elapsed() < FOR_ITS_END {
+            if backoff.elapsed() < Duration::from_micros(30) {
+                std::hint::spin_loop()
+            } else {
+                backoff.pause()
+            }
         }
         Ok(result)
     }
@@ -89,12 +93,12 @@ impl Deadline<'_> {
 
 /// Paces a polling loop. A library may install no handler for SIGCHLD, and a blocking wait has no
 /// time-out, so waiting is polling: eagerly at first, then ever more rarely.
-pub(super) struct Pace {
+pub(super) struct Backoff {
     start: Instant,
     news: Instant,
 }
 
-impl Pace {
+impl Backoff {
     const EAGER: Duration = Duration::from_micros(300);
     const SHORTEST_NAP: Duration = Duration::from_micros(8);
     const LONGEST_NAP: Duration = Duration::from_millis(5);

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use super::job_user::JobUser;
 use super::output::{Output, resolved};
 use super::places;
 use super::temporary::{self, Temporary};
-use super::writer::Writer;
 use crate::problem::{Diagnostics, Problem};
 use crate::process::Entry;
 use crate::rocm::{Job, Request, Tool, names};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// Where the tool keeps its buffers, as the job spells it.
 pub enum Buffers {
@@ -27,7 +27,7 @@ impl Buffers {
         job: &Job,
         request: &Request,
         output: Option<&Output>,
-        writer: &Writer,
+        job_user: &JobUser,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Problem> {
         let named = request.settings.get(names::TMPDIR).filter(|path| !path.is_empty()).map(Path::new);
@@ -42,7 +42,7 @@ impl Buffers {
             return Ok(Self::Unknown);
         }
         if named.is_some() && named != path {
-            let place = path.map_or("its working directory".into(), shown);
+            let place = path.map_or("its working directory".into(), for_terminal);
             diagnostics.note(format!("the tool's buffers stay in {place}, as the first attach chose"));
         }
         let is_final = !request.first;
@@ -50,12 +50,12 @@ impl Buffers {
             return Ok(path.map_or(Self::Unknown, |path| Self::In { path: path.into(), is_final }));
         };
         if let Some(path) = path {
-            Temporary::check(view, &view.absolute(path), writer, is_final)?;
+            Temporary::check(view, &view.absolute(path), job_user, is_final)?;
             return Ok(Self::In { path: view.absolute(path), is_final });
         }
         if is_final {
             // The first attach named none, so it is the directory in which the job worked then.
-            if let Err(problem) = Temporary::check(view, &view.absolute("."), writer, true) {
+            if let Err(problem) = Temporary::check(view, &view.absolute("."), job_user, true) {
                 diagnostics.guess(problem)?;
                 return Ok(Self::Unknown);
             }
@@ -63,7 +63,7 @@ impl Buffers {
         }
         let mut avoid = output.map(|output| resolved(&output.directory));
         avoid.take_if(|path| !Entry::directory_at(path).is_ok_and(|ours| view.leads_to(path, &ours)));
-        Ok(Self::Below(places::choose(job, view, writer, avoid.as_deref())?.path))
+        Ok(Self::Below(places::choose(job, view, job_user, avoid.as_deref())?.path))
     }
 
     /// Its path. One that has yet to be made is named after `token`.

@@ -1,5 +1,6 @@
 //! The file that ties a capture's directory to one attach to one process.
 
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 
 use super::owner::Owner;
-use super::tree::{create_file, remove_if_empty, remove_tree};
+use super::tree::{MOST_ENTRIES, create_file, remove_if_empty, remove_tree};
 use super::window::Window;
 use crate::process::{Entry, path_of};
 
@@ -28,6 +29,11 @@ pub fn claim_name(token: u64) -> String {
     format!("{OURS}incomplete-{token:016x}")
 }
 
+/// Whether a name is that of any claim.
+pub fn is_claim(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(format!("{OURS}incomplete-").as_bytes())
+}
+
 /// Whether a path in a capture is named like one of our own files, or leads through such a name.
 pub fn is_reserved(path: &Path) -> bool {
     path.iter().any(|name| name.as_encoded_bytes().starts_with(OURS.as_bytes()))
@@ -35,7 +41,7 @@ pub fn is_reserved(path: &Path) -> bool {
 
 impl Claim {
     /// Writes the claim, for the process that has this fingerprint.
-    pub fn stake(self, fingerprint: &str) -> std::io::Result<Self> {
+    pub fn write(self, fingerprint: &str) -> std::io::Result<Self> {
         let file = create_file(&self.directory, claim_name(self.token), self.owner).map_err(Into::into);
         file.and_then(|mut file| file.write_all(fingerprint.as_bytes())).inspect_err(|_| self.release())?;
         Ok(self)
@@ -57,19 +63,23 @@ impl Claim {
     }
 
     /// Whether nobody has released it.
-    pub fn stands(&self) -> bool {
+    pub fn exists(&self) -> bool {
         self.directory.id_of(claim_name(self.token)) != Err(Errno::ENOENT)
     }
 
     /// Whether any of the capture's files have their final names, or are about to get them.
     pub fn is_being_filled(&self) -> bool {
-        self.directory.names().iter().any(|name| *name == *self.whole_name() || !is_reserved(name.as_ref()))
+        let is_filling = |name: &OsString| *name == *self.whole_name() || !is_reserved(name.as_ref());
+        match self.directory.list(MOST_ENTRIES) {
+            Ok(names) => names.iter().any(is_filling),
+            Err(errno) => errno != Errno::ENOENT,
+        }
     }
 
     /// Takes the directory's new path, if it or one above it has been renamed. Gives the old one.
     pub fn follow_rename(&mut self) -> Option<PathBuf> {
         let there = nix::sys::stat::stat(self.path()).map(|stat| (stat.st_dev, stat.st_ino));
-        if there == Ok(self.directory.id()) || !self.stands() {
+        if there == Ok(self.directory.id()) || !self.exists() {
             return None;
         }
         let now = std::fs::read_link(path_of(&self.directory.descriptor)).ok()?;

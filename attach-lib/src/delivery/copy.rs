@@ -16,7 +16,7 @@ use super::tree::{create_directory, create_file, walk};
 use super::trust::is_its_own;
 use super::working::is_result;
 use crate::process::{Credentials, Entry};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// How much is copied before the disk is set to work on it.
 const STRETCH: u64 = 8 << 20;
@@ -46,7 +46,9 @@ pub fn copy_tree(
         } else if item.entry.is_file() && is_result(item.path) {
             follow(&mut trail, to, item.path, owner)
                 .and_then(|()| copy_file(item.entry, trail.last().unwrap_or(to), owner))
-                .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", shown(item.path))))?;
+                .map_err(|error| {
+                    io::Error::new(error.kind(), format!("{}: {error}", for_terminal(item.path)))
+                })?;
         }
         Ok(())
     })
@@ -74,24 +76,30 @@ fn copy_file(file: &Entry, directory: &Entry, owner: Owner) -> io::Result<()> {
 fn copy_data(mut from: &File, mut to: &File, size: u64, directory: &Entry) -> io::Result<()> {
     let mut position = 0;
     while let Some((start, end)) = next_data(from, position, size)? {
-        if end - start > room(directory, None) {
+        if end - start > room(directory) {
             return Err(Errno::ENOSPC.into());
         }
         from.seek(SeekFrom::Start(start))?;
         to.seek(SeekFrom::Start(start))?;
-        position = end.min(start + STRETCH);
-        let length = position - start;
-        if io::copy(&mut from.take(length), &mut to)? != length {
-            return Err(io::Error::other("it changed while it was copied"));
-        }
-        if length == STRETCH {
-            let _ = posix_fadvise(to, start as i64, length as i64, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
-        }
+        position = start + write_back(&mut from, to, start, end - start)?;
     }
     if position < size {
         to.set_len(size)?;
     }
     Ok(())
+}
+
+/// Copies the next stretch of `length` bytes to where `to` is, at `start`, and sets the disk to work on it.
+pub fn write_back(from: &mut impl Read, mut to: &File, start: u64, length: u64) -> io::Result<u64> {
+    let length = length.min(STRETCH);
+    if io::copy(&mut from.take(length), &mut to)? != length {
+        return Err(io::Error::other("it changed or ended while it was copied"));
+    }
+    if length == STRETCH {
+        // This is only a hint.
+        let _ = posix_fadvise(to, start as i64, length as i64, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    }
+    Ok(length)
 }
 
 /// The next range of a file from `position` on that is not a hole.

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::claim::is_reserved;
-use super::room::{LEAST, room, size};
+use super::job_user::JobUser;
+use super::room::LEAST;
 use super::temporary::nearest;
-use super::writer::Writer;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Environment, PathError};
 use crate::rocm::{Job, Request};
-use crate::text::shown;
+use crate::text::{for_terminal, size};
 
 /// The directory for results that stay in place: the one named, or the job's own, or where it works.
 /// It is never one that an earlier attach has left in the job, or in its parent.
@@ -39,22 +39,22 @@ pub fn check(
     job: &Job,
     path: &Path,
     variable: &str,
-    writer: &Writer,
+    job_user: &JobUser,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
-    let (Ok(view), pid) = (&job.view, writer.pid) else { return Ok(()) };
+    let (Ok(view), pid) = (&job.view, job_user.pid) else { return Ok(()) };
     let why = match nearest(view, path) {
-        Ok(entry) => match (view.why_unwritable(&entry), room(&entry, Some(writer))) {
+        Ok(entry) => match (view.why_unwritable(&entry), job_user.room(&entry)) {
             (Some(why), _) => why,
             (None, LEAST..) => return Ok(()),
-            (None, left) => format!("{} has {} free", shown(&entry.path), size(left)),
+            (None, left) => format!("{} has {} free", for_terminal(&entry.path), size(left)),
         },
         Err(error @ PathError::Unknown(_)) => {
             diagnostics
                 .warn(Problem::new(Cause::Output, format!("the output directory of pid {pid} {error}")));
             return Ok(());
         }
-        Err(error) => format!("{} {error}", shown(path)),
+        Err(error) => format!("{} {error}", for_terminal(path)),
     };
     Err(Problem::new(Cause::Output, format!("pid {pid} cannot write its output directory"))
         .detail(format!("In its view, {why}."))

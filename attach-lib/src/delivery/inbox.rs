@@ -2,89 +2,98 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::capture::{Capture, CapturedFile};
 use super::claim::{Claim, is_reserved};
-use super::label::Label;
+use super::copy::write_back;
+use super::directory::{Capture, CapturedFile};
 use super::output::{Output, OutputDirectory};
-use super::room::{room, size};
-use super::tree::{create_directory, create_file, open_directory, remove_tree};
-use super::window::Window;
+use super::record::CaptureRecord;
+use super::room::room;
+use super::tree::{DEEPEST, MOST_ENTRIES, create_directory, create_file, open_directory};
+use super::window::{WindowId, Windows};
 use crate::discover::Identity;
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::Entry;
-use crate::text::shown;
+use crate::text::{for_terminal, size};
 
-const DEEPEST: usize = 32;
-
-/// One window of an output directory, for captures that arrive from elsewhere. Clones share its number.
+/// An output directory, for captures that arrive from elsewhere. Those of one window get one number.
 #[derive(Clone, Debug)]
 pub struct Inbox {
     output: Output,
-    window: Arc<Window>,
+    windows: Arc<Windows>,
 }
 
-/// A capture that is arriving. It looks incomplete until it is finished, and dropping it before that removes it.
+/// A capture that is arriving. As in a local copy, its files are hidden until all are there. Dropping it before that
+/// removes it.
 pub struct Arrival {
     claim: Claim,
-    process: Identity,
-    files: Vec<CapturedFile>,
-    is_finished: bool,
+    part: Entry,
+    record: CaptureRecord,
+    files: Vec<(PathBuf, u64)>,
 }
 
 impl Inbox {
-    /// The next window of `directory`. One that cannot take results is refused. Nothing is created.
+    /// Refuses a directory that cannot take results. Nothing is created.
     pub fn new(directory: &Path) -> Result<Self, Problem> {
         let output = Output::new(directory)?;
         if !output.pattern.as_os_str().is_empty() {
-            let message = format!("{} has a placeholder, which cannot be filled in here", shown(directory));
+            let message =
+                format!("{} has a placeholder, which cannot be filled in here", for_terminal(directory));
             let fix = fix!["give ", Control::OutputDirectory, " a plain directory."];
             return Err(Problem::new(Cause::Output, message).fix(fix));
         }
-        let place = OutputDirectory::new(0, &output, "");
+        let place = OutputDirectory::new(&Identity::default(), &output);
         if let Ok(base) = Entry::directory_at(place.writable_base()?) {
             place.check_room(&base)?;
         }
-        Ok(Self { output, window: Arc::default() })
-    }
-
-    /// A further window of the same directory.
-    pub fn further(&self) -> Self {
-        Self { output: self.output.clone(), window: Arc::default() }
+        Ok(Self { output, windows: Arc::default() })
     }
 
     /// Makes the directory of a capture of so many bytes, named after the process's host.
-    pub fn begin(&self, process: &Identity, bytes: u64) -> Result<Arrival, Problem> {
-        let place = OutputDirectory::new(process.pid, &self.output, &process.host);
+    pub fn begin(&self, record: CaptureRecord, bytes: u64) -> Result<Arrival, Problem> {
+        let place =
+            OutputDirectory::new(&Identity { container: None, ..record.process.clone() }, &self.output);
         let parent = place.open()?;
-        let left = room(&parent, None);
+        let left = room(&parent);
         if left < bytes {
             return Err(Problem::new(
                 Cause::Output,
-                format!("{} has no room for results", shown(&place.path)),
+                format!("{} has no room for results", for_terminal(&place.path)),
             )
             .detail(format!("They take {}, and it has {} free.", size(bytes), size(left))));
         }
-        let token = crate::sys::random().unwrap_or_default();
-        let claim = place.claim(&parent, &self.window, token, "")?;
-        Ok(Arrival { claim, process: process.clone(), files: Vec::new(), is_finished: false })
+        // A record of version 1 has only the number that it had there.
+        let id = record.window_id.or(record.window.map(|number| WindowId { run: 0, cycle: number.into() }));
+        let (window, token) = (self.windows.of(&self.output.directory, id), WindowId::new_run().run);
+        let claim = place.claim(&parent, &window, token, "", &|_| ())?;
+        let part = create_directory(&claim.directory, claim.part_name(), claim.owner).map_err(|errno| {
+            claim.release();
+            Problem::new(
+                Cause::Output,
+                format!("cannot write to {}: {}", for_terminal(claim.path()), errno.desc()),
+            )
+        })?;
+        Ok(Arrival { claim, part, record, files: Vec::new() })
     }
 }
 
 impl Arrival {
     /// Adds a regular file, at a path below the capture's directory that nothing has yet.
     pub fn add(&mut self, path: &Path, bytes: u64, content: impl Read) -> io::Result<()> {
-        let mut file = self.create(path)?;
-        if io::copy(&mut content.take(bytes), &mut file)? < bytes {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        if self.files.len() == MOST_ENTRIES {
+            return Err(io::Error::other(format!("it holds over {MOST_ENTRIES} files")));
+        }
+        let (file, mut content, mut position) = (self.create(path)?, content.take(bytes), 0);
+        while position < bytes {
+            position += write_back(&mut content, &file, position, bytes - position)?;
         }
         // The original is about to be removed.
         file.sync_all()?;
-        self.files.push(CapturedFile { path: self.claim.path().join(path), bytes });
+        self.files.push((path.into(), bytes));
         Ok(())
     }
 
@@ -96,7 +105,7 @@ impl Arrival {
         else {
             return Err(io::Error::other("that is no path for a capture's file"));
         };
-        let mut directory = self.claim.directory.again()?;
+        let mut directory = self.part.again()?;
         for name in above {
             directory = match create_directory(&directory, name, self.claim.owner) {
                 Err(Errno::EEXIST) => open_directory(&directory, name)?,
@@ -106,29 +115,29 @@ impl Arrival {
         Ok(create_file(&directory, name, self.claim.owner)?)
     }
 
-    /// Writes the capture's record, from the one that came with it, and says that the capture is complete.
-    pub fn finish(mut self, record: &[u8]) -> io::Result<Capture> {
-        let mut label: Label = serde_json::from_slice(record)?;
-        label.moved(&self.process);
-        label.write(&self.claim)?;
-        self.claim.complete();
-        self.is_finished = true;
-        let files = std::mem::take(&mut self.files);
-        Ok(Capture { directory: self.claim.path().into(), files, ..Capture::default() })
+    /// Gives the files their names, and writes the capture's record.
+    pub fn finish(mut self) -> io::Result<Capture> {
+        for name in self.part.list(MOST_ENTRIES)? {
+            self.part.rename(&name, &self.claim.directory, &name)?;
+        }
+        self.record.write(&self.claim)?;
+        let files = self
+            .files
+            .iter()
+            .map(|(path, bytes)| CapturedFile { path: self.claim.path().join(path), bytes: *bytes });
+        let (directory, files, record) =
+            (self.claim.path().into(), files.collect(), self.record.clone().into());
+        self.files.clear();
+        Ok(Capture { directory, files, record, ..Capture::default() })
     }
 }
 
 impl Drop for Arrival {
     fn drop(&mut self) {
-        if self.is_finished {
-            return;
+        // Files that have their names and no record stay under the claim.
+        if self.files.is_empty() || !self.claim.is_being_filled() {
+            self.claim.release();
         }
-        let directory = &self.claim.directory;
-        for name in directory.names().iter().filter(|name| !is_reserved(name.as_ref())) {
-            remove_tree(directory, name, |_| true);
-            let _ = directory.child(name).map(|file| directory.remove(&file));
-        }
-        self.claim.release();
     }
 }
 
@@ -139,10 +148,10 @@ mod tests {
     #[test]
     fn only_new_whole_files_inside_the_capture_are_taken_and_an_unfinished_one_goes() {
         let top = tempfile::tempdir().unwrap();
-        let process = serde_json::from_str(r#"{"host": "../pod", "pid": 7, "inner_pid": 7}"#).unwrap();
+        let record: CaptureRecord = serde_json::from_str(r#"{"host": "../pod", "pid": 7}"#).unwrap();
         let inbox = Inbox::new(top.path()).unwrap();
-        assert!(inbox.begin(&process, u64::MAX).is_err());
-        let mut arrival = inbox.begin(&process, 4).unwrap();
+        assert!(inbox.begin(record.clone(), u64::MAX).is_err());
+        let mut arrival = inbox.begin(record, 4).unwrap();
         assert_eq!(arrival.claim.path(), top.path().join("_pod-pid7-capture1"));
         arrival.add("a/b".as_ref(), 2, &b"okay"[..]).unwrap();
         let outside = top.path().join("outside");
@@ -152,8 +161,9 @@ mod tests {
             assert!(arrival.add(path.as_ref(), 1, &b"x"[..]).is_err(), "{path}");
         }
         assert!(arrival.add("short".as_ref(), 2, &b"x"[..]).is_err());
-        assert_eq!(std::fs::read(arrival.claim.path().join("a/b")).unwrap(), b"ok");
-        assert!(arrival.claim.stands() && arrival.finish(b"no record").is_err());
+        assert_eq!(std::fs::read(arrival.part.path.join("a/b")).unwrap(), b"ok");
+        assert!(arrival.claim.exists());
+        drop(arrival);
         assert_eq!(std::fs::read_dir(&top).unwrap().count(), 0);
     }
 }

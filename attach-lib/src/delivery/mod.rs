@@ -1,29 +1,32 @@
 //! Gets a capture's files from wherever the job can write them to the directory that the user named.
 //!
-//! Each capture has a directory of its own there, made before the attach, with a `claim` in it until
-//! its files are complete. The job writes into a `working` directory whose name is never used again,
-//! and `transfer` takes the files from the one to the other. A later `stop` learns both paths from the
-//! job, which may lie, so `trust` decides what of that to believe. `docs/results.md` has the whole.
+//! `plan` chooses the way. An `open` capture has a `directory` of its own, with a `claim` in it, and the job writes
+//! into a `working` directory whose name is never used again. `deliver` has the files moved by `transfer`, and
+//! writes the `record` of how the capture ended before the claim goes. Another attacher can `recover` an open capture
+//! from our `receipt`, or from the job, which may lie: `trust` decides what to believe. `docs/results.md` has the whole.
 
 mod buffers;
-mod capture;
 mod claim;
 mod copy;
-mod destination;
+mod deliver;
+mod directory;
+mod findings;
+mod flaws;
+mod format1;
 mod in_place;
 mod inbox;
-mod label;
-mod landing;
-mod leftover;
+mod job_user;
 mod names;
+mod open;
 mod output;
 mod outside;
 mod owner;
-mod pending;
 mod places;
+mod plan;
 mod receipt;
+mod record;
+mod recover;
 mod room;
-mod stranded;
 mod temporary;
 mod transfer;
 mod tree;
@@ -32,19 +35,19 @@ mod verify;
 mod watch;
 mod window;
 mod working;
-mod writer;
 
-pub use capture::{Capture, CapturedFile};
-pub use destination::Destination;
+pub use directory::{Capture, CaptureDir, CapturedFile, is_own_name};
 pub use inbox::{Arrival, Inbox};
-pub use landing::{Delivered, Ending};
-pub use leftover::{Leftover, deliver_leftover};
-pub use output::{Output, Route};
-pub use pending::Pending;
-pub use room::{limit_room, size};
-pub use stranded::Stranded;
+pub use open::OpenCapture;
+pub use output::{Output, OutputChoice};
+pub use plan::Destination;
+pub use receipt::Receipt;
+pub use record::{CaptureRecord, Outcome};
+pub use recover::{clear_unused_claims, has_unused_claims};
+pub use room::{AMPLE, LEAST, RoomLimit};
+pub use verify::database_length;
 pub use watch::{Overrun, Usage, overruns};
-pub use window::{Window, Windows};
+pub use window::{Expected, WindowId, WindowPlan, Windows};
 
 /// The check of a delivered file, for its fuzz target.
 #[cfg(feature = "fuzzing")]

@@ -9,8 +9,9 @@ pub fn stem(place: &str, pid: i32) -> String {
     format!("{}-pid{pid}-capture", place.trim_start_matches(['.', '-']))
 }
 
-/// The pid and the window's number in the name of a capture's directory.
-pub fn parse_name(name: &OsStr) -> Option<(i32, u32)> {
+/// The place, the pid and the window's number in the name of a capture's directory.
+pub fn parse_name(name: &OsStr) -> Option<(&str, i32, u32)> {
     let (rest, window) = name.to_str()?.rsplit_once("-capture")?;
-    Some((rest.rsplit_once("-pid")?.1.parse().ok()?, window.parse().ok()?))
+    let (place, pid) = rest.rsplit_once("-pid")?;
+    Some((place, pid.parse().ok()?, window.parse().ok()?))
 }

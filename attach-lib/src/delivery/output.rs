@@ -9,17 +9,18 @@ use nix::errno::Errno;
 use super::claim::Claim;
 use super::names::stem;
 use super::owner::Owner;
-use super::room::{LEAST, room, size};
+use super::room::{LEAST, room};
 use super::tree::{create_directory, open_directory};
 use super::window::{Window, next_number};
+use crate::discover::Identity;
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::Entry;
 use crate::rocm::names;
-use crate::text::shown;
+use crate::text::{for_terminal, size};
 
 /// Where results go.
 #[derive(Clone, Debug)]
-pub enum Route {
+pub enum OutputChoice {
     /// They stay where the job's settings put them.
     InPlace,
     /// To the current directory, or for another attacher's capture to where that one was told.
@@ -47,8 +48,11 @@ impl Output {
             _ => given.into(),
         };
         Self::split(&path).map_err(|error| {
-            Problem::new(Cause::Output, format!("{} cannot be the output directory: {error}", shown(given)))
-                .caused_by(error)
+            Problem::new(
+                Cause::Output,
+                format!("{} cannot be the output directory: {error}", for_terminal(given)),
+            )
+            .caused_by(error)
         })
     }
 
@@ -100,8 +104,9 @@ pub struct OutputDirectory {
 }
 
 impl OutputDirectory {
-    pub fn new(pid: i32, output: &Output, place: &str) -> Self {
-        Self { path: output.directory.clone(), stem: stem(place, pid), owner: Owner::caller() }
+    pub fn new(process: &Identity, output: &Output) -> Self {
+        let place = process.container.as_ref().unwrap_or(&process.host);
+        Self { path: output.directory.clone(), stem: stem(place, process.pid), owner: Owner::caller() }
     }
 
     /// The deepest directory of the path that exists, if we can create files in it.
@@ -115,19 +120,19 @@ impl OutputDirectory {
     }
 
     fn unwritable(&self, path: &Path, error: io::Error) -> Problem {
-        Problem::new(Cause::Output, format!("cannot write results to {}", shown(&self.path)))
-            .detail(format!("{}: {error}.", shown(path)))
+        Problem::new(Cause::Output, format!("cannot write results to {}", for_terminal(&self.path)))
+            .detail(format!("{}: {error}.", for_terminal(path)))
             .fix(fix!["name a directory that you can write with ", Control::OutputDirectory, "."])
             .caused_by(error)
     }
 
     /// Refuses a directory that has too little room for a capture. `base` is on its file system.
     pub fn check_room(&self, base: &Entry) -> Result<(), Problem> {
-        let left = room(base, None);
+        let left = room(base);
         if left >= LEAST {
             return Ok(());
         }
-        Err(Problem::new(Cause::Output, format!("{} has no room for results", shown(&self.path)))
+        Err(Problem::new(Cause::Output, format!("{} has no room for results", for_terminal(&self.path)))
             .detail(format!("Its file system has {} free.", size(left)))
             .fix(
                 fix!["free some space there, or name another directory with ", Control::OutputDirectory, "."]
@@ -156,17 +161,18 @@ impl OutputDirectory {
     }
 
     /// Makes a capture's directory in `parent`, which is this one, and claims it for the process
-    /// that has this fingerprint.
+    /// that has this fingerprint. `announce` is told its path before it is made.
     pub fn claim(
         &self,
         parent: &Entry,
         window: &Arc<Window>,
         token: u64,
         fingerprint: &str,
+        announce: &dyn Fn(&Path),
     ) -> Result<Claim, Problem> {
         let claimed = || {
-            let directory = window.add(parent, &self.stem, self.owner)?;
-            Claim { directory, token, owner: self.owner, window: Some(window.clone()) }.stake(fingerprint)
+            let directory = window.add(parent, &self.stem, self.owner, announce)?;
+            Claim { directory, token, owner: self.owner, window: Some(window.clone()) }.write(fingerprint)
         };
         claimed().map_err(|error| self.unwritable(&self.path, error))
     }

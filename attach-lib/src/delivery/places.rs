@@ -8,26 +8,24 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::unistd::geteuid;
 
+use super::job_user::JobUser;
 use super::owner::Owner;
-use super::room::{LEAST, room, size};
+use super::room::{AMPLE, LEAST};
 use super::tree::{open_directory, open_new_directory};
 use super::trust::may_fill;
-use super::writer::Writer;
 use crate::problem::{Cause, Problem};
 use crate::process::{Access, Credentials, Entry, Process, View, path_of};
 use crate::rocm::{Job, names};
-use crate::text::shown;
+use crate::text::{for_terminal, size};
 
 /// Mounts that are no place for files.
 const SYSTEM_PATHS: [&str; 3] = ["/proc", "/sys", "/dev"];
 const MOST_MOUNTS: usize = 256;
-/// A place with this much room is taken without a look at later ones.
-pub const AMPLE: u64 = 1_000_000_000;
 
 /// A directory that the job can write: the first with ample room, or else the one with most.
 ///
 /// One in the directory `avoid` is taken only where there is no other.
-pub fn choose(job: &Job, view: &View, writer: &Writer, avoid: Option<&Path>) -> Result<Entry, Problem> {
+pub fn choose(job: &Job, view: &View, job_user: &JobUser, avoid: Option<&Path>) -> Result<Entry, Problem> {
     let usual = job.environment.filled("TMPDIR").map(Path::new).into_iter();
     let usual = usual.chain(["/tmp", "/var/tmp", "."].map(Path::new)).map(Path::to_owned);
     let mounts = std::iter::once_with(|| job.process().mounts()).flatten().map(|mount| mount.mount_point);
@@ -41,8 +39,7 @@ pub fn choose(job: &Job, view: &View, writer: &Writer, avoid: Option<&Path>) -> 
         if view.why_unwritable(&entry).is_some() || names::has_placeholder(&entry.path) {
             continue;
         }
-        let (room, is_outside) =
-            (room(&entry, Some(writer)), avoid.is_none_or(|it| !entry.path.starts_with(it)));
+        let (room, is_outside) = (job_user.room(&entry), avoid.is_none_or(|it| !entry.path.starts_with(it)));
         if room >= AMPLE && is_outside {
             return Ok(entry);
         }
@@ -51,11 +48,12 @@ pub fn choose(job: &Job, view: &View, writer: &Writer, avoid: Option<&Path>) -> 
             best = Some((merit, entry));
         }
     }
-    let problem = Problem::new(Cause::Output, format!("pid {} has nowhere to write its results", writer.pid));
+    let problem =
+        Problem::new(Cause::Output, format!("pid {} has nowhere to write its results", job_user.pid));
     match best {
         Some(((true, ..), entry)) => Ok(entry),
         Some(((.., room), entry)) => Err(problem
-            .detail(format!("The best place, {} in its root, has {} free.", shown(&entry.path), size(room)))
+            .detail(format!("The best place, {} in its root, has {} free.", for_terminal(&entry.path), size(room)))
             .fix("free some space there, or set ROCPROF_TMPDIR to a directory with room, as the job spells it.")),
         None => Err(problem
             .detail(format!(
@@ -100,7 +98,7 @@ pub fn make_private(base: &Entry, name: &OsStr, user: &Credentials) -> nix::Resu
 /// The problem of a directory that could not be made in `base`.
 pub fn unmade(pid: i32, base: &Path, errno: Errno) -> Problem {
     Problem::new(Cause::Output, format!("cannot make a directory for the results of pid {pid}"))
-        .detail(format!("{} in its root: {}.", shown(base), errno.desc()))
+        .detail(format!("{} in its root: {}.", for_terminal(base), errno.desc()))
         .fix("set ROCPROF_TMPDIR to another directory that the job can write, as the job spells it.")
 }
 

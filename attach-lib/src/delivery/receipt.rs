@@ -1,4 +1,4 @@
-//! What an attacher keeps on its own side of an open capture, for a `stop` that has no job to ask.
+//! The stored form of an open capture, for a `stop` that has no job to ask.
 //!
 //! Receipts lie in a directory that only our user can enter, so unlike a job's mark they are believed.
 
@@ -13,14 +13,20 @@ use nix::unistd::{UnlinkatFlags, getegid, geteuid, unlinkat};
 use serde::{Deserialize, Serialize};
 
 use super::claim::claim_name;
-use super::label::Label;
+use super::job_user::{JobUser, fingerprint};
 use super::output::resolved;
+use super::outside::{open_without_links, our_path};
 use super::owner::Owner;
+use super::record::CaptureRecord;
+use super::room::RoomLimit;
+use super::temporary::Temporary;
 use super::tree::{MOST_ENTRIES, create_file, open_directory};
-use crate::discover::Identity;
-use crate::process::Entry;
+use super::working::Working;
+use crate::discover::{Identity, Origin};
+use crate::problem::{Cause, Problem};
+use crate::process::{Credentials, Entry, Pid, Process};
 
-pub const VERSION: u32 = 1;
+const VERSION: u32 = 1;
 
 /// A directory of a job's.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,36 +40,39 @@ pub struct Place {
 /// One open capture.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Receipt {
-    pub version: u32,
-    pub token: u64,
+    version: u32,
+    pub(super) token: u64,
+    /// Whose it is.
     pub process: Identity,
-    /// The pid of the launcher through which the process was selected.
-    pub via: Option<i32>,
-    pub label: Label,
-    pub fingerprint: String,
-    pub uid: u32,
-    pub gid: u32,
-    pub file_limit: Option<u64>,
+    /// By what else a selection can mean that process.
+    #[serde(flatten)]
+    pub origin: Origin,
+    #[serde(rename = "label")]
+    pub(super) record: CaptureRecord,
+    fingerprint: String,
+    uid: u32,
+    gid: u32,
+    file_limit: Option<u64>,
     /// The capture's directory.
-    pub directory: OsString,
-    pub working: Place,
-    pub temporary: Option<Place>,
+    pub(super) directory: OsString,
+    pub(super) working: Place,
+    pub(super) temporary: Option<Place>,
 }
 
 /// The directory of our user's receipts. Root's is where no other user can take its name.
-fn shelf(make: bool) -> nix::Result<Entry> {
+fn receipts_directory(make: bool) -> nix::Result<Entry> {
     let uid = geteuid().as_raw();
     let open = |parent: &str, name: &str| {
         let parent = Entry::directory_at(Path::new(parent))?;
-        let shelf = match open_directory(&parent, name) {
+        let directory = match open_directory(&parent, name) {
             Err(Errno::ENOENT) if make => {
                 let _ = parent.make_directory(name, 0o700);
                 open_directory(&parent, name)?
             }
             found => found?,
         };
-        if shelf.stat.st_uid == uid && shelf.stat.st_mode & 0o077 == 0 {
-            Ok(shelf)
+        if directory.stat.st_uid == uid && directory.stat.st_mode & 0o077 == 0 {
+            Ok(directory)
         } else {
             Err(Errno::EEXIST)
         }
@@ -74,18 +83,106 @@ fn shelf(make: bool) -> nix::Result<Entry> {
 
 /// A job chooses the token in its mark, and so must not reach another's receipt by that alone.
 fn name(token: u64, fingerprint: &str) -> String {
-    let process = fingerprint.trim().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    format!("{token:016x}-{process}.json")
+    format!("{token:016x}{}", ending(fingerprint))
+}
+
+fn ending(fingerprint: &str) -> String {
+    format!("-{}.json", fingerprint.trim().replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
 }
 
 impl Receipt {
+    /// The receipt of a capture that has no directory yet.
+    pub(super) fn new(
+        token: u64,
+        job_user: &JobUser,
+        (record, origin): (&CaptureRecord, &Origin),
+        working: &Working,
+        temporary: Option<&Temporary>,
+    ) -> Self {
+        let place = |path: &Path, directory: Option<&Entry>| {
+            let ours = job_user
+                .process
+                .as_ref()
+                .zip(directory)
+                .and_then(|(job, directory)| our_path(job, directory));
+            Place { theirs: path.into(), our_parent: ours.and_then(|ours| Some(ours.parent()?.into())) }
+        };
+        Self {
+            version: VERSION,
+            token,
+            process: record.process.clone(),
+            origin: origin.clone(),
+            record: record.clone(),
+            fingerprint: job_user.fingerprint.clone(),
+            uid: job_user.credentials.uid,
+            gid: job_user.credentials.gid,
+            file_limit: job_user.file_limit,
+            directory: OsString::new(),
+            working: place(&working.path, working.held.as_ref()),
+            temporary: temporary.filter(|it| it.is_ours()).map(|it| place(&it.path, Some(&it.directory))),
+        }
+    }
+
+    /// The job, which has exited.
+    pub(super) fn job_user(&self) -> JobUser {
+        JobUser {
+            pid: self.process.pid,
+            inner_pid: self.process.inner_pid,
+            credentials: Credentials::plain(self.uid, self.gid),
+            fingerprint: self.fingerprint.clone(),
+            file_limit: self.file_limit,
+            limit: RoomLimit::default(),
+            process: None,
+            environ: 0,
+        }
+    }
+
+    /// Our user's receipts for undelivered captures of jobs that have exited. Those that are spent are removed.
+    pub fn of_exited_jobs() -> Result<Vec<Self>, Problem> {
+        let mut all = Vec::new();
+        for mut receipt in Self::all_of(None)? {
+            let process = Process::open(Pid::from_raw(receipt.process.pid)).ok().filter(|it| it.is_alive());
+            // A process that we cannot look into may be the job.
+            if process.is_some_and(|it| fingerprint(&it).is_none_or(|its| its == receipt.fingerprint)) {
+                continue;
+            }
+            if receipt.is_settled() {
+                receipt.follow_rename();
+            }
+            if receipt.is_settled() {
+                Self::remove(receipt.token, &receipt.fingerprint);
+            } else {
+                all.push(receipt);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Whether someone has delivered it, or its directory is gone and no files are left for it.
+    fn is_settled(&self) -> bool {
+        let Receipt { directory, token, working, .. } = self;
+        let is_missing =
+            |path: &Path| path.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
+        let directory = Path::new(directory);
+        if !is_missing(directory) {
+            return is_missing(&directory.join(claim_name(*token)));
+        }
+        let name = Path::new(&working.theirs).file_name().unwrap_or_default();
+        let Some(parent) = &working.our_parent else { return true };
+        match open_without_links(&Path::new(parent).join(name)).and_then(|working| working.list(1)) {
+            Ok(names) => names.is_empty(),
+            Err(errno) => errno == Errno::ENOENT,
+        }
+    }
+
     /// Stores it, in place of an earlier one of its capture.
-    pub fn store(&self) -> io::Result<()> {
-        let (shelf, us) = (shelf(true)?, Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() });
+    pub(super) fn store(&self) -> io::Result<()> {
+        let (directory, us) =
+            (receipts_directory(true)?, Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() });
         let (name, text) = (name(self.token, &self.fingerprint), serde_json::to_vec(self)?);
-        let discard = |name: &str| _ = unlinkat(&shelf.descriptor, name, UnlinkatFlags::NoRemoveDir);
+        let discard = |name: &str| _ = unlinkat(&directory.descriptor, name, UnlinkatFlags::NoRemoveDir);
         let write =
-            |name: &str| create_file(&shelf, name, us)?.write_all(&text).inspect_err(|_| discard(name));
+            |name: &str| create_file(&directory, name, us)?.write_all(&text).inspect_err(|_| discard(name));
         // Half a receipt counts as none, so only an earlier one needs to be replaced in one step.
         match write(&name) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
@@ -94,11 +191,11 @@ impl Receipt {
         let draft = format!("{name}.new");
         discard(&draft);
         write(&draft)?;
-        Ok(shelf.rename(&draft, &shelf, name)?)
+        Ok(directory.rename(&draft, &directory, name)?)
     }
 
     /// Finds the capture's directory again if the output directory has been renamed where it stood.
-    pub fn follow_rename(&mut self) {
+    pub(super) fn follow_rename(&mut self) {
         let old = PathBuf::from(&self.directory);
         let (Some(output), Some(name), false) = (old.parent(), old.file_name(), old.exists()) else { return };
         let Some(Ok(above)) = output.parent().map(Entry::directory_at) else { return };
@@ -115,16 +212,28 @@ impl Receipt {
     }
 
     /// The receipt of the capture that has this token.
-    pub fn find(token: u64, fingerprint: &str) -> Option<Self> {
-        Self::read(&shelf(false).ok()?.child(name(token, fingerprint)).ok()?)
+    pub(super) fn find(token: u64, fingerprint: &str) -> Option<Self> {
+        Self::read(&receipts_directory(false).ok()?.child(name(token, fingerprint)).ok()?)
     }
 
-    /// All of our user's.
-    pub fn all() -> Vec<Self> {
-        let Ok(shelf) = shelf(false) else { return Vec::new() };
-        let names = shelf.list(MOST_ENTRIES).unwrap_or_default();
-        let finished = names.iter().filter(|name| name.as_encoded_bytes().ends_with(b".json"));
-        finished.filter_map(|name| Self::read(&shelf.child(name).ok()?)).collect()
+    /// All of our user's, or those for the job that has this fingerprint.
+    pub(super) fn all_of(fingerprint: Option<&str>) -> Result<Vec<Self>, Problem> {
+        let unreadable = |errno: Errno| {
+            Problem::new(
+                Cause::System,
+                format!("the receipts of earlier captures cannot be read: {}", errno.desc()),
+            )
+            .detail("What a job has left as it exited cannot be found without them.")
+        };
+        let directory = match receipts_directory(false) {
+            // None could be stored in one that is not ours.
+            Err(Errno::ENOENT | Errno::EEXIST | Errno::ENOTDIR) => return Ok(Vec::new()),
+            directory => directory.map_err(unreadable)?,
+        };
+        let (names, ending) =
+            (directory.list(MOST_ENTRIES).map_err(unreadable)?, fingerprint.map_or(".json".into(), ending));
+        let meant = names.iter().filter(|name| name.as_encoded_bytes().ends_with(ending.as_bytes()));
+        Ok(meant.filter_map(|name| Self::read(&directory.child(name).ok()?)).collect())
     }
 
     fn read(file: &Entry) -> Option<Self> {
@@ -135,19 +244,22 @@ impl Receipt {
 
     /// Waits until no other attacher of our user's delivers a capture, and keeps them from it. A job
     /// that has exited has no lock to take.
-    pub fn lock(token: u64, fingerprint: &str) -> Option<Flock<File>> {
+    pub(super) fn lock(token: u64, fingerprint: &str) -> Option<Flock<File>> {
         Flock::lock(
-            shelf(false).ok()?.child(name(token, fingerprint)).ok()?.open().ok()?,
+            receipts_directory(false).ok()?.child(name(token, fingerprint)).ok()?.open().ok()?,
             FlockArg::LockExclusive,
         )
         .ok()
     }
 
     /// Removes the receipt of a capture, if we have one.
-    pub fn remove(token: u64, fingerprint: &str) {
-        if let Ok(shelf) = shelf(false) {
-            let _ =
-                unlinkat(&shelf.descriptor, name(token, fingerprint).as_str(), UnlinkatFlags::NoRemoveDir);
+    pub(super) fn remove(token: u64, fingerprint: &str) {
+        if let Ok(directory) = receipts_directory(false) {
+            let _ = unlinkat(
+                &directory.descriptor,
+                name(token, fingerprint).as_str(),
+                UnlinkatFlags::NoRemoveDir,
+            );
         }
     }
 }

@@ -1,22 +1,22 @@
 //! The directory in which the tool keeps its buffers. The first attach's stays in force for the job's life.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::unistd::geteuid;
 
+use super::job_user::JobUser;
 use super::places::{self, is_token_name, make_private};
-use super::room::{FULL, LEAST, room, size};
-use super::tree::{MOST_ENTRIES, open_directory, remove_if_empty, remove_tree};
+use super::room::LEAST;
+use super::tree::{MOST_ENTRIES, find_directory, remove_if_empty, remove_tree};
 use super::trust::{is_its_own, may_fill};
 use super::working;
-use super::writer::Writer;
 use crate::problem::{Cause, Problem};
 use crate::process::{Entry, PathError, View};
 use crate::rocm::names;
-use crate::text::shown;
+use crate::text::{for_terminal, size};
 
 const PREFIX: &str = "rocattach-tmp-";
 /// In the name of the one buffer that the tool keeps from capture to capture.
@@ -38,37 +38,19 @@ pub struct Temporary {
     pub path: PathBuf,
     /// It, or the nearest directory above it if the tool has yet to make it.
     pub directory: Entry,
-    writer: Writer,
+    job_user: JobUser,
     /// The working directory that was last delivered from it, which the tool makes again as it exits.
-    pub spent: OnceLock<OsString>,
-    /// Whether its disk has been seen full.
-    was_full: AtomicBool,
+    pub last_delivered: OnceLock<OsString>,
 }
 
 impl Temporary {
     /// The temporary directory `path`, found as `directory`.
-    pub fn new(path: &Path, directory: Entry, writer: &Writer) -> Self {
-        Self {
-            path: path.into(),
-            directory,
-            writer: writer.clone(),
-            spent: OnceLock::new(),
-            was_full: false.into(),
-        }
-    }
-
-    /// Looks at its disk before a detach, which deletes the buffers and so hides that it was full.
-    pub fn look_at_disk(&self) {
-        self.was_full.fetch_or(room(&self.directory, None) < FULL, Ordering::Relaxed);
-    }
-
-    /// Whether records may have been dropped for want of room.
-    pub fn was_full(&self) -> bool {
-        self.was_full.load(Ordering::Relaxed)
+    pub fn new(path: &Path, directory: Entry, job_user: &JobUser) -> Self {
+        Self { path: path.into(), directory, job_user: job_user.clone(), last_delivered: OnceLock::new() }
     }
 
     /// Finds the directory, or what it would be made in. Refuses one that would make the tool abort the job.
-    pub fn check(view: &View, path: &Path, writer: &Writer, is_final: bool) -> Result<Entry, Problem> {
+    pub fn check(view: &View, path: &Path, job_user: &JobUser, is_final: bool) -> Result<Entry, Problem> {
         let refusal = |why: String, step: &str| {
             let fix = if is_final {
                 format!("{step}: the first attach chose it for the life of the job.")
@@ -77,7 +59,7 @@ impl Temporary {
             };
             Problem::new(
                 Cause::Output,
-                format!("pid {} cannot use its temporary directory {}", writer.pid, shown(path)),
+                format!("pid {} cannot use its temporary directory {}", job_user.pid, for_terminal(path)),
             )
             .detail(format!("In its view, {why}."))
             .fix(fix)
@@ -88,51 +70,65 @@ impl Temporary {
             return Err(refusal(why, restore));
         }
         // Its name is known, so another user can take it once it has been cleaned away.
-        if is_ours(path) && !is_safe(view, path, &entry, writer) {
+        if is_ours(path) && !is_safe(view, path, &entry, job_user) {
             return Err(refusal(
                 "that name is taken by something that is not the job's".into(),
                 "remove that",
             ));
         }
-        match room(&entry, Some(writer)) {
+        match job_user.room(&entry) {
             LEAST.. => Ok(entry),
             left => Err(refusal(
-                format!("{} has {} free", shown(&entry.path), size(left)),
+                format!("{} has {} free", for_terminal(&entry.path), size(left)),
                 "free some space there",
             )),
         }
     }
 
     /// Checks the directory for an attach, and makes it if it is ours and missing.
-    pub fn prepare(view: &View, path: &Path, writer: &Writer, is_final: bool) -> Result<Self, Problem> {
-        let mut directory = Self::check(view, path, writer, is_final)?;
+    pub fn prepare(view: &View, path: &Path, job_user: &JobUser, is_final: bool) -> Result<Self, Problem> {
+        let mut directory = Self::check(view, path, job_user, is_final)?;
         if is_ours(path) {
             let base = directory.path.clone();
             for name in path.strip_prefix(&base).unwrap_or("".as_ref()) {
-                directory = make_private(&directory, name, &writer.user)
-                    .map_err(|errno| places::unmade(writer.pid, &base, errno))?;
+                directory = make_private(&directory, name, &job_user.credentials)
+                    .map_err(|errno| places::unmade(job_user.pid, &base, errno))?;
             }
         }
-        Ok(Self::new(path, directory, writer))
+        Ok(Self::new(path, directory, job_user))
     }
 
     /// Whether it is one that we have made for this job.
     pub fn is_ours(&self) -> bool {
         is_ours(&self.path)
             && self.path.file_name() == Some(self.directory.name())
-            && may_fill(&self.writer.user, &self.directory)
+            && may_fill(&self.job_user.credentials, &self.directory)
     }
 
     /// The sizes of the job's buffers, each with whether it goes when a capture has been written.
-    pub fn buffers(&self, view: Option<&View>) -> Vec<(u64, bool)> {
-        let buffers = if self.directory.path == self.path {
-            open_directory(&self.directory, names::TEMPORARY_FILES).ok()
-        } else {
-            view.and_then(|view| view.find(self.path.join(names::TEMPORARY_FILES)).ok())
+    pub fn buffers(&self, view: Option<&View>) -> io::Result<Vec<(u64, bool)>> {
+        let buffers = match view.filter(|_| self.directory.path != self.path) {
+            Some(view) => match view.find(self.path.join(names::TEMPORARY_FILES)) {
+                Err(PathError::Unknown(error)) => Err(error),
+                found => Ok(found.ok().filter(Entry::is_directory)),
+            },
+            None => find_directory(&self.directory, names::TEMPORARY_FILES).map_err(Into::into),
         };
-        let Some(buffers) = buffers else { return Vec::new() };
-        let (pid, mut sizes) = (self.writer.inner_pid.to_string(), Vec::new());
-        for name in buffers.list(MOST_ENTRIES).unwrap_or_default() {
+        let (buffers, names) = match buffers
+            .and_then(|it| it.map(|it| Ok((it.list(MOST_ENTRIES)?, it))).transpose())
+        {
+            Ok(Some((names, buffers))) => (buffers, names),
+            // A job's private directory is closed to one who may only trace it.
+            Err(error)
+                if ![io::ErrorKind::NotFound, io::ErrorKind::PermissionDenied].contains(&error.kind())
+                    && self.job_user.alive().is_some() =>
+            {
+                return Err(error);
+            }
+            _ => return Ok(Vec::new()),
+        };
+        let (pid, mut sizes) = (self.job_user.inner_pid.to_string(), Vec::new());
+        for name in names {
             // Other processes may share the directory. A name is `PARENT-PID-KIND.dat`.
             let text = name.to_string_lossy();
             if text.rsplit('-').find(|part| part.parse::<u32>().is_ok()) == Some(&pid)
@@ -141,18 +137,18 @@ impl Temporary {
                 sizes.push((file.stat.st_size as u64, !text.contains(LASTING)));
             }
         }
-        sizes
+        Ok(sizes)
     }
 }
 
 impl Drop for Temporary {
     fn drop(&mut self) {
-        if !self.is_ours() || self.writer.alive().is_some() {
+        if !self.is_ours() || self.job_user.alive().is_some() {
             return;
         }
-        let its_own = |entry: &Entry| is_its_own(&self.writer.user, &self.directory, entry);
+        let its_own = |entry: &Entry| is_its_own(&self.job_user.credentials, &self.directory, entry);
         remove_tree(&self.directory, names::TEMPORARY_FILES, its_own);
-        if let Some(name) = self.spent.get() {
+        if let Some(name) = self.last_delivered.get() {
             remove_tree(&self.directory, name, its_own);
         }
         remove_if_empty(&self.directory);
@@ -165,15 +161,18 @@ pub fn nearest(view: &View, path: &Path) -> Result<Entry, PathError> {
 }
 
 /// Whether nothing is at `path`, or a directory that the job or an attacher like us has made.
-fn is_safe(view: &View, path: &Path, nearest: &Entry, writer: &Writer) -> bool {
-    if nearest.path == path && [writer.user.uid, geteuid().as_raw(), 0].contains(&nearest.stat.st_uid) {
+fn is_safe(view: &View, path: &Path, nearest: &Entry, job_user: &JobUser) -> bool {
+    if nearest.path == path
+        && [job_user.credentials.uid, geteuid().as_raw(), 0].contains(&nearest.stat.st_uid)
+    {
         return true;
     }
     let Some(Ok(parent)) = path.parent().map(|parent| view.find(parent)) else { return true };
     match parent.child(path.file_name().unwrap_or_default()) {
         // The parent's owner could replace it anyway, and owns everything on a file system without owners.
         Ok(entry) => {
-            entry.is_directory() && [writer.user.uid, parent.stat.st_uid].contains(&entry.stat.st_uid)
+            entry.is_directory()
+                && [job_user.credentials.uid, parent.stat.st_uid].contains(&entry.stat.st_uid)
         }
         Err(errno) => errno == nix::errno::Errno::ENOENT,
     }

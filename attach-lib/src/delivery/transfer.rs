@@ -16,12 +16,12 @@ use nix::errno::Errno;
 
 use super::claim::{Claim, is_reserved};
 use super::copy::copy_tree;
+use super::job_user::JobUser;
 use super::tree::{DEEPEST, MOST_ENTRIES, create_directory, find_directory, open_directory, walk};
 use super::trust::{is_its_own, may_fill};
 use super::working::{Survey, is_needed_later, is_result, retired_name};
-use super::writer::Writer;
 use crate::process::{Credentials, Entry, path_of};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// Whether a directory in a capture's may be entered: it is the capture's owner's, and the job, if it
 /// could have put it there, could also fill it.
@@ -126,7 +126,7 @@ pub fn publish(claim: &Claim, from: &Entry, to: &Entry, user: &Credentials) -> i
         let (new, old) = (open_directory(from, &name)?, open_directory(to, &name)?);
         let depth = old.path.iter().count().saturating_sub(claim.path().iter().count());
         if !is_part_of(claim, user, &new) || !is_part_of(claim, user, &old) || depth > DEEPEST {
-            return Err(io::Error::other(format!("{} is in the way", shown(&old.path))));
+            return Err(io::Error::other(format!("{} is in the way", for_terminal(&old.path))));
         }
         publish(claim, &new, &old, user)?;
         from.remove(&new)?;
@@ -136,16 +136,16 @@ pub fn publish(claim: &Claim, from: &Entry, to: &Entry, user: &Credentials) -> i
 
 /// Removes the originals from a working directory that the job calls `name`. Gives the path, as the
 /// job spells it, of any that stay against our will.
-pub fn clear(source: &Entry, name: &OsStr, writer: &Writer) -> Option<PathBuf> {
+pub fn clear(source: &Entry, name: &OsStr, job_user: &JobUser) -> Option<PathBuf> {
     let retired = retired_name(name);
     let parent = source.parent().ok();
     let is_retired =
         parent.as_ref().is_some_and(|parent| parent.rename(source.name(), parent, &retired).is_ok());
 
-    let (is_alive, mut is_stuck, mut is_needed) = (writer.alive().is_some(), false, false);
+    let (is_alive, mut is_stuck, mut is_needed) = (job_user.alive().is_some(), false, false);
     let _ = walk(
         source,
-        |entry| is_its_own(&writer.user, source, entry),
+        |entry| is_its_own(&job_user.credentials, source, entry),
         |item| {
             if is_alive && item.entry.is_file() && is_needed_later(item.path) {
                 is_needed = true;

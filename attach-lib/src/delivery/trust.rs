@@ -6,17 +6,17 @@ use std::path::Path;
 use nix::unistd::geteuid;
 
 use super::claim::{Claim, claim_name};
+use super::job_user::JobUser;
 use super::names::parse_name;
 use super::owner::Owner;
 use super::tree::open_directory;
-use super::writer::Writer;
 use crate::process::{Access, Credentials, Entry, View};
 
 /// The capture's directory that a job names, if its owner has claimed it for this job.
 ///
 /// A claim that the job forges is its user's, and so counts only in a directory of that user's. One
 /// that it moves counts only in a capture's directory, and only for the process that it names.
-pub fn claim(path: &Path, token: u64, writer: &Writer, view: Option<&View>) -> Option<Claim> {
+pub fn claim(path: &Path, token: u64, job_user: &JobUser, view: Option<&View>) -> Option<Claim> {
     let directory = open_directory(&Entry::directory_at(path.parent()?).ok()?, path.file_name()?).ok()?;
     let file = directory.child(claim_name(token)).ok()?;
     let owner = Owner { uid: file.stat.st_uid, gid: file.stat.st_gid };
@@ -25,16 +25,16 @@ pub fn claim(path: &Path, token: u64, writer: &Writer, view: Option<&View>) -> O
     if !is_plain || owner.uid != directory.stat.st_uid {
         return None;
     }
-    let pid = parse_name(directory.name()).map(|(pid, _)| pid);
+    let pid = parse_name(directory.name()).map(|(_, pid, _)| pid);
     let is_for_the_job = if file.stat.st_size == 0 {
         // Format 1 names no process.
         let is_its_own =
-            owner.uid == writer.user.uid && view.is_some_and(|view| view.leads_to(path, &directory));
-        pid == Some(writer.pid) || is_its_own
+            owner.uid == job_user.credentials.uid && view.is_some_and(|view| view.leads_to(path, &directory));
+        pid == Some(job_user.pid) || is_its_own
     } else {
         let mut named = String::new();
         file.open().ok()?.take(256).read_to_string(&mut named).ok()?;
-        pid.is_some() && named == writer.fingerprint
+        pid.is_some() && named == job_user.fingerprint
     };
     is_for_the_job.then_some(Claim { directory, token, owner, window: None })
 }

@@ -58,18 +58,26 @@ fn tail(file: &File, size: u64, length: u64) -> io::Result<Vec<u8>> {
     Ok(end)
 }
 
-/// Whether a file has all the pages that SQLite's header counts. One of another kind passes.
-fn is_whole_database(file: &File, size: u64) -> io::Result<bool> {
-    const MAGIC: &[u8] = b"SQLite format 3\0";
-    let mut header = Vec::new();
-    file.take(100).read_to_end(&mut header)?;
-    if header.len() < 100 {
-        return Ok(!header.starts_with(MAGIC) && !MAGIC.starts_with(&header));
-    }
+const SQLITE: &[u8] = b"SQLite format 3\0";
+
+/// How long the SQLite database that starts with `head` should be, if its header says.
+pub fn database_length(head: &[u8]) -> Option<u64> {
+    let header: &[u8; 100] = head.first_chunk().filter(|header| header.starts_with(SQLITE))?;
     let number =
         |at: usize, length| header[at..at + length].iter().fold(0, |sum, b| sum << 8 | u64::from(*b));
     let page = if number(16, 2) == 1 { 1 << 16 } else { number(16, 2) };
-    Ok(!header.starts_with(MAGIC) || size >= page * number(28, 4))
+    // The count of pages is valid only while the two change counters agree.
+    (number(24, 4) == number(92, 4)).then(|| page * number(28, 4))
+}
+
+/// Whether a file has all the pages that SQLite's header counts. One of another kind passes.
+fn is_whole_database(file: &File, size: u64) -> io::Result<bool> {
+    let mut header = Vec::new();
+    file.take(100).read_to_end(&mut header)?;
+    if header.len() < 100 {
+        return Ok(!header.starts_with(SQLITE) && !SQLITE.starts_with(&header));
+    }
+    Ok(database_length(&header).is_none_or(|length| size >= length))
 }
 
 /// Whether every bracket and string that a text opens is closed.

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::room::{LEAST, size};
+use super::room::LEAST;
 use crate::problem::{Cause, Control, Problem, fix};
+use crate::text::size;
 
 /// How many bytes of results are allowed for each byte of the tool's buffers.
 const EXPANSION: u64 = 2;

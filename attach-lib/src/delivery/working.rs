@@ -5,10 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::claim::is_reserved;
+use super::job_user::JobUser;
 use super::places::is_token_name;
 use super::tree::{find_directory, walk};
 use super::trust::{is_its_own, may_fill};
-use super::writer::Writer;
 use crate::process::{Access, Credentials, Entry, PathError, View};
 use crate::rocm::names;
 
@@ -79,11 +79,11 @@ impl Working {
 
     /// Every directory that the job may have written. If ours has been moved or removed, as by a
     /// cleaner of `/tmp`, the tool makes another at the same path.
-    pub fn sources(&self, view: Option<&View>, writer: &Writer) -> io::Result<Sources> {
+    pub fn sources(&self, view: Option<&View>, job_user: &JobUser) -> io::Result<Sources> {
         let is_in_place = |held: &Entry| view.is_some_and(|view| view.leads_to(&self.path, held));
         let held = match self.held.as_ref().map(Entry::again).transpose() {
             // A FUSE root ends with its container.
-            Err(_) if writer.alive().is_none() => None,
+            Err(_) if job_user.alive().is_none() => None,
             held => held?,
         };
         let mut directories = Vec::from_iter(held.filter(|held| held.stat.st_nlink > 0));
@@ -92,7 +92,7 @@ impl Working {
             && !directories.first().is_some_and(is_in_place)
         {
             match Self::find(view, &self.path, false) {
-                Err(_) if writer.alive().is_none() => {}
+                Err(_) if job_user.alive().is_none() => {}
                 found => directories.extend(found?),
             }
         }
@@ -107,11 +107,19 @@ pub struct Sources {
     pub was_removed: bool,
 }
 
+/// A file at one moment.
+#[derive(PartialEq, Eq)]
+pub struct Surveyed {
+    pub path: PathBuf,
+    pub bytes: u64,
+    modified: (i64, i64),
+}
+
 /// What is in a directory that the job writes.
 #[derive(Default, PartialEq, Eq)]
 pub struct Survey {
-    /// The job's regular files, with their sizes.
-    pub files: Vec<(PathBuf, u64)>,
+    /// The job's regular files.
+    pub files: Vec<Surveyed>,
     /// Whether it holds anything but directories and results that could be handed over as they are.
     pub is_untidy: bool,
 }
@@ -126,15 +134,14 @@ impl Survey {
             survey.is_untidy |=
                 !(is_plain && its_own(entry) && is_result(item.path)) || is_needed_later(item.path);
             if entry.is_file() && its_own(entry) && !is_reserved(item.path) {
-                survey.files.push((item.path.into(), stat.st_size as u64));
+                survey.files.push(Surveyed {
+                    path: item.path.into(),
+                    bytes: stat.st_size as u64,
+                    modified: (stat.st_mtime, stat.st_mtime_nsec),
+                });
             }
             Ok(())
         })?;
         Ok(survey)
-    }
-
-    /// The size of all its files.
-    pub fn bytes(&self) -> u64 {
-        self.files.iter().fold(0, |sum, (_, bytes)| sum.saturating_add(*bytes))
     }
 }

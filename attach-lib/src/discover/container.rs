@@ -8,8 +8,8 @@ use super::engine::{Engine, Known, container_names};
 use super::instance::Instance;
 use super::{Identity, cannot_look, hints, tree};
 use crate::problem::{Cause, Control, Fix, Problem, fix};
-use crate::process::{Pid, Process, ProcessError, Sighting, unless_gone};
-use crate::text::{quoted, shown};
+use crate::process::{Pid, Process, ProcessError, ProcessRef, unless_gone};
+use crate::text::{for_terminal, quoted};
 
 /// How long an id is where people see it.
 const SHORT_ID: usize = 12;
@@ -30,7 +30,13 @@ impl fmt::Display for Container {
     }
 }
 
-type WithMembers = (Container, Vec<Sighting>);
+type WithMembers = (Container, Vec<ProcessRef>);
+
+/// A container's name or id as it was pasted, without what tools put around it.
+pub fn tidy_name(text: &str) -> &str {
+    // Kubernetes shows ids as `containerd://…`, Apptainer names as `instance://…`, and Docker as `/vllm`.
+    text.trim().rsplit("://").next().unwrap_or(text).trim_matches('/')
+}
 
 impl Container {
     /// The container of a process, unless it has none or we are in it too.
@@ -43,8 +49,7 @@ impl Container {
 
     /// The running container with this name, id or start of an id, or those of a service, with their processes.
     pub fn find(text: &str) -> Result<Vec<WithMembers>, Problem> {
-        // Kubernetes shows ids as `containerd://…`, Apptainer names as `instance://…`, and Docker as `/vllm`.
-        let text = text.trim().rsplit("://").next().unwrap_or(text).trim_matches('/');
+        let text = tidy_name(text);
         let as_id = Some(text.to_ascii_lowercase())
             .filter(|id| id.len() >= 3 && id.bytes().all(|b| b.is_ascii_hexdigit()));
         let by_id = || as_id.as_deref().map_or(Ok(None), by_id);
@@ -69,7 +74,7 @@ impl Container {
     }
 
     /// The member that has the pid `inner` inside.
-    pub(super) fn member(&self, members: &[Sighting], inner: Pid) -> Result<Sighting, Problem> {
+    pub(super) fn member(&self, members: &[ProcessRef], inner: Pid) -> Result<ProcessRef, Problem> {
         members.iter().find(|member| member.inner_pid == inner.as_raw()).copied().ok_or_else(|| {
             let problem =
                 Problem::new(Cause::NotFound, format!("container {self} has no process with pid {inner}"))
@@ -219,7 +224,7 @@ fn by_monitor(name: &str, names: &mut BTreeSet<String>) -> Result<Option<WithMem
         names.insert(instance.name);
     }
     // Each user has names of their own.
-    let uid_of = |members: &[Sighting]| {
+    let uid_of = |members: &[ProcessRef]| {
         let first = members.iter().find(|member| member.inner_pid == 1)?;
         Some((first.pid, Process::open(Pid::from_raw(first.parent)).ok()?.status().uids[0]))
     };
@@ -245,7 +250,7 @@ fn monitored() -> Result<BTreeMap<String, String>, ProcessError> {
     let mut names = BTreeMap::new();
     tree::all_that(|process| {
         if let Some(container) = process.monitored()? {
-            names.insert(container.id, shown(&container.name));
+            names.insert(container.id, for_terminal(&container.name));
         }
         Ok(false)
     })?;
@@ -262,7 +267,7 @@ fn members_of(known: &Known, engine: Engine) -> Result<WithMembers, Problem> {
     // this machine, where that process is the first of a pid namespace.
     let members = Process::open(known.first).and_then(|first| {
         if first.status().nested && first.status().inner_pid == 1 && first.container()?.is_none() {
-            tree::with_descendants(Sighting::of(&first)?).map(Some)
+            tree::with_descendants(ProcessRef::of(&first)?).map(Some)
         } else {
             Ok(None)
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::problem::{Cause, Problem};
 use crate::process::child::{self, Finished};
 use crate::process::{Pid, ProcessError};
-use crate::text::{clipped, shown};
+use crate::text::{clipped, for_terminal};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// What is asked about a container, as both engines spell it.
@@ -84,12 +84,12 @@ impl Known {
     fn parse(line: &str) -> Option<Self> {
         let [id, pid, name, labels] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else { return None };
         let labels: HashMap<String, String> = serde_json::from_str(labels).unwrap_or_default();
-        let label = |name| labels.get(&format!("com.docker.compose.{name}")).map(shown);
+        let label = |name| labels.get(&format!("com.docker.compose.{name}")).map(for_terminal);
         // An image that Compose has built hands the service's name to any container, and so does `compose run`.
         let is_replica = label("container-number").is_some() && label("oneoff").as_deref() != Some("True");
         Some(Self {
-            id: shown(id),
-            name: shown(name.trim_start_matches('/')),
+            id: for_terminal(id),
+            name: for_terminal(name.trim_start_matches('/')),
             first: Pid::from_raw(pid.parse().ok()?),
             service: if is_replica { label("project").zip(label("service")) } else { None },
         })
@@ -102,5 +102,8 @@ pub(super) fn container_names() -> HashMap<String, String> {
     let ask = |engine: Engine| engine.ask(&arguments, Duration::from_secs(2)).ok();
     let answers: Vec<_> = Engine::ALL.into_iter().filter_map(ask).collect();
     let lines = answers.iter().flat_map(|answer| answer.stdout.lines());
-    lines.filter_map(|line| line.split_once(' ')).map(|(id, name)| (id.to_owned(), shown(name))).collect()
+    lines
+        .filter_map(|line| line.split_once(' '))
+        .map(|(id, name)| (id.to_owned(), for_terminal(name)))
+        .collect()
 }

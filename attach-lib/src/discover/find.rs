@@ -59,13 +59,9 @@ impl Selection {
     /// Whether time may mend what is wrong.
     fn may_come(&self, selected: &Selected) -> bool {
         let failed = selected.found.iter().filter_map(|found| found.worker.as_ref().err());
-        let is_early = |problem: &Problem| {
-            problem.cause.is_not_listening()
-                || matches!(problem.cause, Cause::NotFound | Cause::NotRocm | Cause::Unresolved)
-        };
         failed
-            .chain(selected.missing.iter().filter(|problem| !selected.hopeless.contains(problem)))
-            .any(is_early)
+            .chain(selected.missing.iter().filter(|problem| !selected.permanent.contains(problem)))
+            .any(|problem| problem.cause.may_be_early())
     }
 
     /// Whether it is for the job to say how many workers there are.
@@ -83,7 +79,7 @@ impl Selection {
                 members.extend(&scope.members);
                 // Whoever gets a pid that is free now is a stranger.
                 if scope.root.is_none() && !self.pids.is_empty() && self.container.is_none() {
-                    selected.hopeless.push(scope.empty.clone());
+                    selected.permanent.push(scope.empty.clone());
                 }
             }
             if let Err(problem) = scope.and_then(|scope| scope.sift(self, &mut selected)) {

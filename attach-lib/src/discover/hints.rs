@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use nix::sys::signal::kill;
 
 use super::{Container, rocm_processes};
-use crate::problem::{Cause, Fix, Problem};
+use crate::problem::{Cause, Control, Fix, Problem, fix};
 use crate::process::{CAP_SYS_PTRACE, Maps, Pid, Process, ProcessError};
 use crate::rocm::Job;
 
@@ -30,8 +30,11 @@ pub(super) fn open_named(pid: Pid) -> Result<Arc<Process>, Problem> {
         ProcessError::Gone if pid.as_raw() > 0 && kill(pid, None) == Err(Errno::EPERM) => hidden(pid),
         ProcessError::Gone => suggest(
             pid,
-            Problem::new(Cause::NotFound, format!("there is no process with pid {pid}"))
-                .fix("`rocattach list` shows the ROCm processes."),
+            Problem::new(Cause::NotFound, format!("there is no process with pid {pid}")).fix(fix![
+                "`",
+                Control::List,
+                "` shows the ROCm processes."
+            ]),
         ),
         ProcessError::Denied => hidden(pid),
         _ => error.into_problem(&format!("pid {pid} cannot be examined")),

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use super::tree;
-use crate::process::{Pid, Process, ProcessError, Sighting, unless_gone};
+use crate::process::{Pid, Process, ProcessError, ProcessRef, unless_gone};
 
 /// A running instance.
 pub(super) struct Instance {
     pub name: String,
     /// Its first process, whose pid `apptainer instance list` shows.
-    pub first: Sighting,
+    pub first: ProcessRef,
 }
 
 impl Instance {
@@ -22,7 +22,7 @@ impl Instance {
         Ok(all)
     }
 
-    fn begun_by(first: &Sighting) -> Result<Option<Self>, ProcessError> {
+    fn begun_by(first: &ProcessRef) -> Result<Option<Self>, ProcessError> {
         if first.inner_pid != 1 {
             return Ok(None);
         }
@@ -34,7 +34,7 @@ impl Instance {
     }
 
     /// Its processes. Where its namespace may not be looked at, the descendants of the first.
-    pub fn members(&self) -> Result<Vec<Sighting>, ProcessError> {
+    pub fn members(&self) -> Result<Vec<ProcessRef>, ProcessError> {
         match unless_gone(namespace_of(&self.first)) {
             Ok(Some(namespace)) => tree::all_that(|process| Ok(process.link("ns/pid")? == namespace)),
             Ok(None) => Ok(Vec::new()),
@@ -44,11 +44,11 @@ impl Instance {
     }
 }
 
-fn namespace_of(process: &Sighting) -> Result<PathBuf, ProcessError> {
+fn namespace_of(process: &ProcessRef) -> Result<PathBuf, ProcessError> {
     process.open()?.link("ns/pid")
 }
 
 /// The processes of the instance whose first process this is, if it is one.
-pub(super) fn members_by_first(first: &Sighting) -> Result<Vec<Sighting>, ProcessError> {
+pub(super) fn members_by_first(first: &ProcessRef) -> Result<Vec<ProcessRef>, ProcessError> {
     Instance::begun_by(first)?.map_or(Ok(Vec::new()), |instance| instance.members())
 }

@@ -39,13 +39,13 @@ pub(super) struct Launch {
 
 /// A worker's place in a launch.
 #[derive(Clone, Debug)]
-pub(super) struct Seat {
+pub(super) struct LaunchSlot {
     pub launch: Launch,
     rank: Option<u32>,
 }
 
-impl Seat {
-    /// The seat of a process with these variables.
+impl LaunchSlot {
+    /// The slot of a process with these variables.
     pub fn of(environment: &Environment) -> Option<Self> {
         let text = |name| Some(environment.get(name)?.to_str()?.trim());
         let number = |name| text(name)?.parse::<u32>().ok();
@@ -79,13 +79,15 @@ fn tasks_on_node(list: &str, mut node: u32) -> Option<u32> {
     None
 }
 
-/// The launches of which fewer workers are `seated` than they announce, each with its problem.
-pub(super) fn shortfalls<'a>(seated: impl Iterator<Item = (Pid, &'a Seat)>) -> Vec<(&'a Launch, Problem)> {
+/// The launches of which fewer workers are `placed` than they announce, each with its problem.
+pub(super) fn shortfalls<'a>(
+    placed: impl Iterator<Item = (Pid, &'a LaunchSlot)>,
+) -> Vec<(&'a Launch, Problem)> {
     let mut launches = BTreeMap::<_, (usize, HashSet<_>)>::new();
-    for (pid, seat) in seated {
-        let (processes, ranks) = launches.entry(&seat.launch).or_default();
+    for (pid, slot) in placed {
+        let (processes, ranks) = launches.entry(&slot.launch).or_default();
         *processes += 1;
-        ranks.insert(seat.rank.ok_or(pid));
+        ranks.insert(slot.rank.ok_or(pid));
     }
     let mut short = Vec::new();
     for (launch, (processes, ranks)) in launches {

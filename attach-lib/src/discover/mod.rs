@@ -23,7 +23,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use container::Container;
-pub use container::name_containers;
+pub use container::{name_containers, tidy_name};
 use hints::hidden_processes;
 pub use hints::{maps_of, pid_of};
 pub use name::NamePattern;
@@ -32,7 +32,7 @@ pub use ranks::Ranks;
 pub use slurm::SlurmJob;
 
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::process::{Maps, Pid, Process, ProcessError, Sighting};
+use crate::process::{Maps, Pid, Process, ProcessError, ProcessRef};
 use crate::rocm::{Job, Listener};
 
 /// Which processes are meant. Start from the default, and set what is known.
@@ -69,7 +69,8 @@ pub struct Selection {
 }
 
 /// Who a process is, to a user.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Identity {
     /// The machine that it runs on.
@@ -85,8 +86,33 @@ pub struct Identity {
     /// Its rank in a parallel job.
     pub rank: Option<u32>,
     /// The title that it has given itself, as in `VLLM::Worker_TP0`, or else its program and script.
-    #[serde(default)]
     pub title: String,
+}
+
+/// By what else than its [`Identity`] a selection can mean a process, also once that has exited.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The pid of the launcher through which it was selected.
+    pub via: Option<i32>,
+    /// Its command line.
+    pub command: String,
+    /// Its Slurm job, and the step.
+    pub slurm_job: Option<(u64, Option<u32>)>,
+}
+
+impl Origin {
+    /// That of a worker which `selection` has found.
+    pub fn of(worker: &Worker, selection: &Selection) -> Self {
+        let command = worker.job.process().command().unwrap_or_default();
+        let by_variables = slurm::of_variables(|name| worker.job.environment.get(name));
+        let selected = selection.slurm_job.filter(|job| by_variables.is_none_or(|(id, _)| id != job.id));
+        Self {
+            via: worker.via.map(|(pid, _)| pid.as_raw()),
+            command: crate::text::clipped(&crate::text::for_json(command), 16 << 10),
+            slurm_job: selected.map(|job| (job.id, job.step)).or(by_variables),
+        }
+    }
 }
 
 /// A process that listens for an attach.
@@ -95,8 +121,6 @@ pub struct Worker {
     pub job: Job,
     /// How it listens.
     pub listener: Listener,
-    /// The host or container whose name its results carry.
-    pub place: String,
     /// The process that the user named, if this is a descendant of it, and that one's start time.
     pub via: Option<(Pid, u64)>,
 }
@@ -107,8 +131,8 @@ pub struct Found {
     pub identity: Identity,
     /// It, if it listens for an attach, or else why not.
     pub worker: Result<Worker, Problem>,
-    seen: Sighting,
-    seat: Option<launch::Seat>,
+    seen: ProcessRef,
+    slot: Option<launch::LaunchSlot>,
 }
 
 impl Found {
@@ -131,18 +155,22 @@ pub struct Selected {
     /// Whether a worker has a sibling that may yet become one.
     may_grow: bool,
     /// Those of `missing` that no wait can bring.
-    hopeless: Vec<Problem>,
+    permanent: Vec<Problem>,
 }
 
-/// This machine's name, without its domain: Slurm's for it, if we run under Slurm.
+/// This machine's whole name: Slurm's for it, if we run under Slurm.
+pub fn node_name() -> String {
+    let name = std::env::var_os(slurm::NODE_NAME).or_else(|| nix::unistd::gethostname().ok());
+    crate::text::for_terminal(name.unwrap_or_default())
+}
+
+/// The same without its domain.
 pub fn host_name() -> String {
-    let name =
-        std::env::var_os(slurm::NODE_NAME).or_else(|| nix::unistd::gethostname().ok()).unwrap_or_default();
-    crate::text::shown(name).split('.').next().unwrap_or_default().to_owned()
+    node_name().split('.').next().unwrap_or_default().to_owned()
 }
 
 /// Every process that we may look into and that seems to use ROCm.
-fn rocm_processes() -> Result<Vec<Sighting>, ProcessError> {
+fn rocm_processes() -> Result<Vec<ProcessRef>, ProcessError> {
     tree::all_that(|process| Ok(Job::is_likely(&Maps::read(process)?)))
 }
 

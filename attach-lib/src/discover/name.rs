@@ -8,9 +8,9 @@ use glob::{MatchOptions, Pattern};
 
 use super::hints::mind_hidden;
 use crate::problem::{Cause, Control, Fix, Problem, fix};
-use crate::process::{Maps, Pid, Process, ProcessError, Sighting, unless_gone};
+use crate::process::{Maps, Pid, Process, ProcessError, ProcessRef, unless_gone};
 use crate::rocm::Job;
-use crate::text::{quoted, unicode};
+use crate::text::{for_json, quoted};
 
 /// How many titles are offered in place of one that is not there.
 const MOST_TITLES: usize = 8;
@@ -34,18 +34,18 @@ impl NamePattern {
     }
 
     /// The pids of the members that match. A rocattach and what has started us never do: they hold the pattern.
-    pub(super) fn among(&self, members: &[Sighting]) -> Result<HashSet<Pid>, ProcessError> {
+    pub(super) fn among(&self, members: &[ProcessRef]) -> Result<HashSet<Pid>, ProcessError> {
         let mut ours = HashSet::new();
         Process::ours()?.find_ancestor(|ancestor| {
             ours.insert(ancestor.pid());
             Ok(None::<()>)
         })?;
-        let matches = |member: &Sighting| {
+        let matches = |member: &ProcessRef| {
             let process = member.open()?;
             if process.status().name == "rocattach" {
                 return Ok(false);
             }
-            Ok(self.matches(&unicode(process.command()?)) || self.matches(&process.title()))
+            Ok(self.matches(&for_json(process.command()?)) || self.matches(&process.title()))
         };
         let mut named = HashSet::new();
         for member in members.iter().filter(|member| !ours.contains(&member.pid)) {
@@ -57,7 +57,7 @@ impl NamePattern {
     }
 
     /// The problem that no ROCm process among `members` matches.
-    pub(super) fn absent(&self, members: &[Sighting]) -> Problem {
+    pub(super) fn absent(&self, members: &[ProcessRef]) -> Problem {
         let message = format!("no ROCm process has {} in its title or command line", quoted(&self.text));
         let mut problem = Problem::new(Cause::NotRocm, message);
         let mut titles = BTreeSet::new();
@@ -81,10 +81,14 @@ impl NamePattern {
                 problem = problem.detail(format!("Pid {} matches, and does not use ROCm.", launcher.pid));
                 Fix::from("if it is a launcher, select it with ").then(Fix::pid(launcher.pid)).then(" alone.")
             }
-            _ => {
-                fix!["`rocattach list` shows what there is; ", Control::Wait, " 5m waits for a job to start."]
-                    .or("`rocattach list` shows what there is.")
-            }
+            _ => fix![
+                "`",
+                Control::List,
+                "` shows what there is; ",
+                Control::Wait,
+                " 5m waits for a job to start."
+            ]
+            .or(fix!["`", Control::List, "` shows what there is."]),
         };
         mind_hidden(problem.fix(fix))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// The kubelet keeps a link here for each container, whatever the runtime.
 const LOGS: &str = "/var/log/containers";
@@ -11,7 +11,7 @@ const MOST_LOGS: usize = 1 << 16;
 /// `NAMESPACE/POD` for the id of each container that is in a pod, as far as this machine tells.
 pub fn pod_names() -> HashMap<String, String> {
     let entries = std::fs::read_dir(LOGS).into_iter().flatten().flatten().take(MOST_LOGS);
-    entries.filter_map(|entry| pod_of(&shown(entry.file_name()))).collect()
+    entries.filter_map(|entry| pod_of(&for_terminal(entry.file_name()))).collect()
 }
 
 /// Reads `POD_NAMESPACE_CONTAINER-ID.log`. None of the names can hold an underscore.

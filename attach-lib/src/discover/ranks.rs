@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::problem::{Cause, Problem};
+use crate::problem::{Cause, Control, Problem, fix};
 
 /// Ranks of a parallel job, held as ranges in ascending order that do not touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,6 +39,16 @@ impl Ranks {
 
     /// The problem of those ranks that are not among `present`, if there are any.
     pub fn missing(&self, present: impl IntoIterator<Item = u32>) -> Option<Problem> {
+        let message = format!("no GPU process was found for rank {}", self.without(present)?);
+        Some(Problem::new(Cause::NotFound, message).fix(fix![
+            "`",
+            Control::List,
+            "` shows the ranks on a node."
+        ]))
+    }
+
+    /// Those that are not among `present`, if there are any.
+    pub fn without(&self, present: impl IntoIterator<Item = u32>) -> Option<Self> {
         let mut present: Vec<_> = present.into_iter().map(u64::from).collect();
         present.sort_unstable();
         let mut gaps = Vec::new();
@@ -56,11 +66,13 @@ impl Ranks {
                 next = rank + 1;
             }
         }
-        let problem = |gaps: Self| {
-            Problem::new(Cause::NotFound, format!("no GPU process was found for rank {gaps}"))
-                .fix("`rocattach list` shows the ranks on a node.")
-        };
-        (!gaps.is_empty()).then(|| problem(Self(gaps)))
+        (!gaps.is_empty()).then_some(Self(gaps))
+    }
+}
+
+impl FromIterator<u32> for Ranks {
+    fn from_iter<I: IntoIterator<Item = u32>>(ranks: I) -> Self {
+        Self::new(ranks.into_iter().map(|rank| rank..=rank).collect())
     }
 }
 

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Container, Selection, cannot_look, hints, host_name, instance, rocm_processes, tree};
 use crate::problem::{Cause, Control, Problem, fix};
-use crate::process::{Maps, Pid, ProcessError, Sighting, unless_gone};
+use crate::process::{Maps, Pid, ProcessError, ProcessRef, unless_gone};
 use crate::rocm::Job;
 
 /// The processes that one pid, container or Slurm job stands for.
 pub(super) struct Scope {
     /// The process that was named, which is also the first member.
-    pub root: Option<Sighting>,
-    pub members: Vec<Sighting>,
+    pub root: Option<ProcessRef>,
+    pub members: Vec<ProcessRef>,
     /// The members that have the name which is wanted, if one is.
     named: Option<HashSet<Pid>>,
     pub container: Option<Container>,
@@ -33,8 +33,8 @@ impl Pins {
         &self,
         pid: Pid,
         container: Option<&Container>,
-        now: Result<Sighting, Problem>,
-    ) -> Result<Sighting, Problem> {
+        now: Result<ProcessRef, Problem>,
+    ) -> Result<ProcessRef, Problem> {
         let mut pins = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (container.map(ToString::to_string), pid);
         let gone = Problem::new(Cause::Gone, format!("pid {pid} has exited"));
@@ -89,12 +89,12 @@ impl Scope {
     }
 
     /// Whether a member has the name that is wanted, or any will do.
-    pub fn is_named(&self, member: &Sighting) -> bool {
+    pub fn is_named(&self, member: &ProcessRef) -> bool {
         self.named.as_ref().is_none_or(|named| named.contains(&member.pid))
     }
 
     /// The members of which that is so.
-    pub fn named(&self) -> impl Iterator<Item = &Sighting> {
+    pub fn named(&self) -> impl Iterator<Item = &ProcessRef> {
         self.members.iter().filter(|member| self.is_named(member))
     }
 
@@ -103,7 +103,7 @@ impl Scope {
         Ok(Self::of_group(tree::all_that(|_| Ok(true)).map_err(cannot_look)?, "this machine".into(), None))
     }
 
-    fn of_group(members: Vec<Sighting>, what: String, container: Option<Container>) -> Self {
+    fn of_group(members: Vec<ProcessRef>, what: String, container: Option<Container>) -> Self {
         let empty = Problem::new(Cause::NotRocm, format!("no process of {what} uses ROCm")).fix(
             fix!["if it is still starting, wait for it with ", Control::Wait, " 5m."]
                 .or("if it is still starting, try again later."),
@@ -113,7 +113,7 @@ impl Scope {
 
     fn of_pid(
         pid: Pid,
-        contained: Option<&(Container, Vec<Sighting>)>,
+        contained: Option<&(Container, Vec<ProcessRef>)>,
         selection: &Selection,
     ) -> Result<Self, Problem> {
         let container = contained.map(|(container, _)| container.clone());
@@ -122,7 +122,7 @@ impl Scope {
             Some((container, members)) => container.member(members, pid),
             None => hints::open_named(pid).and_then(|root| {
                 let root = opened.insert(root);
-                Sighting::of(root).map_err(|error| root.explain(error))
+                ProcessRef::of(root).map_err(|error| root.explain(error))
             }),
         };
         let root = selection.pins.check(pid, container.as_ref(), root);
@@ -153,7 +153,7 @@ impl Scope {
 }
 
 /// The processes, other than `known`, whose latest attach came through `pid`, which is `root` if it still exists.
-fn orphans_of(pid: Pid, root: Option<&Sighting>, known: &HashSet<Pid>) -> Result<Vec<Sighting>, Problem> {
+fn orphans_of(pid: Pid, root: Option<&ProcessRef>, known: &HashSet<Pid>) -> Result<Vec<ProcessRef>, Problem> {
     let is_root = |(via, start)| root.map_or(via == pid, |root| (via, start) == (root.pid, root.start));
     let mut orphans = Vec::new();
     for sighting in rocm_processes().map_err(cannot_look)? {
@@ -181,8 +181,8 @@ mod tests {
 
     #[test]
     fn a_later_owner_of_a_named_pid_is_a_stranger() {
-        let (pins, first) = (Pins::default(), Sighting::of(&Process::ours().unwrap()).unwrap());
-        let later = Sighting { start: first.start + 1, ..first };
+        let (pins, first) = (Pins::default(), ProcessRef::of(&Process::ours().unwrap()).unwrap());
+        let later = ProcessRef { start: first.start + 1, ..first };
         assert!(pins.check(first.pid, None, Ok(first)).is_ok());
         assert_eq!(pins.clone().check(first.pid, None, Ok(later)).unwrap_err().cause, Cause::Gone);
         assert!(pins.check(first.pid, None, Ok(first)).is_ok());

@@ -1,20 +1,19 @@
-//! Recognises a worker that has not reached the GPU yet, by its likeness to one that has.
+//! Recognises a worker that has not reached the GPU yet, by its similarity to one that has.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::process::{Environment, Process, ProcessError, Sighting};
+use crate::process::{Environment, Process, ProcessError, ProcessRef};
+use crate::rocm::RANK_VARIABLES;
 
 /// A process that has run for this long is not starting.
 const LONGEST_START: Duration = Duration::from_secs(300);
-/// The variables in which the children of one launcher differ.
-const RANKS: [&str; 5] = ["RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 /// How much a process is like the workers that have the same parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Likeness {
+pub(super) enum Similarity {
     /// It is no worker.
     Unlike,
     /// It is young and runs the same program, as a worker does before it takes its title. So do helpers.
@@ -27,36 +26,40 @@ pub(super) enum Likeness {
 struct Traits {
     program: Option<PathBuf>,
     command: Vec<u8>,
-    ranks: [Option<OsString>; RANKS.len()],
+    ranks: Vec<Option<OsString>>,
 }
 
 impl Traits {
-    fn of(sighting: &Sighting) -> Result<Self, ProcessError> {
-        let process: &Process = &*sighting.open()?;
+    fn of(member: &ProcessRef) -> Result<Self, ProcessError> {
+        let process: &Process = &*member.open()?;
         let mut command = process.command()?.into_encoded_bytes();
         command.retain(|byte| !byte.is_ascii_digit());
         let environment = match Environment::at_start(process) {
             Err(error @ ProcessError::System(_)) => return Err(error),
             environment => environment.unwrap_or_default(),
         };
-        let ranks = RANKS.map(|name| environment.get(name).map(Into::into));
+        let ranks = RANK_VARIABLES
+            .iter()
+            .chain(&["LOCAL_RANK"])
+            .map(|name| environment.get(name).map(Into::into))
+            .collect();
         Ok(Self { program: process.link("exe").ok(), command, ranks })
     }
 }
 
 /// The workers that one process has started.
 #[derive(Default)]
-struct Brood {
+struct WorkerTraits {
     programs: HashSet<PathBuf>,
     commands: HashSet<Vec<u8>>,
-    ranks: HashSet<[Option<OsString>; RANKS.len()]>,
+    ranks: HashSet<Vec<Option<OsString>>>,
 }
 
 /// The members that are siblings of `workers` and like them. The ancestor of a worker is none.
 pub(super) fn of(
-    members: &[Sighting],
-    workers: &[Sighting],
-) -> Result<Vec<(Sighting, Likeness)>, ProcessError> {
+    members: &[ProcessRef],
+    workers: &[ProcessRef],
+) -> Result<Vec<(ProcessRef, Similarity)>, ProcessError> {
     let parent_of: HashMap<_, _> =
         members.iter().map(|member| (member.pid.as_raw(), member.parent)).collect();
     let mut accounted_for = HashSet::new();
@@ -77,41 +80,41 @@ pub(super) fn of(
         return Ok(Vec::new());
     }
 
-    let mut broods = HashMap::<_, Brood>::new();
+    let mut of_workers = HashMap::<_, WorkerTraits>::new();
     for worker in workers {
         let Some(traits) = crate::process::unless_gone(Traits::of(worker))? else { continue };
-        let brood = broods.entry(worker.parent).or_default();
-        brood.programs.extend(traits.program);
-        brood.commands.insert(traits.command);
+        let workers = of_workers.entry(worker.parent).or_default();
+        workers.programs.extend(traits.program);
+        workers.commands.insert(traits.command);
         if traits.ranks.iter().any(Option::is_some) {
-            brood.ranks.insert(traits.ranks);
+            workers.ranks.insert(traits.ranks);
         }
     }
     let mut alike = Vec::new();
     for sibling in siblings {
-        if let Some(brood) = broods.get(&sibling.parent)
+        if let Some(workers) = of_workers.get(&sibling.parent)
             && let Some(traits) = crate::process::unless_gone(Traits::of(&sibling))?
         {
-            alike.push((sibling, brood.likeness(&sibling, &traits)));
+            alike.push((sibling, workers.similarity(&sibling, &traits)));
         }
     }
-    alike.retain(|(_, likeness)| *likeness != Likeness::Unlike);
+    alike.retain(|(_, similarity)| *similarity != Similarity::Unlike);
     Ok(alike)
 }
 
-impl Brood {
-    fn likeness(&self, sibling: &Sighting, traits: &Traits) -> Likeness {
+impl WorkerTraits {
+    fn similarity(&self, sibling: &ProcessRef, traits: &Traits) -> Similarity {
         let same_program = traits.program.as_ref().is_some_and(|program| self.programs.contains(program));
         let has_own_rank = !self.ranks.is_empty()
             && traits.ranks.iter().any(Option::is_some)
             && !self.ranks.contains(&traits.ranks);
         // A fork has its parent's command and variables, whatever it is for.
         if !sibling.is_fork && (self.commands.contains(&traits.command) || (has_own_rank && same_program)) {
-            Likeness::Twin
+            Similarity::Twin
         } else if (same_program || has_own_rank) && sibling.age() < LONGEST_START {
-            Likeness::Possible
+            Similarity::Possible
         } else {
-            Likeness::Unlike
+            Similarity::Unlike
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::launch::{self, Launch, Seat};
+use super::launch::{self, Launch, LaunchSlot};
 use super::scope::Scope;
-use super::siblings::{self, Likeness};
+use super::siblings::{self, Similarity};
 use super::{Found, Identity, Selected, Selection, Worker, cannot_look, hints};
 use crate::parallel::in_parallel;
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::process::{Environment, Maps, ProcessError, Sighting, unless_gone};
+use crate::process::{Environment, Maps, ProcessError, ProcessRef, unless_gone};
 use crate::rocm::{Job, Listener};
 
 /// What a look at one member shows.
@@ -25,7 +25,7 @@ impl Scope {
     pub fn sift(&self, selection: &Selection, selected: &mut Selected) -> Result<(), Problem> {
         // A GPU runtime has threads, so a forked helper with one needs no closer look.
         let is_plain_fork =
-            |member: &Sighting| member.threads == 1 && member.is_fork && !self.is_root(member);
+            |member: &ProcessRef| member.threads == 1 && member.is_fork && !self.is_root(member);
         let examined = in_parallel(self.named().filter(|member| !is_plain_fork(member)), |member| {
             let mut diagnostics = Diagnostics::new(selection.force && self.is_root(member));
             (self.examine(member, selection, false, &mut diagnostics), diagnostics)
@@ -81,7 +81,7 @@ impl Scope {
         Ok(())
     }
 
-    fn is_root(&self, member: &Sighting) -> bool {
+    fn is_root(&self, member: &ProcessRef) -> bool {
         self.root.is_some_and(|root| root.pid == member.pid)
     }
 
@@ -109,10 +109,10 @@ impl Scope {
         selection: &Selection,
         selected: &mut Selected,
     ) -> Result<HashSet<i32>, ProcessError> {
-        let seated = workers.iter().filter_map(|found| Some((found.seen.pid, found.seat.as_ref()?)));
+        let placed = workers.iter().filter_map(|found| Some((found.seen.pid, found.slot.as_ref()?)));
         let before = selected.missing.len();
         // A name may be meant to pick some of a launcher's workers.
-        let shortfalls = if selection.name.is_some() { Vec::new() } else { launch::shortfalls(seated) };
+        let shortfalls = if selection.name.is_some() { Vec::new() } else { launch::shortfalls(placed) };
         for (launch, problem) in shortfalls {
             let is_whole_job =
                 selection.slurm_job.is_some() && self.root.is_none() && self.container.is_none();
@@ -128,15 +128,16 @@ impl Scope {
         let mut twins = Vec::new();
         for (sibling, likeness) in siblings::of(&self.members, &seen)? {
             match likeness {
-                Likeness::Twin if self.is_named(&sibling) => twins.push(sibling.pid.as_raw()),
+                Similarity::Twin if self.is_named(&sibling) => twins.push(sibling.pid.as_raw()),
                 _ => selected.may_grow = true,
             }
         }
         if !twins.is_empty() {
-            let pids: Vec<_> = twins.iter().take(8).map(ToString::to_string).collect();
-            let more = if twins.len() > pids.len() { " and more" } else { "" };
-            let problem = launch::too_few(workers.len(), (workers.len() + twins.len()) as u32)
-                .detail(format!("Started like them, but not seen to listen: pid {}{more}.", pids.join(", ")));
+            let problem =
+                launch::too_few(workers.len(), (workers.len() + twins.len()) as u32).detail(format!(
+                    "Started like them, but not seen to listen: pid {}.",
+                    crate::text::some_of(&twins, 8)
+                ));
             selected.missing.push(problem.fix(launch::wait_or_expect(workers.len())));
         }
         Ok(twins.into_iter().collect())
@@ -145,9 +146,9 @@ impl Scope {
     /// Whether the user pointed at a launcher, and not at one rank: a worker, a script around one, or its container.
     fn holds_launcher(&self, launch: &Launch, workers: &[Found]) -> Result<bool, ProcessError> {
         let inside: HashSet<_> = self.members.iter().map(|member| member.pid.as_raw()).collect();
-        let seated: HashSet<_> = workers.iter().map(|found| found.seen.pid).collect();
+        let placed: HashSet<_> = workers.iter().map(|found| found.seen.pid).collect();
         for top in self.members.iter().filter(|member| !inside.contains(&member.parent)) {
-            if seated.contains(&top.pid) {
+            if placed.contains(&top.pid) {
                 continue;
             }
             match unless_gone(top.open().and_then(|process| Environment::at_start(&process))) {
@@ -191,7 +192,7 @@ impl Scope {
     /// Looks at one member. Unless `thorough`, one whose libraries do not look like ROCm's is passed over.
     fn examine(
         &self,
-        member: &Sighting,
+        member: &ProcessRef,
         selection: &Selection,
         thorough: bool,
         diagnostics: &mut Diagnostics,
@@ -217,8 +218,7 @@ impl Scope {
         {
             return Ok(Examined::OtherRank);
         }
-        let seat = job.as_ref().ok().and_then(|job| Seat::of(&job.environment));
-        let place = identity.container.as_ref().unwrap_or(&identity.host).clone();
+        let slot = job.as_ref().ok().and_then(|job| LaunchSlot::of(&job.environment));
         let via = match self.root {
             Some(root) if self.members.len() > 1 => Some((root.pid, root.start)),
             _ => None,
@@ -226,8 +226,8 @@ impl Scope {
         let worker = job.and_then(|job| {
             let may_be_absent = selection.api_only || (selection.orphans && job.is_late_started());
             let listener = if may_be_absent { Listener::or_absent } else { Listener::of };
-            Ok(Worker { listener: listener(&job, diagnostics)?, job, place, via })
+            Ok(Worker { listener: listener(&job, diagnostics)?, job, via })
         });
-        Ok(Examined::Found(Box::new(Found { identity, worker, seen: *member, seat })))
+        Ok(Examined::Found(Box::new(Found { identity, worker, seen: *member, slot })))
     }
 }

@@ -1,5 +1,6 @@
 //! The processes of a Slurm job on this node.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::io::ErrorKind;
 use std::process::Command;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use super::tree;
 use crate::problem::{Cause, Problem};
-use crate::process::{Environment, Maps, Process, ProcessError, Sighting, child, unless_gone};
+use crate::process::{Environment, Maps, Process, ProcessError, ProcessRef, child, unless_gone};
 use crate::rocm::Job;
 use crate::text::clipped;
 
@@ -28,6 +29,7 @@ pub struct SlurmJob {
 
 impl SlurmJob {
     /// Asks Slurm for the names of the nodes that it runs on. Gives nothing where Slurm is not installed.
+    #[doc(hidden)]
     pub fn nodes(&self) -> Result<Option<Vec<String>>, Problem> {
         let squeue =
             |selector: String, format| self.ask("squeue", &["--noheader", &selector, "--format", format]);
@@ -56,7 +58,16 @@ impl SlurmJob {
                     .fix(format!("each task of an array has an id of its own; name {}.", others.join(" or ")))
             });
         }
-        let names = self.ask("scontrol", &["show", "hostnames", &list])?.unwrap_or_default();
+        let Some(names) =
+            self.ask("scontrol", &["show", "hostnames", &list])?.filter(|names| !names.trim().is_empty())
+        else {
+            return Err(Problem::new(
+                Cause::System,
+                format!("the nodes of Slurm job {self} cannot be listed"),
+            )
+            .detail("scontrol is not installed, or has named none.")
+            .fix("add the directory of scontrol to PATH."));
+        };
         let mut names: Vec<_> = names.split_whitespace().map(String::from).collect();
         names.sort();
         names.dedup();
@@ -85,7 +96,7 @@ impl SlurmJob {
     }
 
     /// The processes that may be this job's: those that use ROCm, and those of its cgroup that we may not look into.
-    pub(super) fn processes(&self) -> Result<Vec<Sighting>, ProcessError> {
+    pub(super) fn processes(&self) -> Result<Vec<ProcessRef>, ProcessError> {
         let mut has_own = false;
         let mut processes = tree::all_that(|process| {
             let uses_rocm = Job::is_likely(&Maps::read(process)?);
@@ -115,12 +126,13 @@ impl SlurmJob {
             Err(error @ ProcessError::System(_)) => return Err(error),
             environment => environment.unwrap_or_default(),
         };
-        let number = |names: [&str; 2]| -> Option<u64> {
-            let value = |name| job.and_then(|job| job.environment.get(name)).or(at_start.get(name));
-            names.into_iter().find_map(value)?.to_str()?.parse().ok()
-        };
-        Ok(number(["SLURM_JOB_ID", "SLURM_JOBID"]) == Some(self.id)
-            && self.step.is_none_or(|step| number(["SLURM_STEP_ID", "SLURM_STEPID"]) == Some(step.into())))
+        let own = of_variables(|name| job.and_then(|job| job.environment.get(name)).or(at_start.get(name)));
+        Ok(own.is_some_and(|own| self.includes(own)))
+    }
+
+    /// Whether it means a process of this job and step.
+    pub(crate) fn includes(&self, (id, step): (u64, Option<u32>)) -> bool {
+        id == self.id && self.step.is_none_or(|own| step == Some(own))
     }
 
     fn by_cgroup(&self, process: &Process) -> Result<Option<bool>, ProcessError> {
@@ -132,10 +144,17 @@ impl SlurmJob {
                 None => process.find_ancestor(|ancestor| id_by_step_daemon(ancestor, job))?,
             };
             // Some controllers go down to the job only.
-            holds = holds.max(id.map(|id| id == self.id && self.step.is_none_or(|own| step == Some(own))));
+            holds = holds.max(id.map(|id| self.includes((id, step))));
         }
         Ok(holds)
     }
+}
+
+/// The job and the step that a process's variables name.
+pub(super) fn of_variables<'a>(variable: impl Fn(&str) -> Option<&'a OsStr>) -> Option<(u64, Option<u32>)> {
+    let text = |names: [&str; 2]| names.into_iter().find_map(&variable)?.to_str();
+    let step = text(["SLURM_STEP_ID", "SLURM_STEPID"]).and_then(|step| step.parse().ok());
+    Some((text(["SLURM_JOB_ID", "SLURM_JOBID"])?.parse().ok()?, step))
 }
 
 /// The name of the job's directory in the path of one of Slurm's cgroups, and the step's number.

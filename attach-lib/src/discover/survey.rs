@@ -4,18 +4,9 @@ use std::collections::HashSet;
 
 use super::scope::Scope;
 use super::{Identity, Selection, cannot_look, hidden_processes};
-use crate::problem::{Cause, Problem};
-use crate::process::{Maps, ProcessError, Sighting, unless_gone};
+use crate::problem::{Cause, Diagnostics, Problem};
+use crate::process::{Maps, ProcessError, ProcessRef, unless_gone};
 use crate::rocm::Job;
-
-/// What a survey has not seen.
-#[derive(Default)]
-pub struct Unseen {
-    /// What was pointed at and is not there, and the looks that failed.
-    pub errors: Vec<Problem>,
-    /// The processes that we may not look into.
-    pub warnings: Vec<Problem>,
-}
 
 /// Some process that we may not look into, and how many there are.
 type Denied = Option<(Problem, usize)>;
@@ -25,12 +16,17 @@ type Inspected = (Identity, Result<Job, Problem>);
 
 impl Selection {
     /// Hands each selected process that seems to use ROCm to `visit`, or with no selector each of the machine's.
-    pub(crate) fn survey(&self, mut visit: impl FnMut(Identity, &Sighting, Result<Job, Problem>)) -> Unseen {
+    ///
+    /// Its errors are what is not there and the looks that failed, and its warnings what we may not look into.
+    pub(crate) fn survey(
+        &self,
+        mut visit: impl FnMut(Identity, &ProcessRef, Result<Job, Problem>),
+    ) -> Diagnostics {
         let mut scopes = Scope::all_of(self);
         if scopes.is_empty() {
             scopes.push(Scope::of_machine());
         }
-        let (mut unseen, mut denied, mut seen) = (Unseen::default(), None, HashSet::new());
+        let (mut unseen, mut denied, mut seen) = (Diagnostics::default(), None, HashSet::new());
         for scope in scopes {
             let visited = scope.and_then(|scope| {
                 if scope.members.is_empty() && !self.pids.is_empty() {
@@ -50,7 +46,7 @@ impl Selection {
         if let Some(hidden) = hidden_processes() {
             unseen.warnings.push(hidden);
         } else if let Some((example, count)) = denied {
-            let what = if count == 1 { "1 process".into() } else { format!("{count} processes") };
+            let what = crate::text::counted(count, "process");
             let mut problem = Problem::new(Cause::Permission, format!("no permission to look into {what}"));
             problem.fix = example.fix;
             unseen.warnings.push(problem);
@@ -61,7 +57,7 @@ impl Selection {
     fn inspect(
         &self,
         scope: &Scope,
-        member: &Sighting,
+        member: &ProcessRef,
         denied: &mut Denied,
     ) -> Result<Option<Inspected>, ProcessError> {
         let process = member.open()?;

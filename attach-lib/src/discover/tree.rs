@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use crate::process::{Pid, Process, ProcessError, Sighting, unless_gone};
+use crate::process::{Pid, Process, ProcessError, ProcessRef, unless_gone};
 
 /// `root` and its descendants, breadth first. This process is left out.
-pub(super) fn with_descendants(root: Sighting) -> Result<Vec<Sighting>, ProcessError> {
+pub(super) fn with_descendants(root: ProcessRef) -> Result<Vec<ProcessRef>, ProcessError> {
     match unless_gone(root.open())? {
         Some(process) => below(root, process.children()),
         None => Ok(vec![root]),
@@ -13,7 +13,7 @@ pub(super) fn with_descendants(root: Sighting) -> Result<Vec<Sighting>, ProcessE
 }
 
 /// The same for a root whose `children` have been read, or cannot be: some kernels keep no lists of them.
-pub(super) fn below(root: Sighting, children: Option<Vec<Pid>>) -> Result<Vec<Sighting>, ProcessError> {
+pub(super) fn below(root: ProcessRef, children: Option<Vec<Pid>>) -> Result<Vec<ProcessRef>, ProcessError> {
     let mut by_parent = None;
     let (mut found, mut parents) = (vec![root], VecDeque::from([(root.pid.as_raw(), children)]));
     let mut seen = HashSet::from([root.pid, Pid::this()]);
@@ -29,7 +29,7 @@ pub(super) fn below(root: Sighting, children: Option<Vec<Pid>>) -> Result<Vec<Si
             if seen.insert(pid)
                 && let Some(process) = unless_gone(Process::open(pid))?
                 // This takes as many descriptors as reading the lists, and reports a lack of them.
-                && let Some(child) = unless_gone(Sighting::of(&process))?
+                && let Some(child) = unless_gone(ProcessRef::of(&process))?
                 && child.parent == parent
             {
                 found.push(child);
@@ -52,11 +52,11 @@ fn all_by_parent() -> Result<HashMap<i32, Vec<Pid>>, ProcessError> {
 /// The other processes that pass `test`, of those that `/proc` shows us and `test` may look into.
 pub(super) fn all_that(
     mut test: impl FnMut(&std::sync::Arc<Process>) -> Result<bool, ProcessError>,
-) -> Result<Vec<Sighting>, ProcessError> {
+) -> Result<Vec<ProcessRef>, ProcessError> {
     let mut found = Vec::new();
     let mut sight = |pid| {
         let process = Process::open(pid)?;
-        if test(&process)? { Sighting::of(&process).map(Some) } else { Ok(None) }
+        if test(&process)? { ProcessRef::of(&process).map(Some) } else { Ok(None) }
     };
     for pid in Process::all_pids()?.into_iter().filter(|pid| *pid != Pid::this()) {
         match sight(pid) {

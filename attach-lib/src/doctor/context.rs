@@ -80,6 +80,6 @@ impl<'a> Context<'a> {
     /// The install, if a check has looked for it and found it.
     pub fn rocm_summary(&self) -> Option<RocmSummary> {
         let Rocm { install, found_by, .. } = self.rocm.get()?.as_ref()?;
-        Some(RocmSummary { root: crate::text::unicode(&install.root), kind: install.kind, found_by })
+        Some(RocmSummary { root: crate::text::for_json(&install.root), kind: install.kind, found_by })
     }
 }

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::facts;
 use super::finding::{Confidence, Diagnosis, Finding};
 use crate::process::child::Finished;
-use crate::text::{clipped, shown};
+use crate::text::{clipped, for_terminal};
 
 struct KnownMessage {
     /// Any of these in a line is the message.
@@ -26,7 +26,7 @@ const MIXED: KnownMessage = KnownMessage {
         let (variable, other) = facts::other_installs(cx.rocm().ok()?, cx.us)
             .into_iter()
             .find(|(name, _)| *name == "LD_LIBRARY_PATH")?;
-        Some(format!("{variable} mixes in the ROCm in {}", shown(other.root)))
+        Some(format!("{variable} mixes in the ROCm in {}", for_terminal(other.root)))
     },
     possible: "libraries of different ROCm releases are mixed",
     decided_by: "install.versions",
@@ -116,7 +116,7 @@ fn absent_library(cx: &Context<'_>, line: &str) -> Option<String> {
     let is_rocm = ["libroc", "libhsa", "libamd", "libhip"].iter().any(|start| name.starts_with(start));
     let rocm = cx.rocm().ok()?;
     (is_rocm && rocm.viewpoint.view.find(rocm.install.lib.join(name)).is_err())
-        .then(|| format!("the install is incomplete: {} has no {name}", shown(&rocm.install.lib)))
+        .then(|| format!("the install is incomplete: {} has no {name}", for_terminal(&rocm.install.lib)))
 }
 
 fn older_library(cx: &Context<'_>, line: &str) -> Option<String> {
@@ -126,7 +126,7 @@ fn older_library(cx: &Context<'_>, line: &str) -> Option<String> {
         .paths("LD_LIBRARY_PATH")
         .iter()
         .any(|listed| listed == directory)
-        .then(|| format!("LD_LIBRARY_PATH brings in the older {}", shown(file)))
+        .then(|| format!("LD_LIBRARY_PATH brings in the older {}", for_terminal(file)))
 }
 
 fn damaged_library(cx: &Context<'_>, line: &str) -> Option<String> {
@@ -141,9 +141,9 @@ pub(super) fn diagnose(cx: &Context<'_>, finding: &mut Finding, finished: &Finis
     let diagnosis_of = |known: &KnownMessage, line: &str| {
         let likely = (known.likely)(cx, line);
         Diagnosis {
-            observation: shown(clipped(&line.split_whitespace().collect::<Vec<_>>().join(" "), 300)),
+            observation: for_terminal(clipped(&line.split_whitespace().collect::<Vec<_>>().join(" "), 300)),
             confidence: if likely.is_some() { Confidence::Likely } else { Confidence::Possible },
-            cause: shown(clipped(likely.as_deref().unwrap_or(known.possible), 300)),
+            cause: for_terminal(clipped(likely.as_deref().unwrap_or(known.possible), 300)),
             decided_by: known.decided_by,
         }
     };

@@ -12,7 +12,7 @@ use crate::rocm::Job;
 use crate::rocm::State;
 use crate::rocm::devices::{DXG, Driver, KFD};
 use crate::rocm::install::{Install, ROOT_VARIABLES, on_path};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 pub(super) const MODULE: &str = "/sys/module/amdgpu";
 pub(super) const ROCR_MASK: &str = "ROCR_VISIBLE_DEVICES";
@@ -85,7 +85,7 @@ pub(super) fn profiled(cx: &Context<'_>) -> (Vec<String>, usize) {
             unseen += 1;
             continue;
         };
-        let name = format!("pid {pid} ({})", shown(&maps.process().status().name));
+        let name = format!("pid {pid} ({})", for_terminal(&maps.process().status().name));
         let has_one =
             maps.objects().iter().any(|object| PROFILERS.iter().any(|name| object.file.is_called(name)));
         // A tool stays loaded after a detach.
@@ -136,7 +136,7 @@ pub(super) fn missing_package(cx: &Context<'_>, module: &str) -> Option<String> 
     let name = module.split('.').next().filter(|name| ["rocprofv3", "rocpd"].contains(name))?;
     for directory in package_directories(cx, cx.rocm().ok()?) {
         if cx.us.view.find(directory.join(name)).is_ok() {
-            return Some(format!("{} is not on PYTHONPATH", shown(directory)));
+            return Some(format!("{} is not on PYTHONPATH", for_terminal(directory)));
         }
     }
     Some(format!("the install lacks its {name} package"))

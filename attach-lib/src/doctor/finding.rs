@@ -5,7 +5,7 @@ use std::panic::Location;
 use serde::Serialize;
 
 use crate::problem::{Problem, Spelling};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -97,7 +97,7 @@ impl Finding {
     pub(super) fn new(status: CheckStatus, message: impl AsRef<str>) -> Self {
         Self {
             status,
-            message: shown(message.as_ref()),
+            message: for_terminal(message.as_ref()),
             details: Vec::new(),
             fix: None,
             commands: Vec::new(),
@@ -133,7 +133,7 @@ impl Finding {
     }
 
     pub(super) fn detail(mut self, line: impl AsRef<str>) -> Self {
-        self.details.push(shown(line.as_ref()));
+        self.details.push(for_terminal(line.as_ref()));
         self
     }
 
@@ -142,13 +142,13 @@ impl Finding {
     }
 
     pub(super) fn fix(mut self, fix: impl AsRef<str>) -> Self {
-        self.fix = Some(shown(fix.as_ref()));
+        self.fix = Some(for_terminal(fix.as_ref()));
         self
     }
 
     /// Adds a command to paste. Each word in it that is not ours must be `quoted`.
     pub(super) fn command(mut self, command: impl AsRef<str>) -> Self {
-        self.commands.push(shown(command.as_ref()));
+        self.commands.push(for_terminal(command.as_ref()));
         self
     }
 
@@ -191,9 +191,4 @@ pub(super) fn skip(message: impl AsRef<str>) -> Finding {
 /// A skip that the check `id` accounts for.
 pub(super) fn blocked_by(id: &'static str) -> Finding {
     Finding { blocked_by: Some(id), ..skip(format!("needs {id}")) }
-}
-
-/// A number and a noun, as in `1 GPU` and `2 GPUs`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

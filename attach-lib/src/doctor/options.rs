@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::delivery::Route;
+use crate::delivery::OutputChoice;
 use crate::discover::Selection;
 use crate::problem::{Problem, Spelling};
 use crate::session::{Options, Plan};
@@ -41,9 +41,9 @@ impl DoctorOptions {
 
     /// Where an attach would put its results.
     pub(super) fn output_directory(&self) -> &Path {
-        match &self.plan.route {
-            Route::To(output) => &output.directory,
-            Route::Default | Route::InPlace => Path::new("."),
+        match &self.plan.output_choice {
+            OutputChoice::To(output) => &output.directory,
+            OutputChoice::Default | OutputChoice::InPlace => Path::new("."),
         }
     }
 }

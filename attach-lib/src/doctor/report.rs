@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::check::Check;
 use super::finding::{CheckStatus, Finding};
 use super::rocm::RocmSummary;
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// All that the doctor found.
 #[derive(Debug, Serialize)]
@@ -46,7 +46,7 @@ impl DoctorReport {
     /// A line on the install that was checked; with several jobs, the first one's.
     pub fn rocm(&self) -> Option<String> {
         let RocmSummary { root, kind, found_by } = self.rocm.as_ref()?;
-        Some(format!("{} ({kind}), found by {found_by}", shown(root)))
+        Some(format!("{} ({kind}), found by {found_by}", for_terminal(root)))
     }
 }
 

@@ -8,7 +8,7 @@ use super::selected::SelectedProcess;
 use super::viewpoint::Viewpoint;
 use crate::process::{Entry, Process};
 use crate::rocm::install::{HIP_LIBRARY, HSA_LIBRARY, Install, Kind, search, versions_of};
-use crate::text::{quoted, shown};
+use crate::text::{for_terminal, quoted};
 
 /// An install, and the process in whose view it lies.
 pub(super) struct Rocm<'a> {
@@ -93,8 +93,10 @@ impl<'a> Rocm<'a> {
             Kind::Distribution => finding.fix(format!(
                 "install the distribution's package of {package}{there}, or AMD's ROCm if it has none."
             )),
-            Kind::Standalone => finding
-                .fix(format!("unpack or build {package} into {} again{there}.", shown(&self.install.root))),
+            Kind::Standalone => finding.fix(format!(
+                "unpack or build {package} into {} again{there}.",
+                for_terminal(&self.install.root)
+            )),
         }
     }
 }

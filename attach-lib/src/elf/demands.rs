@@ -2,6 +2,9 @@
 
 use goblin::elf64::header::{EI_ABIVERSION, EI_OSABI, EI_VERSION, ELFOSABI_GNU, ELFOSABI_NONE, Header};
 use goblin::elf64::program_header::{self as phdr, ProgramHeader};
+use object::LittleEndian as LE;
+use object::elf::{ELF_NOTE_GNU, FileHeader64, GNU_PROPERTY_X86_ISA_1_NEEDED, NT_GNU_ABI_TAG};
+use object::read::elf::NoteIterator;
 
 use super::headers::read_tables;
 use super::{ElfError, Source};
@@ -9,9 +12,6 @@ use super::{ElfError, Source};
 const PAGE: u64 = 4096;
 /// Real notes have a few dozen bytes.
 const LONGEST_NOTES: u64 = 4096;
-const NT_GNU_ABI_TAG: u32 = 1;
-const NT_GNU_PROPERTY_TYPE_0: u32 = 5;
-const GNU_PROPERTY_X86_ISA_1_NEEDED: u32 = 0xc000_8002;
 
 /// What loading one object takes.
 #[derive(Clone, Debug, Default)]
@@ -64,29 +64,20 @@ impl Demands {
         if !file.read_at(entry.p_offset, &mut bytes) {
             return;
         }
-        let words: Vec<_> = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
-        let unit = if entry.p_align == 8 { 2 } else { 1 };
-        let mut rest = &words[..];
-        while let [name_size, size, kind, name, ..] = *rest {
-            let start = (3 + name_size.div_ceil(4) as usize).next_multiple_of(unit);
-            let end = start + size.div_ceil(4) as usize;
-            match (&name.to_le_bytes(), kind, rest.get(start..end)) {
-                (b"GNU\0", NT_GNU_ABI_TAG, Some(&[0, major, minor, patch])) => {
-                    self.linux = [major, minor, patch]
+        let notes = NoteIterator::<FileHeader64<LE>>::new(LE, entry.p_align, &bytes);
+        for note in notes.into_iter().flatten().map_while(Result::ok) {
+            if (note.name(), note.n_type(LE)) == (ELF_NOTE_GNU, NT_GNU_ABI_TAG)
+                && let &[[0, 0, 0, 0], major, minor, patch] = note.desc().as_chunks().0
+            {
+                self.linux = [major, minor, patch].map(u32::from_le_bytes);
+            }
+            for property in note.gnu_properties(LE).into_iter().flatten().map_while(Result::ok) {
+                if let (GNU_PROPERTY_X86_ISA_1_NEEDED, Ok(levels)) =
+                    (property.pr_type(), property.data_u32(LE))
+                {
+                    self.level = u32::BITS - levels.leading_zeros();
                 }
-                (b"GNU\0", NT_GNU_PROPERTY_TYPE_0, Some(properties)) => self.read_properties(properties),
-                _ => {}
             }
-            rest = rest.get(end.next_multiple_of(unit)..).unwrap_or_default();
-        }
-    }
-
-    fn read_properties(&mut self, mut words: &[u32]) {
-        while let [kind, size, value, ..] = *words {
-            if kind == GNU_PROPERTY_X86_ISA_1_NEEDED {
-                self.level = u32::BITS - value.leading_zeros();
-            }
-            words = words.get(2 + 2 * size.div_ceil(8) as usize..).unwrap_or_default();
         }
     }
 }

@@ -83,7 +83,7 @@ impl<S: Source> Image<S> {
         name: &str,
         accept: Accept<'_>,
     ) -> Result<Option<Symbol>, ElfError> {
-        let hash = u64::from(name.bytes().fold(5381u32, |h, b| h.wrapping_mul(33).wrapping_add(b.into())));
+        let hash = u64::from(object::elf::gnu_hash(name.as_bytes()));
         let (buckets, first, filter) = (self.word(table, 0)?, self.word(table, 1)?, self.word(table, 2)?);
         let Some(bucket) = hash.checked_rem(buckets) else { return Ok(None) };
         let bucket_base = 4 + 2 * filter;
@@ -112,10 +112,7 @@ impl<S: Source> Image<S> {
         name: &str,
         accept: Accept<'_>,
     ) -> Result<Option<Symbol>, ElfError> {
-        let hash = name.bytes().fold(0u32, |h, b| {
-            let h = (h << 4).wrapping_add(b.into());
-            (h ^ (h >> 24 & 0xf0)) & 0x0fff_ffff
-        });
+        let hash = object::elf::hash(name.as_bytes());
         let buckets = self.word(table, 0)?;
         let Some(bucket) = u64::from(hash).checked_rem(buckets) else { return Ok(None) };
         let mut index = self.word(table, 2 + bucket)?;

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 
-use goblin::elf::symver::VER_FLG_WEAK;
 use goblin::elf64::dynamic as tag;
+use object::elf::{VER_FLG_WEAK, Verdaux, Verdef, Vernaux, Verneed};
+use object::{LittleEndian as LE, Pod, U32};
 
 use super::image::LONGEST_NAME;
 use super::{ElfError, Image, Source};
@@ -22,35 +23,37 @@ pub struct VersionNeed {
     pub version: OsString,
 }
 
-fn field<const N: usize>(record: &[u8; N], at: usize) -> u64 {
-    u32::from_le_bytes(std::array::from_fn(|i| record[at + i])).into()
-}
-
 impl<S: Source> Image<S> {
     /// The versions that the object defines.
     pub fn versions_defined(&self) -> Result<Vec<OsString>, ElfError> {
-        let definitions = self.list::<20>(self.pointer(tag::DT_VERDEF, TABLE)?)?;
-        let name = |(address, record): &(u64, [u8; 20])| {
-            let auxiliary: [u8; 8] = self.entry(address.saturating_add(field(record, 12)), 0, TABLE)?;
-            self.string(field(&auxiliary, 0), LONGEST_NAME)
+        let name = |(address, definition): &(u64, Verdef<LE>)| {
+            let first: Verdaux<LE> = self.record(after(*address, definition.vd_aux))?;
+            self.name(first.vda_name)
         };
-        definitions.iter().map(name).collect()
+        self.list(self.pointer(tag::DT_VERDEF, TABLE)?, |it: &Verdef<LE>| it.vd_next)?
+            .iter()
+            .map(name)
+            .collect()
     }
 
     /// The versions without which the object does not load.
     pub fn versions_needed(&self) -> Result<Vec<VersionNeed>, ElfError> {
         let (mut needs, mut seen) = (Vec::new(), 0);
-        for (address, record) in self.list::<16>(self.pointer(tag::DT_VERNEED, TABLE)?)? {
-            let library = self.string(field(&record, 4), LONGEST_NAME)?;
-            for (_, version) in self.list::<16>(Some(address.saturating_add(field(&record, 8))))? {
+        for (address, need) in
+            self.list(self.pointer(tag::DT_VERNEED, TABLE)?, |it: &Verneed<LE>| it.vn_next)?
+        {
+            let library = self.name(need.vn_file)?;
+            for (_, version) in
+                self.list(Some(after(address, need.vn_aux)), |it: &Vernaux<LE>| it.vna_next)?
+            {
                 seen += 1;
                 if seen > MOST_VERSIONS {
                     return Err(TOO_MANY);
                 }
-                if field(&version, 4) & u64::from(VER_FLG_WEAK) == 0 {
+                if !version.vna_flags.get(LE).contains(VER_FLG_WEAK) {
                     needs.push(VersionNeed {
                         library: library.clone(),
-                        version: self.string(field(&version, 8), LONGEST_NAME)?,
+                        version: self.name(version.vna_name)?,
                     });
                 }
             }
@@ -58,19 +61,35 @@ impl<S: Source> Image<S> {
         Ok(needs)
     }
 
-    /// Follows a list of `N`-byte records, each of which ends in the distance to the next.
-    fn list<const N: usize>(&self, mut next: Option<u64>) -> Result<Vec<(u64, [u8; N])>, ElfError> {
+    fn name(&self, offset: U32<LE>) -> Result<OsString, ElfError> {
+        self.string(offset.get(LE).into(), LONGEST_NAME)
+    }
+
+    fn record<T: Pod>(&self, address: u64) -> Result<T, ElfError> {
+        let mut bytes = vec![0; size_of::<T>()];
+        self.read(address, &mut bytes, TABLE)?;
+        object::from_bytes(&bytes).map(|(record, _)| *record).map_err(|()| ElfError::Damaged(TABLE))
+    }
+
+    /// Follows a list of records, each of which has the distance to the next.
+    fn list<T: Pod>(
+        &self,
+        mut next: Option<u64>,
+        step: fn(&T) -> U32<LE>,
+    ) -> Result<Vec<(u64, T)>, ElfError> {
         let mut records = Vec::new();
         while let Some(address) = next {
             if records.len() as u64 == MOST_VERSIONS {
                 return Err(TOO_MANY);
             }
-            let record = self.entry(address, 0, TABLE)?;
-            next = Some(field(&record, N - 4))
-                .filter(|step| *step != 0)
-                .map(|step| address.saturating_add(step));
+            let record = self.record(address)?;
+            next = Some(after(address, step(&record))).filter(|next| *next != address);
             records.push((address, record));
         }
         Ok(records)
     }
+}
+
+fn after(address: u64, distance: U32<LE>) -> u64 {
+    address.saturating_add(distance.get(LE).into())
 }

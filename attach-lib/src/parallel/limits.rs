@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
 use nix::sys::resource::{Resource, getrlimit};
+use procfs::{Current, LoadAverage};
+
+use crate::process::{Pid, Process};
 
 /// The descriptors that a process comes to hold after it has been found: its lock, its directories, its exit.
 const KEPT: u64 = 8;
@@ -49,30 +51,8 @@ impl Descriptors {
 /// How many more threads this process can start, as far as can be told, or `enough` if that is fewer.
 pub fn spare_threads(enough: usize) -> usize {
     let enough = enough as u64;
-    spare_in_cgroups().min(spare_for_user(enough)).min(enough) as usize
-}
-
-/// What `pids.max` leaves, in our cgroup and those above it.
-fn spare_in_cgroups() -> u64 {
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let number = |file: PathBuf| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok();
-    let mut spare = u64::MAX;
-    for line in groups.lines() {
-        let (mount, path) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", path] => ("/sys/fs/cgroup", path),
-            [_, "pids", path] => ("/sys/fs/cgroup/pids", path),
-            _ => continue,
-        };
-        for group in Path::new(path.trim_start_matches('/')).ancestors() {
-            let group = Path::new(mount).join(group);
-            if let Some(most) = number(group.join("pids.max"))
-                && let Some(current) = number(group.join("pids.current"))
-            {
-                spare = spare.min(most.saturating_sub(current));
-            }
-        }
-    }
-    spare
+    let in_cgroups = Process::open(Pid::this()).ok().and_then(|us| us.threads_left());
+    in_cgroups.unwrap_or(enough).min(spare_for_user(enough)).min(enough) as usize
 }
 
 /// What `RLIMIT_NPROC` leaves, which counts all of a user's threads and does not bind root.
@@ -82,9 +62,7 @@ fn spare_for_user(enough: u64) -> u64 {
         return enough;
     }
     let limit = getrlimit(Resource::RLIMIT_NPROC).map_or(u64::MAX, |(soft, _)| soft);
-    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let on_machine = load.split([' ', '/']).nth(4).and_then(|count| count.parse::<u64>().ok());
-    if on_machine.is_some_and(|threads| limit.saturating_sub(threads) >= enough) {
+    if LoadAverage::current().is_ok_and(|load| limit.saturating_sub(load.max.into()) >= enough) {
         return enough;
     }
     let mut used = 0;

@@ -62,4 +62,10 @@ impl Cause {
     pub fn is_not_listening(self) -> bool {
         matches!(self, Self::NotOptedIn | Self::NotListening)
     }
+
+    /// Whether a job that is only starting can cause it, so that time may mend it.
+    #[doc(hidden)]
+    pub fn may_be_early(self) -> bool {
+        self.is_not_listening() || matches!(self, Self::NotFound | Self::NotRocm | Self::Unresolved)
+    }
 }

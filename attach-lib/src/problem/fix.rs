@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// Something that a caller can ask for. Each front end has its own name for it, or lacks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub enum Control {
     OutputDirectory,
     /// The shell command that ends a session which another program began. The pid follows.
     Stop,
+    /// The shell command that lists the processes. It is `rocattach list` unless a front end knows better.
+    List,
 }
 
 /// A front end's name for each [`Control`] that it has.
@@ -67,7 +69,7 @@ impl From<Control> for Part {
 
 impl<T: AsRef<str>> From<T> for Part {
     fn from(text: T) -> Self {
-        Self::Text(shown(text.as_ref()))
+        Self::Text(for_terminal(text.as_ref()))
     }
 }
 
@@ -114,6 +116,7 @@ impl Fix {
     pub fn worded(&self, spelling: Spelling) -> Option<String> {
         let word = |part: &Part| match part {
             Part::Text(text) => Some(text.clone()),
+            Part::Control(Control::List) => Some(spelling(Control::List).unwrap_or("rocattach list").into()),
             Part::Control(control) => spelling(*control).map(String::from),
             Part::ToolOption { name, variable } => match spelling(Control::ToolOption) {
                 Some(dashes) => Some(format!("{dashes}{name}")),

@@ -14,7 +14,7 @@ pub use cause::Cause;
 pub use fix::{Control, Fix, Spelling};
 pub(crate) use fix::{Part, fix};
 
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// An obstacle or a warning. Its text holds no control characters.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,13 +55,13 @@ impl Eq for Source {}
 impl Problem {
     /// A problem with no details and no fix yet.
     pub fn new(cause: Cause, message: impl AsRef<str>) -> Self {
-        let message = shown(message.as_ref());
+        let message = for_terminal(message.as_ref());
         Self { cause, message, details: Vec::new(), fix: None, guess: None, source: None }
     }
 
     /// Adds a line that says what was seen.
     pub fn detail(mut self, line: impl AsRef<str>) -> Self {
-        self.details.push(shown(line.as_ref()));
+        self.details.push(for_terminal(line.as_ref()));
         self
     }
 
@@ -77,7 +77,7 @@ impl Problem {
 
     /// Replaces the line that says what is wrong.
     pub(crate) fn retitled(self, message: impl AsRef<str>) -> Self {
-        Self { message: shown(message.as_ref()), ..self }
+        Self { message: for_terminal(message.as_ref()), ..self }
     }
 
     /// Keeps the error behind it, for [`Error::source`].
@@ -119,11 +119,14 @@ impl Error for Problem {
     }
 }
 
-/// The warnings and notes of checks that did not refuse.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Diagnostics {
+/// What a piece of work has to say besides its result.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Diagnostics {
     /// Whether a check that rests on a guess only warns.
+    #[serde(skip)]
     force: bool,
+    /// Failures after which the work went on.
+    pub errors: Vec<Problem>,
     /// Things that may go wrong.
     pub warnings: Vec<Problem>,
     /// Choices made on the user's behalf.
@@ -145,7 +148,7 @@ impl Diagnostics {
 
     /// Records a choice made on the user's behalf.
     pub fn note(&mut self, note: impl AsRef<str>) {
-        self.notes.push(shown(note.as_ref()));
+        self.notes.push(for_terminal(note.as_ref()));
     }
 
     /// Refuses with a problem that rests on a guess, unless forced.

@@ -32,6 +32,21 @@ impl Process {
         all.map(|all| all.0).map_err(|_| ProcessError::Malformed("cgroup file"))
     }
 
+    /// The directories of its cgroup and of those above it in which `controller` may set limits, each with
+    /// whether it is of the second version.
+    pub fn limiting_groups(&self, controller: &str) -> Result<Vec<(PathBuf, bool)>, ProcessError> {
+        let mut directories = Vec::new();
+        for group in self.cgroups()? {
+            let is_unified = group.hierarchy == 0;
+            if is_unified || group.controllers.iter().any(|name| name == controller) {
+                let mount = Path::new("/sys/fs/cgroup").join(if is_unified { "" } else { controller });
+                let inner = Path::new(group.pathname.trim_start_matches('/'));
+                directories.extend(inner.ancestors().map(|inner| (mount.join(inner), is_unified)));
+            }
+        }
+        Ok(directories)
+    }
+
     /// The id of the container that it runs in, whatever the runtime.
     pub fn container(&self) -> Result<Option<String>, ProcessError> {
         if let Some(known) = self.container.get() {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::permission::Obstacle;
 use super::{Pid, Process, ProcessError};
-use crate::problem::{Cause, Problem};
-use crate::text::shown;
+use crate::problem::{Cause, Control, Problem, fix};
+use crate::text::for_terminal;
 
 impl Process {
     /// Refuses a process that has no 64-bit program to look into.
@@ -16,12 +16,12 @@ impl Process {
                     "It has exited, and its parent, pid {}, has not collected it yet.",
                     self.status.parent
                 ))
-                .fix("name a job that still runs; `rocattach list` shows them."));
+                .fix(fix!["name a job that still runs; `", Control::List, "` shows them."]));
         }
         if self.is_32_bit() {
             return Err(Problem::new(Cause::Unsupported, format!("pid {} is a 32-bit process", self.pid))
                 .detail("ROCm and rocattach are for x86-64 only.")
-                .fix("name the 64-bit process that uses the GPU; `rocattach list` shows them."));
+                .fix(fix!["name the 64-bit process that uses the GPU; `", Control::List, "` shows them."]));
         }
         Ok(())
     }
@@ -41,7 +41,7 @@ impl Process {
             return Err(self.stopped());
         }
         if let Some(file) = self.freezer() {
-            return Err(self.frozen().detail(format!("{} says so.", shown(file))));
+            return Err(self.frozen().detail(format!("{} says so.", for_terminal(file))));
         }
         if status.shadow_stack {
             return Err(Problem::new(Cause::Unsupported, format!("pid {pid} runs with a shadow stack"))
@@ -176,7 +176,7 @@ fn traced(pid: Pid, tracer: Pid) -> Problem {
     let owner = Process::open(tracer).and_then(|thread| Process::open(Pid::from_raw(thread.status.process)));
     let who = owner.map_or_else(
         |_| format!("pid {tracer}"),
-        |owner| format!("{} (pid {})", shown(&owner.status.name), owner.pid),
+        |owner| format!("{} (pid {})", for_terminal(&owner.status.name), owner.pid),
     );
     Problem::new(Cause::Traced, format!("pid {pid} is traced by {who}"))
         .detail("A thread can have only one tracer.")

@@ -1,7 +1,7 @@
-//! A process's limits: on the size of a file, on its stack, and on memory.
+//! A process's limits: on the size of a file, on its stack, on memory and on threads.
 
 use std::fs::read_to_string;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use procfs::process::{Limit, LimitValue, Limits};
 use procfs::{Current, FromBufRead, Meminfo};
@@ -14,6 +14,10 @@ pub fn in_force(limit: &Limit) -> Option<u64> {
         LimitValue::Value(value) => Some(value),
         LimitValue::Unlimited => None,
     }
+}
+
+fn number_in(file: PathBuf) -> Option<u64> {
+    read_to_string(file).ok()?.trim().parse().ok()
 }
 
 /// A cgroup that limits memory.
@@ -53,24 +57,25 @@ impl Process {
         self.memory_groups().iter().filter_map(MemoryGroup::left).chain(machine).min()
     }
 
+    /// How many more threads `pids.max` leaves it, if that is set.
+    pub fn threads_left(&self) -> Option<u64> {
+        let left = |(group, _): &(PathBuf, bool)| {
+            Some(number_in(group.join("pids.max"))?.saturating_sub(number_in(group.join("pids.current"))?))
+        };
+        self.limiting_groups("pids").ok()?.iter().filter_map(left).min()
+    }
+
     fn memory_groups(&self) -> Vec<MemoryGroup> {
         let mut groups = Vec::new();
-        for group in self.cgroups().unwrap_or_default() {
-            let (mount, file, held) = if group.hierarchy == 0 {
-                ("/sys/fs/cgroup", "memory.max", ["anon", "shmem"])
-            } else if group.controllers.iter().any(|name| name == "memory") {
-                ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", ["total_rss", "total_shmem"])
-            } else {
-                continue;
+        // Without them the machine's memory is still a limit.
+        for (directory, is_unified) in self.limiting_groups("memory").unwrap_or_default() {
+            let (file, held) = match is_unified {
+                true => ("memory.max", ["anon", "shmem"]),
+                false => ("memory.limit_in_bytes", ["total_rss", "total_shmem"]),
             };
-            for inner in Path::new(group.pathname.trim_start_matches('/')).ancestors() {
-                let directory = Path::new(mount).join(inner);
-                let limit =
-                    read_to_string(directory.join(file)).ok().and_then(|text| text.trim().parse().ok());
-                // The first version of cgroups writes "no limit" as a number.
-                if let Some(limit) = limit.filter(|limit| *limit < 1 << 62) {
-                    groups.push(MemoryGroup { directory, limit, held });
-                }
+            // The first version of cgroups writes "no limit" as a number.
+            if let Some(limit) = number_in(directory.join(file)).filter(|limit| *limit < 1 << 62) {
+                groups.push(MemoryGroup { directory, limit, held });
             }
         }
         groups

@@ -32,7 +32,7 @@ impl Process {
     /// The name of the Apptainer or Singularity instance that it watches over, if it does.
     pub fn monitored_instance(&self) -> Result<Option<String>, ProcessError> {
         // As in `Apptainer instance: alice [vllm]`.
-        let command = crate::text::shown(self.command()?);
+        let command = crate::text::for_terminal(self.command()?);
         let rest = ["Apptainer", "Singularity"].iter().find_map(|maker| command.strip_prefix(maker));
         let name = || rest?.strip_prefix(" instance: ")?.trim_end().strip_suffix(']')?.split_once(" [");
         Ok(name().map(|(_, name)| name.into()))

@@ -84,11 +84,11 @@ impl Process {
         Some(Sleep { stack_pointer: hex(words.len().checked_sub(2)?)?, call: call() })
     }
 
-    /// Its children, or nothing if this kernel keeps no such lists.
+    /// Its children, or nothing if this kernel keeps no such lists or they cannot be read.
     pub fn children(&self) -> Option<Vec<Pid>> {
         let mut children = Vec::new();
         let is_alone = self.status.threads == 1;
-        for tid in if is_alone { vec![self.pid] } else { self.threads().unwrap_or_default() } {
+        for tid in if is_alone { vec![self.pid] } else { self.threads().ok()? } {
             match self.read(&format!("task/{tid}/children")) {
                 Ok(list) => children.extend(
                     String::from_utf8_lossy(&list).split_whitespace().flat_map(str::parse).map(Pid::from_raw),

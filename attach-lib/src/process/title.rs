@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::Process;
-use crate::text::{clipped, unicode};
+use crate::text::{clipped, for_json};
 
 /// The most characters in a title.
 const LONGEST: usize = 128;
@@ -16,9 +16,9 @@ impl Process {
     /// arguments are left out, since they may hold secrets.
     pub fn title(&self) -> String {
         let words = self.arguments().unwrap_or_default();
-        let words: Vec<_> = words.iter().map(|word| unicode(OsStr::from_bytes(word))).collect();
+        let words: Vec<_> = words.iter().map(|word| for_json(OsStr::from_bytes(word))).collect();
         let title = title_of(&words).filter(|title| !title.is_empty());
-        clipped(&title.unwrap_or_else(|| unicode(&self.status.name)), LONGEST)
+        clipped(&title.unwrap_or_else(|| for_json(&self.status.name)), LONGEST)
     }
 }
 

@@ -15,7 +15,7 @@ use nix::sys::statvfs::FsFlags;
 
 use super::namespace::Namespace;
 use super::{Access, Credentials, Entry, Process, ProcessError, path_of};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// The kernel's own limit on the links in one lookup.
 const MOST_LINKS: usize = 40;
@@ -29,7 +29,7 @@ pub enum PathError {
     #[error("does not exist")]
     Missing,
     /// The process's user may not pass through this directory.
-    #[error("lies behind {}, which the job's user may not enter", shown(.0))]
+    #[error("lies behind {}, which the job's user may not enter", for_terminal(.0))]
     Barred(PathBuf),
     /// We cannot tell.
     #[error("cannot be checked: {0}")]
@@ -149,7 +149,7 @@ impl View {
 
     /// Why the process cannot create files in a directory, if it cannot.
     pub fn why_unwritable(&self, directory: &Entry) -> Option<String> {
-        let path = shown(&directory.path);
+        let path = for_terminal(&directory.path);
         if !directory.is_directory() {
             Some(format!("{path} is not a directory"))
         } else if directory.is_mounted(FsFlags::ST_RDONLY) {

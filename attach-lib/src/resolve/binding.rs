@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::LoadError;
 use super::facts::Facts;
-use crate::text::{clipped, shown};
+use crate::text::{clipped, for_terminal};
 
 /// ROCm's SDK and its dependencies take about twenty thousand.
 const MOST_LOOKUPS: usize = 2_000_000;
@@ -25,7 +25,7 @@ impl Scope<'_> {
     pub fn check(mut self, new: &[Rc<Facts>], doubts: &mut Vec<String>) -> Result<(), LoadError> {
         let (mut bound, mut lookups, mut loaded) = (HashSet::new(), 0, None);
         for library in new {
-            let path = shown(&library.path);
+            let path = for_terminal(&library.path);
             let imports = match library.unloaded.as_ref().map(|unloaded| &unloaded.references) {
                 Some(Ok(references)) => &references.imports,
                 Some(Err(error)) => {
@@ -54,7 +54,7 @@ impl Scope<'_> {
                     bound.insert(&import.name);
                     continue;
                 }
-                let uses = format!("uses the symbol {}", clipped(&shown(&import.name), 200));
+                let uses = format!("uses the symbol {}", clipped(&for_terminal(&import.name), 200));
                 let why = match loaded.get_or_insert_with(self.all_loaded) {
                     None => "which none of its dependencies defines",
                     Some(loaded) => {

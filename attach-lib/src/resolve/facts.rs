@@ -9,7 +9,7 @@ use nix::sys::statvfs::FsFlags;
 use super::{Library, LoadError};
 use crate::elf::{Demands, ElfError, Image, Needs, References, Source, VersionNeed};
 use crate::process::{Access, Entry, Maps, Object, View};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 type Definitions = Box<dyn Fn(&str) -> Result<bool, ElfError>>;
 
@@ -52,7 +52,9 @@ impl Unfit {
             Self::Elf(error) => {
                 LoadError::Unusable { path: path.into(), why: format!("cannot be loaded: {error}") }
             }
-            Self::Unread(error) => LoadError::Unknown(format!("{} cannot be checked: {error}", shown(path))),
+            Self::Unread(error) => {
+                LoadError::Unknown(format!("{} cannot be checked: {error}", for_terminal(path)))
+            }
         }
     }
 }

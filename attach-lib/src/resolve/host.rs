@@ -5,7 +5,7 @@ use std::path::Path;
 use super::LoadError;
 use super::facts::{Facts, Unloaded};
 use crate::process::{Environment, Maps};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// More than glibc sets aside for the fixed thread-local variables of all libraries that come late.
 const MOST_STATIC_TLS: u64 = 4096;
@@ -24,7 +24,7 @@ impl Host<'_> {
     /// Fails if the library at `path` certainly would, and adds to `doubts` what cannot be told.
     pub fn check(&self, path: &Path, library: &Unloaded, doubts: &mut Vec<String>) -> Result<(), LoadError> {
         let unusable = |why: String| Err(LoadError::Unusable { path: path.into(), why });
-        let mut doubt = |why: String| doubts.push(format!("{} {why}", shown(path)));
+        let mut doubt = |why: String| doubts.push(format!("{} {why}", for_terminal(path)));
         let demands = &library.demands;
         if !library.can_be_opened {
             return unusable("is a program, or otherwise not a shared library that can be opened".into());

@@ -13,7 +13,7 @@ use super::search_path::{Requester, SearchPath, loader_variables};
 use super::{Libc, Library, LoadError};
 use crate::elf::{Demands, ElfError};
 use crate::process::{Access, Entry, Environment, Maps, Object, PathError, View};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// PyTorch with all of ROCm has about a hundred.
 const MOST_LIBRARIES: usize = 2048;
@@ -353,7 +353,7 @@ impl<'a> Loader<'a> {
             let entry = match self.view.find(&path) {
                 Ok(entry) if self.view.allows(Access::Read, &entry) != Some(false) => entry,
                 Err(error @ PathError::Unknown(_)) => {
-                    unknown = Some(format!("{} {error}", shown(&path)));
+                    unknown = Some(format!("{} {error}", for_terminal(&path)));
                     continue;
                 }
                 _ => continue,
@@ -367,7 +367,7 @@ impl<'a> Loader<'a> {
                 Err(Unfit::Elf(ElfError::WrongMachine)) => {}
                 result => {
                     self.doubts.extend(late.map(|directory| {
-                        let (name, directory) = (shown(name), shown(directory));
+                        let (name, directory) = (for_terminal(name), for_terminal(directory));
                         format!("{name} may also come from {directory}, which was made after the job started")
                     }));
                     return result.map_err(|unfit| unfit.at(&path));
@@ -413,7 +413,7 @@ fn find(view: &View, path: &Path) -> Result<Entry, LoadError> {
     view.find(path).map_err(|error| match error {
         PathError::Missing => LoadError::Absent(path.into()),
         PathError::Barred(_) => LoadError::Unusable { path: path.into(), why: error.to_string() },
-        PathError::Unknown(_) => LoadError::Unknown(format!("{} {error}", shown(path))),
+        PathError::Unknown(_) => LoadError::Unknown(format!("{} {error}", for_terminal(path))),
     })
 }
 

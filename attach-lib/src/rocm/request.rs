@@ -2,10 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::loading::{first_tool_path, named_tools};
-use super::setting_kinds::collects;
+use super::loading::first_tool::{first_tool_path, named_tools};
+use super::settings::kinds::collects;
 use super::{
-    FirstAttach, FirstTool, Job, Listener, Settings, Tool, ToolOptions, collection, exec_room, names, options,
+    FirstAttach, FirstTool, Job, Listener, Settings, Tool, ToolOptions, names, options, settings::collection,
+    settings::exec_room,
 };
 use crate::problem::{Cause, Diagnostics, Problem};
 

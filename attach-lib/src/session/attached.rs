@@ -1,67 +1,127 @@
-//! A process with a session open, and the end of that session.
+//! A process with a session open, and the one way in which a session ends.
 
-use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use super::error::{Error, ErrorKind};
+use super::event::Event;
 use super::explain;
 use super::leak::{self, Leak};
-use super::ready::Ready;
+use super::ready::{Ready, Step};
 use super::target::Target;
 use crate::call::Deadline;
-use crate::delivery::{Capture, Delivered, Ending, Overrun, Pending, Usage, Windows};
+use crate::delivery::{OpenCapture, Overrun, Receipt, Usage};
 use crate::discover::Identity;
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::rocm::{Call, Job, Record, State};
+use crate::process::LockGuard;
+use crate::rocm::{Call, Job, SessionRecord, State};
 
-/// A process whose capture we have begun and not delivered. Dropping it leaves that for a later `stop`.
+/// For how long a job that is stopped, frozen or traced at the end of its window is waited for.
+const PATIENCE: Duration = Duration::from_secs(2);
+const BETWEEN_TRIES: Duration = Duration::from_millis(20);
+
+/// Where one process of a group stands.
+pub enum Stage {
+    Ready(Box<Ready>),
+    Attached(Box<Attached>),
+    /// Its session or its delivery could not be ended, and that can be tried again.
+    Stuck(Box<Attached>),
+}
+
+/// The next stage of a process, if it has one, and what is to be said of the step that led there.
+pub type Stepped = (Option<Stage>, Vec<Event>);
+
+/// Who began a session.
+#[allow(clippy::large_enum_variant, reason = "it is boxed as a whole")]
+enum Opener {
+    /// We did, and the process can take another capture afterwards.
+    We(Box<Ready>),
+    /// Another attacher did.
+    Another(Target),
+    /// Our user did, in a process that has exited.
+    Exited(Receipt),
+}
+
+/// A process whose capture is not delivered. Dropping it leaves that for a later `stop`.
 pub struct Attached {
-    pub(super) ready: Ready,
-    pending: Pending,
-    /// When the attach returned.
-    pub since: SystemTime,
+    opener: Opener,
+    /// Another attacher's is found under the job's lock, before the call: it stays within reach if the job exits in that.
+    capture: Option<OpenCapture>,
+    /// When the attach returned, if we saw that.
+    since: Option<SystemTime>,
     /// Why the capture must end before its time, if that is a failure.
     forced: Option<Problem>,
     /// What earlier captures have cost the job, unless that is to be ignored.
     leak: Option<Leak>,
 }
 
-/// What a detach has led to.
-#[allow(clippy::large_enum_variant, reason = "it is taken apart at once")]
-pub enum Detached {
-    /// The capture is complete, and the process can take another.
-    Done(Ready, Capture),
-    /// The session or its delivery is still open, and the detach can be tried again.
-    Stuck(Attached, Error),
-    /// The session has ended badly, with whatever the job wrote.
-    Failed(Option<Capture>, Error),
-}
-
 impl Attached {
-    /// Attaches. After an error nothing is left open, unless its kind is [`ErrorKind::Unknown`].
+    fn new(opener: Opener, capture: Option<OpenCapture>) -> Box<Self> {
+        Box::new(Self { opener, capture, since: None, forced: None, leak: None })
+    }
+
+    /// Attaches. If the call has not returned, the session that it will open is still ours to end.
     pub fn begin(
-        mut ready: Ready,
-        (windows, workers): (&Windows, usize),
-        (process, via): (&Identity, Option<i32>),
-        deadline: Deadline<'_>,
+        mut ready: Box<Ready>,
+        process: &Identity,
+        step: &Step<'_>,
         diagnostics: &mut Diagnostics,
-    ) -> Result<Self, Error> {
-        let (mut pending, leak) = ready.attach(windows, workers, deadline, diagnostics)?;
-        let leak = (!ready.target.force).then_some(leak);
-        let since = SystemTime::now();
-        pending.began(since);
-        pending.leave_receipt(process, via, diagnostics);
-        Ok(Self { ready, pending, since, forced: None, leak })
+    ) -> Stepped {
+        match ready.attach(process, step, diagnostics) {
+            Ok((mut capture, leak)) => {
+                let at = SystemTime::now();
+                capture.began(at, diagnostics);
+                let event = Event::Attached { at, directory: capture.directory().map(Into::into) };
+                let leak = (!ready.target.force).then_some(leak);
+                let attached = Self { since: Some(at), leak, ..*Self::new(Opener::We(ready), Some(capture)) };
+                (Some(Stage::Attached(attached.into())), vec![event])
+            }
+            Err((error, capture)) => (
+                capture.map(|it| Stage::Stuck(Self::new(Opener::We(ready), Some(*it)))),
+                vec![Event::Failed(error)],
+            ),
+        }
     }
 
-    /// Looks at what the job has written so far, and at the room for the rest.
-    pub fn usage(&mut self) -> Usage {
-        self.pending.usage(&self.ready.target.job)
+    /// A process in which another attacher may have left a session or results, unless it could not take a detach.
+    pub fn of_another(target: Target, diagnostics: &mut Diagnostics) -> Result<Box<Self>, Problem> {
+        match target.check(Call::Detach, diagnostics) {
+            Err(problem) if !matches!(problem.cause, Cause::NoSession | Cause::Crashed) => Err(problem),
+            _ => Ok(Self::new(Opener::Another(target), None)),
+        }
     }
 
-    /// Why a capture with this usage must end for the sake of the job's memory, if it must.
-    pub fn memory_overrun(&self, usage: &Usage) -> Option<Overrun> {
-        self.leak?.in_capture(usage.expected()).map(Overrun::Room)
+    /// A process that has exited with its session open.
+    pub fn of_exited(receipt: Receipt) -> Box<Self> {
+        Self::new(Opener::Exited(receipt), None)
+    }
+
+    /// What we had checked, if the session is ours.
+    pub fn ready(&self) -> Option<&Ready> {
+        if let Opener::We(ready) = &self.opener { Some(ready) } else { None }
+    }
+
+    /// Whether we had to let go of its attach.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.ready().is_some() && self.since.is_none()
+    }
+
+    /// The job, unless it had exited before we came.
+    pub fn job(&self) -> Option<&Job> {
+        Some(&self.opener.target()?.job)
+    }
+
+    /// Looks at what the job has written so far, and at the room for the rest. An error must end the capture.
+    pub fn usage(&mut self) -> Option<Result<Usage, Overrun>> {
+        let (job, capture) = (&self.opener.target()?.job, self.capture.as_mut()?);
+        let usage = capture.usage(job.view.as_ref().ok()).map_err(|error| {
+            let message = format!(
+                "the capture of pid {} was ended early: its size cannot be watched",
+                job.process().pid()
+            );
+            Problem::new(Cause::Output, message).detail(format!("Reason: {error}."))
+        });
+        let costly = |usage: &Usage| self.leak?.in_capture(usage.expected());
+        Some(usage.and_then(|usage| costly(&usage).map_or(Ok(usage), Err)).map_err(Overrun::Room))
     }
 
     /// Notes why the capture is about to be ended. Gives a warning, unless its detach will fail for that.
@@ -73,129 +133,174 @@ impl Attached {
         None
     }
 
-    /// The job.
-    pub fn job(&self) -> &Job {
-        &self.ready.target.job
-    }
-
-    /// The directory in which the results will be, unless they stay where the job writes them.
-    pub fn directory(&self) -> Option<&Path> {
-        self.pending.directory()
-    }
-
-    /// Detaches and delivers the results. Those of a job that has exited are delivered too.
-    pub fn detach(mut self, deadline: Deadline<'_>, diagnostics: &mut Diagnostics) -> Detached {
-        self.pending.before_detach();
-        let (target, job) = (&self.ready.target, &self.ready.target.job);
-        let (lock, called) = match target.lock() {
-            Ok((lock, record)) => (Some(lock), self.end_session(record, deadline)),
-            Err(problem) => (None, Err(problem.into())),
-        };
-        let called = called.map_err(|error| error.map_refusal(|problem| explain::not_detached(job, problem)));
-        let (capture, result) = match called {
-            Err(error) if error.cause() == Cause::NoSession => return Detached::Failed(None, error),
-            Err(error) if !has_ended_session(&error) => (None, Err(error)),
-            called => deliver(&mut self.pending, job, called, deadline, diagnostics),
-        };
+    /// Ends the session if it is open, and delivers the results. Those of a job that has exited are delivered too.
+    pub fn end(
+        mut self: Box<Self>,
+        process: &Identity,
+        step: &Step<'_>,
+        diagnostics: &mut Diagnostics,
+    ) -> Stepped {
+        let (is_ours, is_unconfirmed) = (self.ready().is_some(), self.is_unconfirmed());
+        let (lock, mut ended) = self.opener.end_session(&mut self.capture, process, step.deadline);
+        let job = self.opener.target().map(|target| &target.job);
+        if is_unconfirmed && ended.is_ok() {
+            let message =
+                format!("the attach in pid {} returned late, so its capture is of another time", process.pid);
+            ended = Err(Error::failed(Problem::new(Cause::Status, message), "The profiler is detached."));
+        }
+        let is_over = ended.as_ref().err().is_none_or(has_ended_session);
+        let mut delivered = None;
+        if let (true, Some(capture)) = (is_over, &mut self.capture) {
+            if ended.as_ref().is_err_and(|error| error.cause() == Cause::Crashed) {
+                let cause = capture
+                    .nearly_full_disk()
+                    .map(|disk| format!("{disk} The tool aborts when a disk is full."));
+                ended = ended.map_err(|error| error.detailed(cause));
+            }
+            let (view, failure) =
+                (job.and_then(|job| job.view.as_ref().ok()), ended.as_ref().err().map(Error::problem));
+            let taken = if is_ours {
+                Ok(())
+            } else {
+                capture.take_over(step.output_choice, step.windows, diagnostics)
+            };
+            let problem =
+                match taken.and_then(|()| capture.deliver(view, failure, step.deadline, diagnostics)) {
+                    Ok((files, problem)) => {
+                        job.iter().for_each(|job| leak::count(job, &files, capture.written()));
+                        delivered = Some(files);
+                        problem
+                    }
+                    Err(problem) => Some(problem),
+                };
+            // If the detach has failed too, that comes first.
+            match (problem, &ended) {
+                (Some(problem), Ok(())) => ended = Err(Error::failed(problem, "The profiler is detached.")),
+                (Some(problem), Err(_)) => diagnostics.warn(problem),
+                (None, _) => {}
+            }
+        }
         drop(lock);
-        let capture = capture.map(|capture| Capture { attached: Some(self.since), ..capture });
-        let result = match (result, self.forced.take()) {
-            (Ok(()), Some(forced)) => {
-                Err(Error::failed(forced, "The profiler is detached, and the files are whole."))
+        match (self.forced.take(), &ended) {
+            (Some(forced), Ok(())) => {
+                ended = Err(Error::failed(forced, "The profiler is detached, and the files are whole."))
             }
-            (result, forced) => {
-                diagnostics.warnings.extend(forced);
-                result
-            }
-        };
-        match (capture, result) {
-            (None, Err(error)) if job.process().is_alive() => Detached::Stuck(self, error),
-            (capture, Err(error)) => Detached::Failed(capture, error),
-            (capture, Ok(())) => Detached::Done(self.ready, capture.unwrap_or_default()),
+            (forced, _) => diagnostics.warnings.extend(forced),
         }
-    }
 
-    fn end_session(&self, record: Record, deadline: Deadline<'_>) -> Result<(), Error> {
-        let target = &self.ready.target;
-        if record.description.mark.as_ref().is_some_and(|mark| mark.token != self.pending.token()) {
-            return Err(explain::no_session(&target.job, record.state).into());
+        let can_go_on = delivered.is_none()
+            && self.job().is_some_and(|job| job.process().is_alive())
+            && ended.as_ref().is_err_and(|error| error.cause() != Cause::NoSession);
+        let is_fit = ended.is_ok() || (is_unconfirmed && delivered.is_some());
+        let delivered = delivered.map(|mut capture| {
+            capture.attached = self.since;
+            Event::Delivered(capture)
+        });
+        let events =
+            delivered.into_iter().chain([ended.map_or_else(Event::Failed, |()| Event::Detached)]).collect();
+        if can_go_on {
+            return (Some(Stage::Stuck(self)), events);
         }
-        end_session(target, record, self.pending.is_owed(), deadline)
+        match self.opener {
+            Opener::We(ready) if is_fit => (Some(Stage::Ready(ready)), events),
+            _ => (None, events),
+        }
     }
 }
 
-/// Calls detach, unless an earlier call has done so and only its results are `owed`.
-pub fn end_session(target: &Target, record: Record, owed: bool, deadline: Deadline<'_>) -> Result<(), Error> {
-    let state = record.state;
-    match state {
-        State::Idle if owed => Ok(()),
-        State::Failed(call, status) if owed => Err(explain::failed(&target.job, call, status)),
-        State::Crashed(_) if owed => explain::check_state(&target.job, state, Call::Detach)
-            .map_err(|problem| Error::failed(problem, "The capture may be incomplete.")),
-        _ => {
-            explain::check_state(&target.job, state, Call::Detach)?;
-            target.detach(record, deadline)
+impl Opener {
+    fn target(&self) -> Option<&Target> {
+        match self {
+            Self::We(ready) => Some(&ready.target),
+            Self::Another(target) => Some(target),
+            Self::Exited(_) => None,
         }
     }
+
+    /// Has the job end its session, and finds its capture. The lock is to be held until that is delivered.
+    fn end_session(
+        &self,
+        capture: &mut Option<OpenCapture>,
+        process: &Identity,
+        deadline: Deadline<'_>,
+    ) -> (Option<LockGuard<'_>>, Result<(), Error>) {
+        let target = match self {
+            Self::We(ready) => &ready.target,
+            Self::Another(target) => target,
+            Self::Exited(receipt) => {
+                let gone = Problem::new(Cause::Gone, format!("pid {} has exited", process.pid));
+                let error = match OpenCapture::from_receipt(receipt.clone()) {
+                    Ok(found) => {
+                        *capture = Some(found);
+                        Error::failed(gone, "Its capture had not been ended, so it may be incomplete.")
+                    }
+                    Err(problem) => Error::failed(problem, "The job has exited."),
+                };
+                return (None, Err(error));
+            }
+        };
+        let is_ours = matches!(self, Self::We(_));
+        let mut attempt = || match target.lock() {
+            Ok((lock, record)) => {
+                let mark = record.description.mark.as_ref();
+                let capture = match capture {
+                    Some(capture) if is_ours => capture,
+                    _ => capture.insert(OpenCapture::from_job(&target.job, process, mark)),
+                };
+                (Some(lock), detach(target, record, capture, deadline))
+            }
+            Err(problem) => (None, Err(Error::from(problem))),
+        };
+        let (mut lock, mut ended) = attempt();
+        let (start, first) = (Instant::now(), ended.clone());
+        while ended
+            .as_ref()
+            .is_err_and(|error| matches!(error.cause(), Cause::Stopped | Cause::Frozen | Cause::Traced))
+        {
+            if start.elapsed() > PATIENCE || deadline.is_over(start.elapsed()) {
+                ended = first;
+                break;
+            }
+            drop(lock);
+            std::thread::sleep(BETWEEN_TRIES);
+            (lock, ended) = attempt();
+        }
+        let has_begun = is_ours || capture.is_some();
+        let is_refusal =
+            |error: &Error| !is_ours && error.kind() == ErrorKind::Refused && error.cause() != Cause::Gone;
+        (
+            lock,
+            ended.map_err(|error| {
+                if has_begun && !is_refusal(&error) {
+                    error.map_refusal(|it| explain::not_detached(&target.job, it))
+                } else {
+                    error
+                }
+            }),
+        )
+    }
+}
+
+/// Calls detach, unless an earlier call has done so and only the results are left.
+fn detach(
+    target: &Target,
+    record: SessionRecord,
+    capture: &mut OpenCapture,
+    deadline: Deadline<'_>,
+) -> Result<(), Error> {
+    let (job, state) = (&target.job, record.state);
+    if record.description.mark.as_ref().is_some_and(|mark| mark.token != capture.token) {
+        return Err(explain::no_session(job, state).into());
+    }
+    if state != State::Attached && capture.is_undelivered() {
+        return explain::of_ended_session(job, state);
+    }
+    explain::check_state(job, state, Call::Detach)?;
+    capture.before_detach();
+    target.detach(record, deadline)
 }
 
 /// Whether the job writes no more after this error, so that what it wrote can be delivered.
-pub fn has_ended_session(error: &Error) -> bool {
+fn has_ended_session(error: &Error) -> bool {
     error.kind() == ErrorKind::Failed && matches!(error.cause(), Cause::Gone | Cause::Status | Cause::Crashed)
-}
-
-/// Delivers a capture whose detach has ended as `called` says.
-pub fn deliver(
-    pending: &mut Pending,
-    job: &Job,
-    called: Result<(), Error>,
-    deadline: Deadline<'_>,
-    diagnostics: &mut Diagnostics,
-) -> (Option<Capture>, Result<(), Error>) {
-    let detached = SystemTime::now();
-    let (ending, called) = match called {
-        Ok(()) => (Ending::Well, Ok(())),
-        Err(error) if error.cause() == Cause::Crashed => {
-            let cause =
-                pending.nearly_full_disk().map(|disk| format!("{disk} The tool aborts when a disk is full."));
-            (Ending::Crashed, Err(error.detailed(cause)))
-        }
-        Err(error) => (Ending::Badly, Err(error)),
-    };
-    if called.is_ok() {
-        pending.ended();
-    }
-    let delivered = pending.deliver(job.view.as_ref().ok(), ending, deadline, diagnostics);
-    if let Ok(Delivered { capture, .. }) = &delivered {
-        leak::count(job, capture, pending.written());
-    }
-    outcome(delivered, detached, called, diagnostics)
-}
-
-/// What a detach and its delivery add up to. Files that are not whole are listed, and are a failure.
-pub fn outcome(
-    delivered: Result<Delivered, Problem>,
-    detached: SystemTime,
-    called: Result<(), Error>,
-    diagnostics: &mut Diagnostics,
-) -> (Option<Capture>, Result<(), Error>) {
-    let (capture, problem) = match delivered {
-        Ok(Delivered { capture, flaw }) => (Some(Capture { detached: Some(detached), ..capture }), flaw),
-        Err(problem) => (None, Some(problem)),
-    };
-    match problem {
-        Some(problem) => (capture, Err(undelivered(problem, called, diagnostics))),
-        None => (capture, called),
-    }
-}
-
-/// The error of a failed delivery. If the detach has failed too, that comes first.
-pub fn undelivered(problem: Problem, called: Result<(), Error>, diagnostics: &mut Diagnostics) -> Error {
-    match called {
-        Ok(()) => Error::failed(problem, "The profiler is detached."),
-        Err(error) => {
-            diagnostics.warn(problem);
-            error
-        }
-    }
 }

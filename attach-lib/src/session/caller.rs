@@ -10,7 +10,8 @@ use crate::call::{CallError, Chain, Deadline, Ending, Gadgets, Running, Stopped,
 use crate::problem::Problem;
 use crate::process::{Maps, Object, Pid};
 use crate::resolve::Libc;
-use crate::rocm::{Job, region};
+use crate::rocm::Job;
+use crate::rocm::region::{self, Region, Word};
 
 /// How long a passing obstacle is waited out: another attacher, a call in flight, a busy thread.
 pub const GRACE: Duration = Duration::from_secs(1);
@@ -51,6 +52,8 @@ pub struct Code {
     pub syscall: u64,
     /// `wmemcpy`. Unlike `memcpy`, it is not chosen at run time.
     wmemcpy: u64,
+    /// `__cxa_atexit` and `sigfillset`.
+    at_exit: (u64, u64),
 }
 
 impl Code {
@@ -72,7 +75,15 @@ impl Code {
             putenv: job.libc_function("putenv")?,
             syscall: job.libc_function("syscall")?,
             wmemcpy: job.libc_function("wmemcpy")?,
+            at_exit: (job.libc_function("__cxa_atexit")?, job.libc_function("sigfillset")?),
         })
+    }
+
+    /// Adds the steps that make the job's `exit` set a flag. Being the later handler, that runs before the tool's.
+    pub fn watch_exit(&self, chain: &mut Chain, region: Region) {
+        let (register, fill) = self.at_exit;
+        chain.call(register, &[fill, region.exit_flag()], None);
+        chain.store(region.address(Word::WatchesExit), 1);
     }
 
     /// Adds a step that copies `length` bytes, a multiple of four.

@@ -8,15 +8,15 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use super::call_site::CallSite;
 use super::caller::Caller;
 use super::error::Error;
-use super::footing::Footing;
 use super::guard::unblock_faults;
 use crate::call::{CallError, Chain, Stopped};
 use crate::problem::{Cause, Problem};
 use crate::process::Entries;
 use crate::rocm::region::{BLOCK_ROOM, Region, Word};
-use crate::rocm::{Block, Record, Settings, Slot, Wanted};
+use crate::rocm::{Block, SessionRecord, Settings, Slot, Wanted};
 
 /// For how long the job must leave its environment alone before its array is replaced.
 const QUIET: Duration = Duration::from_millis(5);
@@ -37,32 +37,32 @@ pub struct Installed<'a> {
 /// Gives the job `settings`, and every name that ROCm is going to set.
 pub fn install<'a>(
     caller: &Caller<'_>,
-    footing: Footing,
-    mut record: Record,
+    call_site: CallSite,
+    mut record: SessionRecord,
     settings: &'a Settings,
 ) -> Result<Installed<'a>, Error> {
     let (job, process) = (caller.job, caller.job.process());
-    let wanted = Wanted::new(&record, footing.region, process.status().inner_pid, settings);
+    let wanted = Wanted::new(&record, call_site.region, process.status().inner_pid, settings);
     let (mut may_swap, mut is_stored) = (true, record.is_stored);
     for _ in 0..6 {
-        let footing = Footing { region: record.region.unwrap_or(footing.region), ..footing };
+        let call_site = CallSite { region: record.region.unwrap_or(call_site.region), ..call_site };
         let Some(writes) = wanted.in_place(&record.block).filter(|_| is_stored) else {
-            store_block(caller, footing, &record, &wanted)?;
+            store_block(caller, call_site, &record, &wanted)?;
             (record, is_stored) = (job.record()?, true);
             continue;
         };
-        let change = Change::of(&wanted, &record, footing.region);
+        let change = Change::of(&wanted, &record, call_site.region);
         if change.slots.is_empty() && change.stale.is_empty() && !(may_swap && change.reorders) {
-            return Ok(Installed { region: footing.region, wanted, block: record.block, writes });
+            return Ok(Installed { region: call_site.region, wanted, block: record.block, writes });
         }
         // Beside a thread that keeps changing variables, only the C library's lock loses none of them.
-        match Arrays::for_entries(footing.region, record.entries.iter().count() + change.slots.len()) {
+        match Arrays::for_entries(call_site.region, record.entries.iter().count() + change.slots.len()) {
             Some(arrays) if may_swap && change.needs_new_array() && is_quiet(caller, &record)? => {
-                swap(caller, footing, &record.entries, &change, arrays)?;
+                swap(caller, call_site, &record.entries, &change, arrays)?;
             }
             _ => change_under_lock(
                 caller,
-                footing,
+                call_site,
                 &change.slots.iter().map(|it| it.address).collect::<Vec<_>>(),
                 &change.stale,
             )?,
@@ -77,11 +77,11 @@ pub fn install<'a>(
 /// Writes a new block, to which nothing points yet.
 fn store_block(
     caller: &Caller<'_>,
-    footing: Footing,
-    record: &Record,
+    call_site: CallSite,
+    record: &SessionRecord,
     wanted: &Wanted<'_>,
 ) -> Result<(), Error> {
-    let (region, pid) = (footing.region, caller.job.process().pid());
+    let (region, pid) = (call_site.region, caller.job.process().pid());
     let size = wanted.lay_out(0, &record.block).bytes().len() as u64;
     if size > BLOCK_ROOM {
         let message = format!("the variables of pid {pid} would take {size} bytes");
@@ -95,7 +95,7 @@ fn store_block(
             .fix("send the same variables as the last capture did.")
             .into());
     };
-    caller.prepare(footing.threads(), &|stopped, chain| {
+    caller.prepare(call_site.threads(), &|stopped, chain| {
         stopped.write(address, &wanted.lay_out(address, &record.block).bytes())?;
         chain.store(region.address(Word::Used), address + size);
         chain.store(region.address(Word::Block), address);
@@ -123,7 +123,7 @@ struct Change<'a> {
 }
 
 impl<'a> Change<'a> {
-    fn of(wanted: &Wanted<'_>, record: &'a Record, region: Region) -> Self {
+    fn of(wanted: &Wanted<'_>, record: &'a SessionRecord, region: Region) -> Self {
         let entries = &record.entries;
         let names: HashSet<_> = entries.iter().map(|(_, name)| name).collect();
         let slots = wanted.unlinked(&record.block, entries);
@@ -169,7 +169,7 @@ impl Arrays {
     }
 }
 
-fn is_quiet(caller: &Caller<'_>, record: &Record) -> Result<bool, Problem> {
+fn is_quiet(caller: &Caller<'_>, record: &SessionRecord) -> Result<bool, Problem> {
     let job = caller.job;
     let is_the_jobs = |(name, _): &(&OsStr, &OsStr)| !name.as_bytes().starts_with(b"ROC");
     let is_unchanged =
@@ -181,11 +181,11 @@ fn is_quiet(caller: &Caller<'_>, record: &Record) -> Result<bool, Problem> {
 /// Has the C library set the entries at `addresses`, and remove the variables with these `names`.
 fn change_under_lock(
     caller: &Caller<'_>,
-    footing: Footing,
+    call_site: CallSite,
     addresses: &[u64],
     names: &[&OsStr],
 ) -> Result<(), Error> {
-    caller.prepare(footing.threads(), &|_, chain| {
+    caller.prepare(call_site.threads(), &|_, chain| {
         for address in addresses {
             chain.call(caller.code.putenv, &[*address], None);
         }
@@ -205,18 +205,18 @@ fn unset(caller: &Caller<'_>, chain: &mut Chain, name: &OsStr) {
 /// Gives the job a new array, and then repeats what it did to its old one after we had `copied` that.
 fn swap(
     caller: &Caller<'_>,
-    footing: Footing,
+    call_site: CallSite,
     copied: &Entries,
     change: &Change<'_>,
     Arrays { start, room }: Arrays,
 ) -> Result<(), Error> {
-    let (process, live, region) = (caller.job.process(), &caller.job.libc.environment, footing.region);
+    let (process, live, region) = (caller.job.process(), &caller.job.libc.environment, call_site.region);
     let (array, snapshot) = (if copied.array == start { start + room } else { start }, start + 2 * room);
     let mut readable = vec![0; 8 * (copied.iter().count() + 1 + MOST_ADDED)];
     let length =
         process.read_some_memory(copied.array, &mut readable).map_err(|error| process.explain(error))? & !7;
 
-    caller.prepare(footing.threads(), &|stopped, chain| {
+    caller.prepare(call_site.threads(), &|stopped, chain| {
         stopped.write(array, &change.array(copied, region))?;
         stopped.write(snapshot + length as u64, &[0; 8])?;
         unblock_faults(process, chain);
@@ -249,7 +249,7 @@ fn swap(
     if set.is_empty() && removed.is_empty() {
         Ok(())
     } else {
-        change_under_lock(caller, footing, &set, &removed)
+        change_under_lock(caller, call_site, &set, &removed)
     }
 }
 

@@ -1,11 +1,14 @@
 //! The error of a session: a problem, and what became of the job.
 
+use std::borrow::Cow;
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 use crate::problem::{Cause, Control, Problem, Spelling};
 
 /// What became of the job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// It was not touched.
@@ -19,12 +22,12 @@ pub enum ErrorKind {
 /// Why an attach or a detach did not succeed.
 ///
 /// It displays as a few lines: what was seen, whether the job was touched, and the narrowest fix.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     problem: Problem,
     /// A sentence about the job's state, or nothing if the problem says that itself.
-    aftermath: &'static str,
+    aftermath: Cow<'static, str>,
 }
 
 const HARMLESS: &str = "rocattach has let go. The call goes on by itself, and its return is harmless.";
@@ -46,13 +49,15 @@ pub fn rust_spelling(control: Control) -> Option<&'static str> {
 /// A refusal: the job was not touched.
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
-        Self { kind: ErrorKind::Refused, problem, aftermath: "The job was not touched." }
+        Self { kind: ErrorKind::Refused, problem, aftermath: "The job was not touched.".into() }
     }
 }
 
 impl Error {
-    pub(super) fn failed(problem: Problem, aftermath: &'static str) -> Self {
-        Self { kind: ErrorKind::Failed, problem, aftermath }
+    /// A failure in or after a call. `aftermath` is a sentence about the job's state, or nothing.
+    #[doc(hidden)]
+    pub fn failed(problem: Problem, aftermath: &'static str) -> Self {
+        Self { kind: ErrorKind::Failed, problem, aftermath: aftermath.into() }
     }
 
     /// The error of a job that we have written to, before ROCm's call.
@@ -66,11 +71,11 @@ impl Error {
 
     /// Replaces the statement that a call goes on harmlessly.
     pub(super) fn unless_harmless(self, aftermath: &'static str) -> Self {
-        if self.aftermath == HARMLESS { Self { aftermath, ..self } } else { self }
+        if self.aftermath == HARMLESS { Self { aftermath: aftermath.into(), ..self } } else { self }
     }
 
     pub(super) fn unknown_with(problem: Problem, aftermath: &'static str) -> Self {
-        Self { kind: ErrorKind::Unknown, problem, aftermath }
+        Self { kind: ErrorKind::Unknown, problem, aftermath: aftermath.into() }
     }
 
     /// Rewords an error from before ROCm's call, for a job that an earlier step has touched.
@@ -83,6 +88,7 @@ impl Error {
     }
 
     /// The same error for a job that an earlier capture of the same run has touched, and so no refusal.
+    #[doc(hidden)]
     #[must_use]
     pub fn after_a_capture(self) -> Self {
         self.map_refusal(|problem| Self::failed(problem, "The profiler is not attached."))
@@ -110,7 +116,11 @@ impl Error {
 
     /// The problem in one front end's words, with what became of the job as its last detail.
     pub fn worded(&self, spelling: Spelling) -> Problem {
-        Self { problem: self.problem.worded(spelling), ..*self }.with_aftermath()
+        self.clone().in_words(spelling).with_aftermath()
+    }
+
+    pub(super) fn in_words(self, spelling: Spelling) -> Self {
+        Self { problem: self.problem.worded(spelling), ..self }
     }
 
     pub(super) fn with_aftermath(self) -> Problem {

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
 use super::error::Error;
 use crate::delivery::Capture;
-use crate::problem::{Diagnostics, Problem};
+use crate::problem::{Diagnostics, Problem, Spelling};
+use crate::text::for_json;
 
 /// Something that a step has to say, about one process or about the selection.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Event {
     /// Something may go wrong.
@@ -25,6 +28,7 @@ pub enum Event {
         /// When the attach returned.
         at: SystemTime,
         /// Where the results will be, unless they stay where the job writes them.
+        #[serde(serialize_with = "as_text")]
         directory: Option<PathBuf>,
     },
     /// Its files have been handed over. They are complete if `Detached` follows.
@@ -33,6 +37,23 @@ pub enum Event {
     Detached,
     /// It has dropped out. Without a process: something that was selected holds none.
     Failed(Error),
+}
+
+fn as_text<S: serde::Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
+    path.as_ref().map(for_json).serialize(to)
+}
+
+impl Event {
+    /// The event in one front end's words, as it must be to be serialised.
+    #[must_use]
+    pub fn worded(self, spelling: Spelling) -> Self {
+        match self {
+            Self::Warning(problem) => Self::Warning(problem.worded(spelling)),
+            Self::LeftOut(problem) => Self::LeftOut(problem.worded(spelling)),
+            Self::Failed(error) => Self::Failed(error.in_words(spelling)),
+            event => event,
+        }
+    }
 }
 
 pub fn events_of(diagnostics: Diagnostics) -> impl Iterator<Item = Event> {

@@ -10,7 +10,7 @@ use crate::problem::{Cause, Control, Fix, Problem, fix};
 use crate::process::{Maps, Pid};
 use crate::resolve::Libc;
 use crate::rocm::{Call, Job, RegisterStatus, State, names};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// Why a thread did not take a call.
 pub(super) enum Miss {
@@ -78,6 +78,17 @@ pub(super) fn check_state(job: &Job, state: State, call: Call) -> Result<(), Pro
     })
 }
 
+/// How the session of a job has ended that is in `state`, and has results that nobody has delivered.
+pub(super) fn of_ended_session(job: &Job, state: State) -> Result<(), Error> {
+    match state {
+        State::Idle => Ok(()),
+        State::Failed(call, status) => Err(failed(job, call, status)),
+        State::Crashed(_) => check_state(job, state, Call::Detach)
+            .map_err(|it| Error::failed(it, "The capture may be incomplete.")),
+        State::Attached | State::Running(_) => Ok(check_state(job, state, Call::Detach)?),
+    }
+}
+
 /// What went wrong in the job's last call, if it returned a failure.
 pub fn last_failure(job: &Job, state: State) -> Option<Problem> {
     let State::Failed(call, status) = state else { return None };
@@ -85,8 +96,11 @@ pub fn last_failure(job: &Job, state: State) -> Option<Problem> {
 }
 
 fn in_flight(job: &Job, call: &str) -> Problem {
-    Problem::new(Cause::Busy, format!("an earlier {call} is still running in pid {}", pid(job)))
-        .fix("try again when `rocattach list` no longer shows it in flight.")
+    Problem::new(Cause::Busy, format!("an earlier {call} is still running in pid {}", pid(job))).fix(fix![
+        "try again when `",
+        Control::List,
+        "` no longer shows it in flight."
+    ])
 }
 
 pub(super) fn no_session(job: &Job, state: State) -> Problem {
@@ -100,7 +114,7 @@ pub(super) fn no_session(job: &Job, state: State) -> Problem {
         )),
         _ => problem.detail("ROCm would write the last session's results a second time."),
     }
-    .fix("open one with `rocattach start`; `rocattach list` shows which are open.")
+    .fix(fix!["open one with `rocattach start`; `", Control::List, "` shows which are open."])
 }
 
 pub(super) fn rival(job: &Job) -> Problem {
@@ -276,8 +290,8 @@ pub(super) fn of_call(
 ) -> Result<(), Error> {
     let (pid, name) = (pid(job), call.name());
     let unknown = |cause, message: String, first: &str| {
-        let first = format!("{first}`rocattach list` shows when the call has returned; ");
-        let fix = with_stop(&first, job, " then ends the session and delivers its results.");
+        let stop = with_stop("", job, " then ends the session and delivers its results.");
+        let fix = fix![first, "`", Control::List, "` shows when the call has returned; "].then(stop);
         Err(Error::unknown(Problem::new(cause, message).fix(fix)))
     };
     match (ending, state) {
@@ -362,13 +376,14 @@ fn crashed(job: &Job, call: Call, fault: &Fault) -> Error {
         .filter_map(file_at)
         .find(|file| !is_runtime(file))
         .filter(|caller| Some(*caller) != at);
-    let place = at.map_or("code that belongs to no library".into(), |file| shown(job.spelled(&file.path)));
+    let place =
+        at.map_or("code that belongs to no library".into(), |file| for_terminal(job.spelled(&file.path)));
     let problem = Problem::new(
         Cause::Crashed,
         format!("the {} crashed in pid {} with {signal}", call.name(), pid(job)),
     )
     .detail(format!("It happened in {place}"))
-    .details(caller.map(|file| format!("called from {}", shown(job.spelled(&file.path)))))
+    .details(caller.map(|file| format!("called from {}", for_terminal(job.spelled(&file.path)))))
     .fix(CHECKPOINT);
     Error::failed(problem, "The signal was dropped, and the job runs on. Later attaches to it are refused.")
 }

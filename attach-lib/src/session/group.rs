@@ -3,28 +3,70 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::attached::{Attached, Stage, Stepped};
 use super::event::{Event, events_of};
 use super::interrupt::Interrupt;
 use super::options::{DEFAULT_TIMEOUT, Plan};
-use super::ready::{Preview, Ready};
-use super::stage::{Member, Stage, Stepped, Who, attach, detach};
-use crate::call::Deadline;
-use crate::delivery::{Output, Windows};
-use crate::discover::{Identity, Selected, Selection, Worker};
+use super::ready::{Preview, Ready, Step};
+use crate::delivery::{Expected, Output, OutputChoice, WindowId, WindowPlan, Windows};
+use crate::discover::{Identity, Origin, Ranks, Selected, Selection, Worker};
 use crate::parallel::in_parallel;
 use crate::problem::{Diagnostics, Problem};
+
+/// One process of a group.
+pub(super) struct Member {
+    pub who: Identity,
+    pub stage: Stage,
+}
+
+impl Member {
+    fn is_stuck(&self) -> bool {
+        matches!(self.stage, Stage::Stuck(_))
+    }
+
+    /// Where the captures that we begin go.
+    fn output(&self) -> Option<&Output> {
+        match &self.stage {
+            Stage::Ready(ready) => ready.destination.output(),
+            Stage::Attached(attached) => attached.ready()?.destination.output(),
+            Stage::Stuck(_) => None,
+        }
+    }
+}
+
+impl Expected {
+    /// These processes.
+    pub fn of<'a>(processes: impl Iterator<Item = &'a Identity> + Clone) -> Self {
+        let ranks = Ranks::from_iter(processes.clone().filter_map(|process| process.rank));
+        Self { processes: processes.count(), ranks: (ranks != Ranks::default()).then(|| ranks.to_string()) }
+    }
+}
 
 /// Processes that are checked, attached to and detached from together, as often as wanted.
 ///
 /// Each step works on all at once, and then hands its events to a callback, process by process. One
 /// that fails drops out, and the others go on. Dropping a group leaves its sessions open.
+///
+/// ```no_run
+/// use attach_lib::{Event, Group, Identity, Interrupt, Options, Selection};
+///
+/// let mut selection = Selection::default();
+/// (selection.pids, selection.children) = (vec![4121], true);
+/// let report = |_: Option<&Identity>, event: Event| println!("{event:?}");
+/// let mut group = Group::check(&selection, &Options::new().plan()?, &Interrupt::default(), report);
+/// group.attach(report);
+/// std::thread::sleep(std::time::Duration::from_secs(5));
+/// group.detach(report);
+/// # Ok::<(), attach_lib::Problem>(())
+/// ```
 pub struct Group {
     pub(super) members: Vec<Member>,
     interrupt: Interrupt,
     timeout: Duration,
     force: bool,
-    /// The next window's number, once the caller has set one.
-    window: Option<u32>,
+    output_choice: OutputChoice,
+    /// The next window.
+    window: WindowPlan,
 }
 
 impl Default for Group {
@@ -34,7 +76,8 @@ impl Default for Group {
             interrupt: Interrupt::default(),
             timeout: DEFAULT_TIMEOUT,
             force: false,
-            window: None,
+            output_choice: OutputChoice::Default,
+            window: WindowPlan { id: WindowId::new_run(), ..WindowPlan::default() },
         }
     }
 }
@@ -49,7 +92,10 @@ impl Group {
     ) -> Self {
         let selected = Selection { force: plan.force, api_only: plan.api_only, ..selection.clone() }
             .find(&|| interrupt.must_finish());
-        let check = |worker, diagnostics: &mut _| Ready::check(worker, plan, diagnostics).map(Stage::Ready);
+        let check = |worker: Worker, process: &Identity, diagnostics: &mut _| {
+            let origin = Origin::of(&worker, selection);
+            Ready::check(worker, (process, origin), plan, diagnostics).map(|ready| Stage::Ready(ready.into()))
+        };
         Self::of(selected, plan, interrupt, check, report)
     }
 
@@ -57,7 +103,7 @@ impl Group {
         selected: Selected,
         plan: &Plan,
         interrupt: &Interrupt,
-        check: impl Fn(Worker, &mut Diagnostics) -> Result<Stage, Problem> + Sync,
+        check: impl Fn(Worker, &Identity, &mut Diagnostics) -> Result<Stage, Problem> + Sync,
         mut report: impl FnMut(Option<&Identity>, Event),
     ) -> Self {
         let mut diagnostics = selected.diagnostics;
@@ -69,104 +115,161 @@ impl Group {
         for (identity, reason) in selected.left_out {
             report(Some(&identity), Event::LeftOut(reason));
         }
+        let expected = Some(Expected::of(selected.found.iter().map(|found| &found.identity)));
         let checked = in_parallel(selected.found, |found| {
             let mut diagnostics = Diagnostics::new(plan.force);
-            let via = found.worker.as_ref().ok().and_then(|worker| Some(worker.via?.0.as_raw()));
-            let stepped = match found.worker.and_then(|worker| check(worker, &mut diagnostics)) {
-                Ok(stage) => (Some(stage), events_of(diagnostics).chain([Event::Checked]).collect()),
-                Err(problem) => (None, vec![Event::Failed(problem.into())]),
-            };
-            (Who { identity: found.identity, via }, stepped)
+            let stepped =
+                match found.worker.and_then(|worker| check(worker, &found.identity, &mut diagnostics)) {
+                    Ok(stage) => (Some(stage), events_of(diagnostics).chain([Event::Checked]).collect()),
+                    Err(problem) => (None, vec![Event::Failed(problem.into())]),
+                };
+            (found.identity, stepped)
         });
         let members = survivors(checked, &mut report);
-        Self { members, interrupt: interrupt.clone(), timeout: plan.timeout, force: plan.force, window: None }
+        let window = WindowPlan { id: WindowId::new_run(), expected, ..WindowPlan::default() };
+        Self {
+            members,
+            interrupt: interrupt.clone(),
+            timeout: plan.timeout,
+            force: plan.force,
+            output_choice: plan.output_choice.clone(),
+            window,
+        }
     }
 
     /// The processes that have not dropped out.
     pub fn processes(&self) -> impl Iterator<Item = &Identity> {
-        self.members
-            .iter()
-            .filter(|member| !matches!(member.stage, Stage::Stuck(_)))
-            .map(|member| &member.who.identity)
+        self.members.iter().filter(|member| !member.is_stuck()).map(|member| &member.who)
     }
 
     /// What the next attach would do in each process.
     pub fn previews(&self) -> impl Iterator<Item = (&Identity, Preview)> {
         self.members.iter().filter_map(|member| match &member.stage {
-            Stage::Ready(ready) => Some((&member.who.identity, ready.preview())),
+            Stage::Ready(ready) => Some((&member.who, ready.preview())),
             _ => None,
         })
     }
 
     /// The number that the next [`Self::attach`] would give its captures. Asking does not reserve it.
+    #[doc(hidden)]
     pub fn next_window(&self) -> u32 {
-        let outputs = self.members.iter().filter_map(|member| member.stage.output());
+        let outputs = self.members.iter().filter_map(Member::output);
         let outputs: HashMap<_, _> = outputs.map(|output| (&output.directory, output)).collect();
-        self.window.or_else(|| outputs.into_values().map(Output::next_window).max()).unwrap_or(1)
+        self.window.number.or_else(|| outputs.into_values().map(Output::next_window).max()).unwrap_or(1)
     }
 
-    /// Sets that number, from which later windows count on. Groups on several machines can agree on the
-    /// highest of theirs. A capture whose name would be taken gets a new number instead.
-    pub fn set_next_window(&mut self, number: u32) {
-        self.window = Some(number);
+    /// Sets the next window, from which later ones count on. Who is expected stays, unless `plan` says.
+    #[doc(hidden)]
+    pub fn set_next_window(&mut self, plan: WindowPlan) {
+        self.window = WindowPlan { expected: plan.expected.or(self.window.expected.take()), ..plan };
     }
 
     /// Attaches to every process, which begins a window.
     pub fn attach(&mut self, mut report: impl FnMut(Option<&Identity>, Event)) {
-        self.members.retain(|member| !matches!(member.stage, Stage::Stuck(_)));
-        let (windows, workers) = (Windows::new(self.window), self.members.len());
-        self.window = self.window.map(|number| number.saturating_add(1));
-        self.step(
-            |who, stage, deadline, notes| attach(who, stage, (&windows, workers), deadline, notes),
-            &mut report,
-        );
+        let attach = |who: &Identity, stage, step: &Step<'_>, diagnostics: &mut _| match stage {
+            Stage::Ready(ready) => Attached::begin(ready, who, step, diagnostics),
+            stage => (Some(stage), Vec::new()),
+        };
+        self.step(self.window.clone(), attach, &mut report);
+        self.window.id.cycle += 1;
+        self.window.number = self.window.number.map(|number| number.saturating_add(1));
     }
 
     /// Detaches from every process, and delivers the results. Calling it again repeats what has failed,
     /// as far as that can be done.
     pub fn detach(&mut self, mut report: impl FnMut(Option<&Identity>, Event)) {
-        self.step(detach, &mut report);
+        let detach = |who: &Identity, stage, step: &Step<'_>, diagnostics: &mut _| match stage {
+            Stage::Stuck(attached) if attached.is_unconfirmed() => {
+                retry(who, Stage::Stuck(attached), step, diagnostics)
+            }
+            Stage::Attached(attached) | Stage::Stuck(attached) => attached.end(who, step, diagnostics),
+            stage => (Some(stage), Vec::new()),
+        };
+        self.step(WindowPlan::default(), detach, &mut report);
+    }
+
+    /// Whether a session or a delivery could not be ended so far.
+    #[doc(hidden)]
+    pub fn has_stuck(&self) -> bool {
+        self.members.iter().any(Member::is_stuck)
+    }
+
+    /// Tries to end those again. Only a process that gets further has events.
+    #[doc(hidden)]
+    pub fn retry(&mut self, mut report: impl FnMut(Option<&Identity>, Event)) {
+        if self.has_stuck() {
+            self.step(WindowPlan::default(), retry, &mut report);
+        }
+    }
+
+    /// Takes the place of an `earlier` group of the same run, and takes on what that could not end.
+    #[doc(hidden)]
+    pub fn succeed(&mut self, mut earlier: Self) {
+        earlier.members.retain(Member::is_stuck);
+        self.merge(earlier);
     }
 
     /// Moves the processes that `is_meant` picks into a group of their own.
+    #[doc(hidden)]
     pub fn extract(&mut self, is_meant: impl Fn(&Identity) -> bool) -> Self {
-        let meant = self.members.extract_if(.., |member| is_meant(&member.who.identity)).collect();
+        let meant = self.members.extract_if(.., |member| is_meant(&member.who)).collect();
         self.with(meant)
     }
 
     /// Takes in the processes of another group, in place of any that have the same pids.
+    #[doc(hidden)]
     pub fn merge(&mut self, other: Self) {
-        let pids: std::collections::HashSet<_> =
-            other.members.iter().map(|member| member.who.identity.pid).collect();
-        self.members.retain(|member| !pids.contains(&member.who.identity.pid));
+        let pids: std::collections::HashSet<_> = other.members.iter().map(|member| member.who.pid).collect();
+        self.members.retain(|member| !pids.contains(&member.who.pid));
         self.members.extend(other.members);
     }
 
     pub(super) fn with(&self, members: Vec<Member>) -> Self {
-        Self { members, interrupt: self.interrupt.clone(), ..*self }
+        Self {
+            members,
+            interrupt: self.interrupt.clone(),
+            output_choice: self.output_choice.clone(),
+            window: self.window.clone(),
+            ..*self
+        }
     }
 
-    pub(super) fn step(
+    fn step(
         &mut self,
-        step: impl Fn(&Who, Stage, Deadline<'_>, &mut Diagnostics) -> Stepped + Sync,
+        window: WindowPlan,
+        work: impl Fn(&Identity, Stage, &Step<'_>, &mut Diagnostics) -> Stepped + Sync,
         report: &mut dyn FnMut(Option<&Identity>, Event),
     ) {
-        let (deadline, force) = (self.interrupt.deadline(self.timeout), self.force);
+        let (deadline, windows, force) =
+            (self.interrupt.deadline(self.timeout), &Windows::new(window), self.force);
+        let step =
+            Step { deadline, windows, output_choice: &self.output_choice, workers: self.members.len() };
         let stepped = in_parallel(self.members.drain(..), |member| {
             let mut diagnostics = Diagnostics::new(force);
-            let (stage, events) = step(&member.who, member.stage, deadline, &mut diagnostics);
+            let (stage, events) = work(&member.who, member.stage, &step, &mut diagnostics);
             (member.who, (stage, events_of(diagnostics).chain(events).collect()))
         });
         self.members = survivors(stepped, report);
     }
 }
 
+fn retry(who: &Identity, stage: Stage, step: &Step<'_>, diagnostics: &mut Diagnostics) -> Stepped {
+    let Stage::Stuck(attached) = stage else { return (Some(stage), Vec::new()) };
+    match attached.end(who, step, diagnostics) {
+        (stuck @ Some(Stage::Stuck(_)), _) => (stuck, Vec::new()),
+        stepped => stepped,
+    }
+}
+
 /// Reports each process's events, and keeps the processes that have a next stage.
-fn survivors(stepped: Vec<(Who, Stepped)>, report: &mut dyn FnMut(Option<&Identity>, Event)) -> Vec<Member> {
+fn survivors(
+    stepped: Vec<(Identity, Stepped)>,
+    report: &mut dyn FnMut(Option<&Identity>, Event),
+) -> Vec<Member> {
     let mut members = Vec::new();
     for (who, (stage, events)) in stepped {
         for event in events {
-            report(Some(&who.identity), event);
+            report(Some(&who), event);
         }
         members.extend(stage.map(|stage| Member { who, stage }));
     }

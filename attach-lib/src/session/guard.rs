@@ -11,9 +11,9 @@ use libc::{
     SIGINT, SIGQUIT, SIGSEGV, SIGSYS, SIGTERM, SIGTRAP,
 };
 
+use super::call_site::{CallSite, map_at, no_address_space};
 use super::caller::{Caller, Thread};
 use super::error::Error;
-use super::footing::{Footing, map_at, no_address_space};
 use crate::call::{Chain, seccomp};
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::Process;
@@ -78,18 +78,18 @@ fn unguarded(process: &Process, why: &str) -> Problem {
 /// Gives the helper thread the filter unless it has it, and gives the top of the stack on which that holds.
 ///
 /// The inner error is the kernel's refusal.
-pub fn raise(caller: &Caller<'_>, footing: Footing) -> Result<Result<u64, Problem>, Error> {
-    let (process, word) = (caller.job.process(), footing.region.address(Word::Guard));
-    let stack = guarded_stack(footing.region.base);
+pub fn raise(caller: &Caller<'_>, call_site: CallSite) -> Result<Result<u64, Problem>, Error> {
+    let (process, word) = (caller.job.process(), call_site.region.address(Word::Guard));
+    let stack = guarded_stack(call_site.region.base);
     let is_guarded =
         || process.read_word(word).map(|it| it == GUARDED).map_err(|error| process.explain(error));
     if is_guarded()? {
         return Ok(Ok(stack.end));
     }
-    if !map_at(caller, footing.threads(), stack.start, libc::MAP_STACK)? {
+    if !map_at(caller, call_site.threads(), stack.start, libc::MAP_STACK)? {
         return Err(no_address_space(caller.job).into());
     }
-    caller.prepare(footing.threads(), &|_, chain| {
+    caller.prepare(call_site.threads(), &|_, chain| {
         let code = filter(&stack);
         let program = [code.len() as u64 / 8, chain.push(&code)].map(u64::to_le_bytes).concat();
         let [number, operation, flags, ..] = SET_FILTER;

@@ -3,10 +3,10 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
+use super::attached::Stage;
 use super::event::Event;
-use super::group::Group;
-use super::sleep::{Pace, sleep};
-use super::stage::{Member, Stage, detach};
+use super::group::{Group, Member};
+use super::sleep::{WatchInterval, sleep};
 use crate::delivery::overruns;
 use crate::discover::Identity;
 use crate::process::Process;
@@ -23,18 +23,18 @@ impl Group {
         wake: &[BorrowedFd<'_>],
         mut report: impl FnMut(Option<&Identity>, Event),
     ) -> Option<usize> {
-        let mut pace = Pace::new();
+        let mut interval = WatchInterval::new();
         while self.processes().next().is_some() && until.is_none_or(|until| until > Instant::now()) {
             let attached: Vec<_> = self.members.iter().filter_map(Member::attached_process).collect();
-            let look = if attached.is_empty() { None } else { Some(pace.next) };
+            let look = if attached.is_empty() { None } else { Some(interval.next) };
             if let Some(index) = sleep(&attached, [until, look].into_iter().flatten().min(), wake) {
                 return Some(index);
             }
             let has_exited = |member: &mut Member| member.attached_process().is_some_and(|it| !it.is_alive());
             let exited = self.members.extract_if(.., has_exited).collect();
-            self.with(exited).step(detach, &mut report);
+            self.with(exited).detach(&mut report);
             let is_over = until.is_some_and(|until| until <= Instant::now());
-            if !is_over && pace.next <= Instant::now() && self.end_overruns(&mut pace, &mut report) {
+            if !is_over && interval.next <= Instant::now() && self.end_overruns(&mut interval, &mut report) {
                 break;
             }
         }
@@ -42,20 +42,24 @@ impl Group {
     }
 
     /// Looks at every open capture. If one must end, ends all, so that their windows agree, and says so.
-    fn end_overruns(&mut self, pace: &mut Pace, report: &mut dyn FnMut(Option<&Identity>, Event)) -> bool {
+    fn end_overruns(
+        &mut self,
+        interval: &mut WatchInterval,
+        report: &mut dyn FnMut(Option<&Identity>, Event),
+    ) -> bool {
         let start = Instant::now();
-        let mut open = Vec::new();
+        let (mut open, mut usages, mut own) = (Vec::new(), Vec::new(), Vec::new());
         for Member { who, stage } in &mut self.members {
-            if let Stage::Attached(attached) = stage {
-                open.push((&who.identity, attached));
+            if let Stage::Attached(attached) = stage
+                && let Some(usage) = attached.usage()
+            {
+                open.push((&*who, attached));
+                own.push(usage.map(|usage| usages.push(usage)).err());
             }
         }
-        let usages: Vec<_> = open.iter_mut().map(|(_, attached)| attached.usage()).collect();
-        pace.looked(start, usages.iter().any(|usage| usage.growth > 0));
-        let mut overruns = overruns(&usages);
-        for ((overrun, (_, attached)), usage) in overruns.iter_mut().zip(&open).zip(&usages) {
-            *overrun = overrun.take().or_else(|| attached.memory_overrun(usage));
-        }
+        interval.looked(start, usages.iter().any(|usage| usage.growth > 0));
+        let mut shared = overruns(&usages).into_iter();
+        let overruns: Vec<_> = own.into_iter().map(|own| own.or_else(|| shared.next().flatten())).collect();
         let Some(first) = overruns.iter().position(Option::is_some) else { return false };
         let note = format!("the capture was ended early, together with that of pid {}", open[first].0.pid);
         for ((identity, attached), overrun) in open.into_iter().zip(overruns) {
@@ -67,7 +71,7 @@ impl Group {
                 report(Some(identity), event);
             }
         }
-        self.step(detach, report);
+        self.detach(report);
         true
     }
 }
@@ -75,7 +79,7 @@ impl Group {
 impl Member {
     fn attached_process(&self) -> Option<&Process> {
         match &self.stage {
-            Stage::Attached(attached) => Some(attached.job().process()),
+            Stage::Attached(attached) => Some(attached.job()?.process()),
             _ => None,
         }
     }

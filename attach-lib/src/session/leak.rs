@@ -4,11 +4,12 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use crate::delivery::{Capture, CapturedFile, size};
+use crate::delivery::{Capture, CapturedFile};
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::in_force;
 use crate::rocm::Job;
 use crate::rocm::region::{Region, Word};
+use crate::text::size;
 
 const BYTES_PER_CALL: u64 = 56;
 /// The part of a job's memory that this may take.
@@ -87,8 +88,8 @@ pub fn count(job: &Job, capture: &Capture, buffered: u64) {
     let calls = calls_in(&capture.files).max(buffered / BUFFERED);
     // A job that has gone has no memory to lose.
     if let Ok(Some(region)) = Region::find(job.process(), job.libc.environment.address()) {
-        let words = [region.get(Word::Calls).saturating_add(calls), calls].map(u64::to_le_bytes);
-        let _ = job.process().write_running(region.address(Word::Calls), words.as_flattened());
+        let _ =
+            region.write(job.process(), Word::Calls, [region.get(Word::Calls).saturating_add(calls), calls]);
     }
 }
 

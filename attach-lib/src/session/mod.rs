@@ -1,16 +1,15 @@
 //! The engine: takes a group of processes through check, attach and detach.
 
 mod attached;
+mod call_site;
 mod caller;
 mod environment;
 mod error;
 mod event;
 mod explain;
-mod footing;
 mod group;
 mod guard;
 mod hold;
-mod inherited;
 mod interrupt;
 mod leak;
 mod list;
@@ -19,7 +18,6 @@ mod options;
 mod ready;
 mod sdk;
 mod sleep;
-mod stage;
 mod stall;
 mod take_over;
 mod target;
@@ -29,7 +27,7 @@ pub use event::Event;
 pub use explain::last_failure;
 pub use group::Group;
 pub use interrupt::Interrupt;
-pub use list::{Listed, Listing, Standing, list};
+pub use list::{ListState, Listed, Listing, list};
 pub use options::{Options, Plan};
 pub use ready::{Preview, Ready};
 pub use target::Target;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::delivery::{Output, Route};
+use crate::delivery::{Output, OutputChoice, RoomLimit};
 use crate::problem::{Problem, Spelling};
 use crate::rocm::options::{Choices, vet};
 use crate::rocm::{Tool, ToolOptions, names};
@@ -88,8 +88,11 @@ impl Read {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) tool_options: ToolOptions,
-    pub(crate) route: Route,
+    pub(crate) output_choice: OutputChoice,
     pub(crate) max_size: Option<u64>,
+    /// Limits on room that no file system shows.
+    #[doc(hidden)]
+    pub room_limit: RoomLimit,
     pub(crate) timeout: Duration,
     pub(crate) force: bool,
     pub(crate) api_only: bool,
@@ -180,6 +183,7 @@ impl Options {
 
     /// The same options for another machine, which has neither our environment nor our files, and the
     /// output directory that they name. Warnings are put into the words of `spelling`.
+    #[doc(hidden)]
     pub fn portable(&self, spelling: Spelling) -> Result<(Self, Option<PathBuf>), Problem> {
         let (mut tool_options, warnings) = self.tool_options()?;
         let by_variable = tool_options.take_output_directory();
@@ -198,10 +202,19 @@ impl Options {
     /// As [`Self::plan`], except that invalid variables are left for the check of each job to refuse.
     pub(crate) fn unchecked_plan(&self) -> Result<Plan, Problem> {
         let (mut tool_options, warnings) = self.tool_options()?;
-        let route = self.route(&mut tool_options)?;
+        let output_choice = self.output_choice(&mut tool_options)?;
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let Self { max_size, force, api_only, .. } = *self;
-        Ok(Plan { tool_options, route, max_size, timeout, force, api_only, warnings })
+        Ok(Plan {
+            tool_options,
+            output_choice,
+            max_size,
+            room_limit: RoomLimit::default(),
+            timeout,
+            force,
+            api_only,
+            warnings,
+        })
     }
 
     fn tool_options(&self) -> Result<(ToolOptions, Vec<Problem>), Problem> {
@@ -228,17 +241,17 @@ impl Options {
         Ok((tool_options, warnings))
     }
 
-    fn route(&self, tool_options: &mut ToolOptions) -> Result<Route, Problem> {
+    fn output_choice(&self, tool_options: &mut ToolOptions) -> Result<OutputChoice, Problem> {
         if self.in_place {
             if let Some(directory) = &self.output_directory {
                 tool_options.settings.set(tool_options.named_tool().output_variable(), directory);
             }
-            return Ok(Route::InPlace);
+            return Ok(OutputChoice::InPlace);
         }
         let by_variable = tool_options.take_output_directory();
         match self.output_directory.clone().map(PathBuf::from).or(by_variable) {
-            Some(directory) => Output::new(directory).map(Route::To),
-            None => Ok(Route::Default),
+            Some(directory) => Output::new(directory).map(OutputChoice::To),
+            None => Ok(OutputChoice::Default),
         }
     }
 }

@@ -6,25 +6,25 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use super::call_site::CallSite;
 use super::caller::Caller;
 use super::error::Error;
-use super::footing::Footing;
 use super::guard::unblock_faults;
 use crate::problem::{Cause, Problem};
 use crate::process::Maps;
 use crate::rocm::{self, Job, SdkCalls, names};
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// Opens the SDK at `path` as the register library would, on the guarded `stack`.
 pub fn load(
     caller: &Caller<'_>,
-    footing: Footing,
+    call_site: CallSite,
     stack: Option<u64>,
     path: &OsStr,
 ) -> Result<SdkCalls, Error> {
     let (job, process) = (caller.job, caller.job.process());
     let dlopen = job.libc_function("dlopen")?;
-    caller.prepare(footing.threads(), &|_, chain| {
+    caller.prepare(call_site.threads(), &|_, chain| {
         unblock_faults(process, chain);
         let path = chain.push(path.as_bytes());
         chain.call_on(stack, dlopen, &[path, (libc::RTLD_LAZY | libc::RTLD_GLOBAL) as u64], None);
@@ -39,7 +39,7 @@ fn find(job: &Job, maps: &Maps, path: &OsStr) -> Result<SdkCalls, Problem> {
     // One whose file is gone is opened by its name alone.
     let by_path = maps.objects().iter().find(|object| job.spelled(&object.file.path) == path);
     let Some(object) = by_path.or(job.loaded(names::SDK_LIBRARY)) else {
-        let message = format!("pid {} could not load {}", job.process().pid(), shown(path));
+        let message = format!("pid {} could not load {}", job.process().pid(), for_terminal(path));
         return Err(Problem::new(Cause::Library, message)
             .fix("install the rocprofiler-sdk of the job's ROCm release where the job runs."));
     };

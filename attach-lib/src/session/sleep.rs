@@ -18,13 +18,13 @@ const SLOW: Duration = Duration::from_secs(1);
 const IDLE_FACTOR: u32 = 200;
 
 /// When open captures are looked at.
-pub struct Pace {
+pub struct WatchInterval {
     /// The time of the next look.
     pub next: Instant,
     pause: Duration,
 }
 
-impl Pace {
+impl WatchInterval {
     pub fn new() -> Self {
         Self { next: Instant::now() + BRISK, pause: BRISK }
     }

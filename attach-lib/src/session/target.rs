@@ -3,10 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::call_site::{self, CallSite};
 use super::caller::{Caller, Code, GRACE, Thread, wait_for};
 use super::environment::install;
 use super::error::Error;
-use super::footing::{self, Footing};
 use super::guard::{self, unblock_faults};
 use super::missed_kernels::Announcement;
 use super::stall::{self, Stall};
@@ -16,8 +16,8 @@ use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Lock, LockGuard, Pid};
 use crate::rocm::region::{DESCRIPTION_ROOM, GUARDED, Region, Word};
 use crate::rocm::{
-    Call, Description, FirstTool, Job, Listener, Mark, Record, RegisterStatus, Settings, State, Tool,
-    confirm_tool_loaded, names,
+    Call, Description, FirstTool, Job, LatestCapture, Listener, RegisterStatus, SessionRecord, Settings,
+    State, Tool, confirm_tool_loaded, names,
 };
 
 /// How far below its usual place a job may ask for its detach to run.
@@ -51,16 +51,17 @@ impl Target {
             _ => self.lock().map(|(_, record)| (record.state, record.region))?,
         };
         explain::check_state(&self.job, state, call)?;
-        footing::check_threads(&self.job, self.listener, region).or_else(|problem| diagnostics.guess(problem))
+        call_site::check_threads(&self.job, self.listener, region)
+            .or_else(|problem| diagnostics.guess(problem))
     }
 
     /// Keeps other attachers out, provided that the job is fit to be called, and gives its record.
-    pub(super) fn lock(&self) -> Result<(LockGuard<'_>, Record), Problem> {
+    pub(super) fn lock(&self) -> Result<(LockGuard<'_>, SessionRecord), Problem> {
         self.locked(|| {
-            let mut record = Ok(Record::default());
+            let mut record = Ok(SessionRecord::default());
             wait_for(|| {
                 record = self.job.record();
-                !matches!(record, Ok(Record { state: State::Running(_), .. }))
+                !matches!(record, Ok(SessionRecord { state: State::Running(_), .. }))
             });
             record
         })
@@ -87,10 +88,10 @@ impl Target {
         Some(self.threads(&self.job.record().ok()?).first()?.tid())
     }
 
-    fn threads(&self, record: &Record) -> Vec<Thread> {
-        footing::candidates(
+    fn threads(&self, record: &SessionRecord) -> Vec<Thread> {
+        call_site::candidates(
             self.job.process(),
-            footing::helper(&self.job, self.listener, record.region),
+            call_site::helper(&self.job, self.listener, record.region),
             self.force,
         )
     }
@@ -109,30 +110,34 @@ impl Target {
     }
 
     /// Only the holder of the lock changes a record, but the job may have changed its variables since.
-    fn footing(&self, caller: &Caller<'_>, mut record: Record) -> Result<(Footing, Record), Error> {
+    fn call_site(
+        &self,
+        caller: &Caller<'_>,
+        mut record: SessionRecord,
+    ) -> Result<(CallSite, SessionRecord), Error> {
         if !self.job.libc.environment.still_has(&record.entries) {
             record = self.job.record()?;
         }
-        Ok((Footing::gain(caller, self.listener, &record, self.force)?, record))
+        Ok((CallSite::prepare(caller, self.listener, &record, self.force)?, record))
     }
 
     /// The same for a call in which the tool may set handlers, with the stack on which it cannot.
     fn guarded_footing(
         &self,
         caller: &Caller<'_>,
-        record: Record,
+        record: SessionRecord,
         diagnostics: &mut Diagnostics,
-    ) -> Result<(Footing, Record, Option<u64>), Error> {
+    ) -> Result<(CallSite, SessionRecord, Option<u64>), Error> {
         let is_guarded = record.region.is_some_and(|region| region.get(Word::Guard) == GUARDED);
         let forbidden = (!is_guarded)
             .then(|| guard::check(self.job.process(), Some((caller, &|| self.threads(&record)))).err());
         let may_guard = forbidden.flatten().map(|problem| diagnostics.guess(problem)).transpose()?.is_none();
-        let (footing, record) = self.footing(caller, record)?;
-        let stack = match may_guard.then(|| guard::raise(caller, footing)).transpose()? {
+        let (call_site, record) = self.call_site(caller, record)?;
+        let stack = match may_guard.then(|| guard::raise(caller, call_site)).transpose()? {
             Some(Err(problem)) => diagnostics.guess(problem).map(|()| None)?,
             raised => raised.and_then(Result::ok),
         };
-        Ok((footing, record, stack))
+        Ok((call_site, record, stack))
     }
 
     /// The state that our `call` has left. The mapping's header is enough to tell of a success.
@@ -146,10 +151,10 @@ impl Target {
     /// Calls attach, under the lock that gave `record`.
     pub(super) fn attach(
         &self,
-        record: Record,
+        record: SessionRecord,
         tool: FirstTool,
         settings: &Settings,
-        mark: Mark,
+        mark: LatestCapture,
         deadline: Deadline<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<(), Error> {
@@ -164,25 +169,25 @@ impl Target {
         let announcement =
             if may_miss_kernels { Announcement::find(&self.job)? } else { Announcement::default() };
         self.calling(deadline, |caller| {
-            let (footing, record, stack) = if is_first || Tool::of(&tool.libraries) == Tool::RocprofSys {
+            let (call_site, record, stack) = if is_first || Tool::of(&tool.libraries) == Tool::RocprofSys {
                 self.guarded_footing(caller, record, diagnostics)?
             } else {
-                self.footing(caller, record).map(|(footing, record)| (footing, record, None))?
+                self.call_site(caller, record).map(|(call_site, record)| (call_site, record, None))?
             };
-            let installed = install(caller, footing, record, settings)?;
+            let installed = install(caller, call_site, record, settings)?;
             let (region, mut late_start) = (installed.region, None);
             if self.listener == Listener::Absent && sdk.is_none() {
                 late_start = Some(self.job.register_function(names::LATE_START)?);
                 sdk = Some(sdk::load(
                     caller,
-                    footing,
+                    call_site,
                     stack,
                     settings.get(names::REGISTER_SDK).unwrap_or_default(),
                 )?);
             }
             let description = Description { tool: Some(FirstTool { sdk, ..tool.clone() }), ..description };
 
-            let ending = caller.run(footing.threads(), &|stopped, chain| {
+            let ending = caller.run(call_site.threads(), &|stopped, chain| {
                 stopped.write(region.free_description(), &description.bytes())?;
                 unblock_faults(self.job.process(), chain);
                 begin(chain, region, Call::Attach);
@@ -197,6 +202,9 @@ impl Target {
                 let attach = sdk.map_or(self.job.attach, |sdk| sdk.attach);
                 chain.call_on(stack, attach, &arguments, Some(region.address(Word::Status)));
                 announcement.add_to(chain);
+                if is_first || region.get(Word::WatchesExit) == 0 {
+                    caller.code.watch_exit(chain, region);
+                }
                 returned(chain, region);
                 installed.switch_off(caller, chain);
                 end(chain, region);
@@ -205,7 +213,7 @@ impl Target {
             explain::of_call(
                 &self.job,
                 Call::Attach,
-                footing.helper,
+                call_site.helper,
                 ending,
                 self.state_after(Call::Attach),
                 deadline,
@@ -227,9 +235,9 @@ impl Target {
         let not_attached =
             |problem| Error::failed(problem, "The job runs on, and the profiler is not attached.");
         let forgotten = self.calling(deadline, |caller| {
-            let (footing, _) = self.footing(caller, self.job.record()?)?;
-            caller.prepare(footing.threads(), &|_, chain| {
-                chain.store(footing.region.address(Word::Description), 0);
+            let (call_site, _) = self.call_site(caller, self.job.record()?)?;
+            caller.prepare(call_site.threads(), &|_, chain| {
+                chain.store(call_site.region.address(Word::Description), 0);
                 Ok(())
             })
         });
@@ -238,7 +246,7 @@ impl Target {
     }
 
     /// Calls detach, under the lock that gave `record`.
-    pub(super) fn detach(&self, record: Record, deadline: Deadline<'_>) -> Result<(), Error> {
+    pub(super) fn detach(&self, record: SessionRecord, deadline: Deadline<'_>) -> Result<(), Error> {
         let detach = match (record.description.sdk(), self.listener) {
             (Some(sdk), _) => sdk.detach,
             (None, Listener::Absent) => return Err(explain::no_session(&self.job, record.state).into()),
@@ -247,20 +255,23 @@ impl Target {
         let tool = record.description.tool.as_ref().map(|tool| Tool::of(&tool.libraries));
         self.calling(deadline, |caller| {
             // rocprof-sys sets handlers in its detach too. A session must end even if that cannot be prevented.
-            let (footing, record, stack) = if tool == Some(Tool::RocprofSys) {
+            let (call_site, record, stack) = if tool == Some(Tool::RocprofSys) {
                 self.guarded_footing(caller, record, &mut Diagnostics::new(true))?
             } else {
-                self.footing(caller, record).map(|(footing, record)| (footing, record, None))?
+                self.call_site(caller, record).map(|(call_site, record)| (call_site, record, None))?
             };
             if !record.is_stored || record.environment != record.entries.environment() {
-                install(caller, footing, record, &Settings::default())?;
+                install(caller, call_site, record, &Settings::default())?;
             }
-            let (region, may_stall) = (footing.region, self.listener == Listener::Threadless);
-            let stall = Stall::new(self.job.process(), footing.helper);
+            let (region, may_stall) = (call_site.region, self.listener == Listener::Threadless);
+            let stall = Stall::new(self.job.process(), call_site.helper);
             let watch = || may_stall.then(|| stall.look()).flatten().map_or((), deadline.alert);
-            let ending = Caller { watch: &watch, ..*caller }.run(footing.threads(), &|_, chain| {
+            let ending = Caller { watch: &watch, ..*caller }.run(call_site.threads(), &|_, chain| {
                 let blocked = unblock_faults(self.job.process(), chain);
                 begin(chain, region, Call::Detach);
+                if region.get(Word::WatchesExit) == 0 {
+                    caller.code.watch_exit(chain, region);
+                }
                 pin_stack(chain, region, blocked);
                 chain.call_on(stack, detach, &[], Some(region.address(Word::Status)));
                 returned(chain, region);
@@ -268,7 +279,7 @@ impl Target {
                 Ok(())
             })?;
             let state = self.state_after(Call::Detach);
-            explain::of_call(&self.job, Call::Detach, footing.helper, ending, state, deadline)
+            explain::of_call(&self.job, Call::Detach, call_site.helper, ending, state, deadline)
                 .map_err(|error| if may_stall { error.unless_harmless(stall::CONSEQUENCE) } else { error })
         })
     }

@@ -19,6 +19,7 @@ static atomic_bool recording;
 /* Whether a kernel has been loaded that the tool has not heard of. */
 static atomic_bool has_missed_a_kernel;
 
+static atomic_bool detaching;
 static pid_t owner;
 static int attaches;
 static pthread_t writer;
@@ -120,8 +121,10 @@ static void detach(void *data) {
     snprintf(frame, sizeof frame, "%p", __builtin_frame_address(0));
     log_event("detach", frame);
     if (equal(behaviour, "fail")) return;
+    detaching = true;
     misbehave(behaviour);
     end_capture();
+    detaching = false;
     log_event("detached", "");
     if (equal(behaviour, "clobber")) clobber();
 }
@@ -156,6 +159,7 @@ static int initialize(void *finalize_fn, void *data) {
 
 static void finalize(void *data) {
     if (owner != getpid()) return;
+    while (detaching && env_switch("STANDIN_EXIT_WAITS", false)) sleep_us(10);
     join_writer();
     struct capture *capture = stop_recording();
     if (capture) write_capture(capture);

@@ -6,16 +6,19 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use attach_lib::doctor::{self, CheckList, CheckStatus, DoctorOptions, DoctorReport, UnknownPattern};
-use attach_lib::text::{clipped, shown};
-use attach_lib::{Cause, Problem};
+use attach_lib::internal::doctor::{
+    self, CheckList, CheckStatus, DoctorOptions, DoctorReport, UnknownPattern,
+};
+use attach_lib::internal::text::{clipped, for_terminal};
+use attach_lib::{Cause, Options, Problem};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::node::{Post, narrowed, prepare};
 use crate::args::{AS_NODE, DoctorArgs, Task};
 use crate::exit::Exit;
-use crate::fleet::{self, pods::PodTask};
+use crate::fleet::Placement;
+use crate::fleet::pods::{self, PodTask};
+use crate::interrupts::{Interrupts, raise_descriptor_limit};
 use crate::progress;
 use crate::results::Envelope;
 use crate::{console, spelling};
@@ -23,14 +26,30 @@ use text::Detail;
 
 /// What a pod sends back.
 #[derive(Serialize, Deserialize)]
-struct Verdict {
+pub struct Verdict {
     exit: Exit,
     /// The report, as lines of text or else as JSON.
     lines: Vec<String>,
     json: Value,
 }
 
-pub fn run(args: &DoctorArgs, post: Option<&Post>) -> Exit {
+/// What the lead has asked of a pod.
+type InPod<'a> = Option<(&'a Options, &'a Placement)>;
+
+/// The answer of a pod, whose lead asks `options` of each job.
+pub fn verdict(args: &DoctorArgs, options: &Options, pod: Option<&Placement>) -> Result<Verdict, Problem> {
+    let (exit, report) =
+        answer(args, pod.map(|pod| (options, pod))).map_err(|it| it.worded(spelling::rocattach))?;
+    let plain = anstream::adapter::strip_str(&report).to_string();
+    // A report in text has no JSON.
+    Ok(Verdict {
+        exit,
+        lines: plain.lines().map(Into::into).collect(),
+        json: serde_json::from_str(&report).unwrap_or_default(),
+    })
+}
+
+pub fn run(args: &DoctorArgs) -> Exit {
     if let Some(library) = &args.load_library {
         return doctor::load_library(library)
             .inspect_err(|message| eprintln!("{message}"))
@@ -38,15 +57,6 @@ pub fn run(args: &DoctorArgs, post: Option<&Post>) -> Exit {
     }
     if args.no_color {
         anstream::ColorChoice::Never.write_global();
-    }
-    if let Some(post) = post {
-        let verdict = |(exit, report): (Exit, String)| {
-            let json = serde_json::from_str(&report).unwrap_or_default();
-            let plain = anstream::adapter::strip_str(&report).to_string();
-            Verdict { exit, lines: plain.lines().map(Into::into).collect(), json }
-        };
-        post.uplink.send(&answer(args, Some(post)).map(verdict).map_err(|it| it.worded(spelling::rocattach)));
-        return Exit::Done;
     }
     let (exit, report) = answer(args, None).unwrap_or_else(|problem| {
         console::error(&problem);
@@ -65,11 +75,11 @@ pub fn run(args: &DoctorArgs, post: Option<&Post>) -> Exit {
 }
 
 /// The exit code, and the report in the form that was asked for.
-fn answer(args: &DoctorArgs, post: Option<&Post>) -> Result<(Exit, String), Problem> {
+fn answer(args: &DoctorArgs, pod: InPod<'_>) -> Result<(Exit, String), Problem> {
     let listing_all = args.list_checks && args.only.is_empty();
     let mut only = args.only.clone();
     // Otherwise a mistyped pid would have this login checked in the job's place, without a word.
-    if !only.is_empty() && (args.selection().is_some() || post.is_some()) {
+    if !only.is_empty() && (args.selection().is_some() || pod.is_some()) {
         only.push("target.process".into());
     }
     let checks =
@@ -84,8 +94,8 @@ fn answer(args: &DoctorArgs, post: Option<&Post>) -> Result<(Exit, String), Prob
     if args.pods.are_given() {
         return answer_of_pods(args);
     }
-    super::node::raise_descriptor_limit();
-    let options = options(args, post)?;
+    raise_descriptor_limit();
+    let options = options(args, pod)?;
     let line = |elapsed| format!("checking: {}", crate::render::seconds(elapsed));
     let mut report = progress::with_progress(line, || doctor::examine(&checks, &options))?;
     name_our_flags(&mut report);
@@ -108,7 +118,7 @@ fn answer_of_pods(args: &DoctorArgs) -> Result<(Exit, String), Problem> {
     let task = Task::Doctor(Box::new(args.clone()));
     let pod_task =
         PodTask { pods: &args.pods, container: args.container.as_deref(), task: &task, options: &options };
-    let (answers, mut errors) = fleet::ask::<Result<Verdict, Problem>>(&pod_task, &*prepare()?);
+    let (answers, mut errors) = pods::ask::<Result<Verdict, Problem>>(&pod_task, &*Interrupts::listen(drop)?);
     let (mut exits, mut texts, mut reports) = (Vec::new(), Vec::new(), Vec::new());
     for (name, answer) in answers {
         match answer {
@@ -155,8 +165,9 @@ fn name_our_flags(report: &mut DoctorReport) {
     }
 }
 
-fn options(args: &DoctorArgs, post: Option<&Post>) -> Result<DoctorOptions, Problem> {
-    let mut options = DoctorOptions::new(&post.map_or_else(|| args.options(), |post| post.options.clone()))?;
+fn options(args: &DoctorArgs, pod: InPod<'_>) -> Result<DoctorOptions, Problem> {
+    let mut options =
+        DoctorOptions::new(&pod.map_or_else(|| args.options(), |(options, _)| options.clone()))?;
     options.selection = args.selection();
     options.timeout = args.timeout;
     options.machine = args.machine_root.clone();
@@ -164,8 +175,8 @@ fn options(args: &DoctorArgs, post: Option<&Post>) -> Result<DoctorOptions, Prob
     if let Ok(own) = std::env::current_exe() {
         options.loader = vec![own.into(), "doctor".into(), "--load-library".into()];
     }
-    if post.is_some() {
-        let mut selection = narrowed(args.selection().unwrap_or_default(), post);
+    if let Some((_, placement)) = pod {
+        let mut selection = placement.narrow(args.selection().unwrap_or_default());
         selection.children = true;
         options.selection = Some(selection);
         // We may have been started through a loader that came with us.
@@ -191,7 +202,7 @@ fn as_json<T: serde::Serialize>(exit: Exit, body: &T) -> String {
 
 fn save(path: &Path, report: &str) -> Result<(), Problem> {
     std::fs::write(path, anstream::adapter::strip_str(report).to_string()).map_err(|error| {
-        Problem::new(Cause::Output, format!("cannot write the report to {}: {error}", shown(path)))
+        Problem::new(Cause::Output, format!("cannot write the report to {}: {error}", for_terminal(path)))
             .fix("--output names the report's file; -d names the directory for an attach's results.")
     })
 }

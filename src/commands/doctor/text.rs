@@ -1,8 +1,8 @@
 //! The doctor's report as text: quiet where all is well, and ending with the fixes.
 
 use anstyle::Style;
-use attach_lib::doctor::CheckStatus::{Error, Fail, Pass, Skip, Warn};
-use attach_lib::doctor::{Check, CheckReport, CheckStatus, DoctorReport, Finding};
+use attach_lib::internal::doctor::CheckStatus::{Error, Fail, Pass, Skip, Warn};
+use attach_lib::internal::doctor::{Check, CheckReport, CheckStatus, DoctorReport, Finding};
 
 use crate::console::{self, BOLD, ERROR, GOOD, WARNING};
 
@@ -157,10 +157,7 @@ fn is_trouble(finding: &Finding) -> bool {
 }
 
 fn pid_list(pids: &[i32]) -> String {
-    let shown: Vec<_> = pids.iter().take(16).map(i32::to_string).collect();
-    let hidden = pids.len() - shown.len();
-    let more = if hidden > 0 { format!(" and {hidden} more") } else { String::new() };
-    format!("pid{} {}{more}", if pids.len() == 1 { "" } else { "s" }, shown.join(", "))
+    format!("pid{} {}", if pids.len() == 1 { "" } else { "s" }, attach_lib::internal::text::some_of(pids, 16))
 }
 
 /// Whether the jobs can be attached to, if the checks that were run can tell.

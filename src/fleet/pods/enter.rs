@@ -5,22 +5,22 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use attach_lib::text::quoted;
+use attach_lib::internal::LEAST;
+use attach_lib::internal::text::quoted;
 use attach_lib::{Cause, Problem};
 use serde_json::json;
 
 use super::kubectl::Kubectl;
+use super::limits::Unused;
+use super::objects::Pod;
 use super::program::Program;
-use super::spec::{HELPER, Helper, Pod, Target, User, text};
-use crate::fleet::limits::Unused;
+use super::spec::{HELPER, Helper, JobContainer, User};
 use crate::fleet::link::{Link, Pipes, read_line};
 
 const SCRIPT: &str = include_str!("start.sh");
 /// How long the upload of this program may take, and the pull of an image.
 const LONGEST_STEP: Duration = Duration::from_secs(300);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
-/// The room that results need beside this program.
-const LEAST_ROOM: u64 = 4_000_000;
 
 /// This program, running in a pod.
 pub struct Entered {
@@ -38,19 +38,19 @@ enum Tried {
     Unfit,
 }
 
-pub struct Entry<'a> {
+pub struct Entrance<'a> {
     pub kubectl: &'a Kubectl<'a>,
-    pub target: &'a Target<'a>,
+    pub target: &'a JobContainer<'a>,
     pub program: &'a Program,
     /// The image that the user has named.
     pub image: Option<&'a str>,
 }
 
 fn is_running(helper: &Helper<'_>) -> bool {
-    helper.state["running"].is_object()
+    helper.state.running.is_some()
 }
 
-impl Entry<'_> {
+impl Entrance<'_> {
     pub fn enter(&self) -> Result<Entered, Problem> {
         // Results may wait in the one that was used last.
         let helpers = self.target.pod.helpers(self.target.container());
@@ -79,15 +79,16 @@ impl Entry<'_> {
     }
 
     /// The places for this program, each with the kilobytes that it may hold then, or -1.
-    fn places(&self, is_beside: bool) -> Vec<String> {
+    fn places(&self, in_ephemeral_container: bool) -> Vec<String> {
         let limits = self.target.limits();
-        let mut places = if is_beside { vec![Path::new("/tmp")] } else { limits.places() };
-        let room =
-            |place: &Path| limits.room(if is_beside { None } else { limits.volume_of(place) }, &Unused);
+        let mut places = if in_ephemeral_container { vec![Path::new("/tmp")] } else { limits.places() };
+        let room = |place: &Path| {
+            limits.room(if in_ephemeral_container { None } else { limits.volume_of(place) }, &Unused)
+        };
         places.sort_by_key(|place| room(place) != u64::MAX);
         let most = |place| match room(place) {
             u64::MAX => "-1".into(),
-            room => (room.saturating_sub(LEAST_ROOM) >> 10).to_string(),
+            room => (room.saturating_sub(LEAST) >> 10).to_string(),
         };
         places.into_iter().flat_map(|place| [place.to_string_lossy().into(), most(place)]).collect()
     }
@@ -146,12 +147,12 @@ impl Entry<'_> {
         let (pod, image) = (self.pod(), self.image.unwrap_or("busybox"));
         let will_do = |helper: &&Helper<'_>| {
             let has_the_image = helper.image == image || (self.image.is_none() && is_running(helper));
-            helper.user == Some(user) && has_the_image && helper.state["terminated"].is_null()
+            helper.user == Some(user) && has_the_image && helper.state.terminated.is_none()
         };
         if let Some(helper) = helpers.iter().find(will_do) {
             return self.once_running(helper.name.into());
         }
-        if self.target.limits().room(None, &Unused) < self.program.bytes() + LEAST_ROOM {
+        if self.target.limits().room(None, &Unused) < self.program.bytes() + LEAST {
             let message = format!("the limit of pod {pod} on ephemeral-storage leaves no room for rocattach");
             return Err(Problem::new(Cause::Output, message)
                 .detail("Passing it would get the pod evicted.")
@@ -170,11 +171,7 @@ impl Entry<'_> {
     fn once_running(&self, name: String) -> Result<String, Problem> {
         let (start, pod) = (Instant::now(), self.pod());
         loop {
-            let now = Pod(self.kubectl.call(
-                &format!("get pod {pod}"),
-                &["get", "pod", pod, "--output=json"],
-                "",
-            )?);
+            let now: Pod = self.kubectl.get(&format!("get pod {pod}"), &["pod", pod])?;
             let helpers = now.helpers(self.target.container());
             let Some(helper) = helpers.iter().find(|helper| helper.name == name) else {
                 return Err(
@@ -184,9 +181,8 @@ impl Entry<'_> {
             if is_running(helper) {
                 return Ok(name);
             }
-            let state =
-                &helper.state[if helper.state["terminated"].is_null() { "waiting" } else { "terminated" }];
-            let reason = text(&state["reason"]);
+            let why = helper.state.why();
+            let reason = why.reason.as_str();
             if !matches!(reason, "" | "ContainerCreating" | "PodInitializing")
                 || start.elapsed() > LONGEST_STEP
             {
@@ -196,7 +192,7 @@ impl Entry<'_> {
                     Cause::System,
                     format!("pod {pod} cannot {verb} the image {image}"),
                 )
-                .detail(format!("{reason}: {}", text(&state["message"])))
+                .detail(format!("{reason}: {}", why.message))
                 .fix("name a copy of busybox that the cluster can pull with --image."));
             }
             std::thread::sleep(BETWEEN_LOOKS.max(start.elapsed() / 10));

@@ -4,9 +4,9 @@ use std::io::{self, Read, Write};
 use std::process::Command;
 use std::time::Duration;
 
-use attach_lib::text::quoted;
+use attach_lib::internal::text::{clipped, quoted};
 use attach_lib::{Cause, Problem};
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 use crate::fleet::link::{Link, Pipes};
 use crate::interrupts::Interrupts;
@@ -34,17 +34,29 @@ impl Kubectl<'_> {
         })
     }
 
-    /// Runs it with `input`, and gives the JSON that it prints, or null. `what` it is for follows "cannot".
-    pub fn call(&self, what: &str, arguments: &[&str], input: &str) -> Result<Value, Problem> {
+    /// Gets objects. `what` that is for follows "cannot".
+    pub fn get<T: DeserializeOwned>(&self, what: &str, arguments: &[&str]) -> Result<T, Problem> {
+        let output = self.call(what, &[&["get"], arguments, &["--output=json"]].concat(), "")?;
+        serde_json::from_slice(&output).map_err(|error| {
+            Problem::new(Cause::System, format!("cannot {what}: what kubectl printed is not its JSON"))
+                .detail(format!("It begins with: {}", clipped(String::from_utf8_lossy(&output).trim(), 100)))
+                .detail(format!("Reason: {error}."))
+                .fix("if kubectl is a wrapper, make it print its own lines to stderr.")
+        })
+    }
+
+    /// Runs it with `input`, and gives what it prints.
+    pub fn call(&self, what: &str, arguments: &[&str], input: &str) -> Result<Vec<u8>, Problem> {
         let (link, Pipes { mut to, from }) = self.start(arguments)?;
         let mut output = Vec::new();
         link.bounded(LONGEST_CALL, self.interrupts, || {
+            // If either fails, so has kubectl, or what it printed does not parse.
             let _ = to.write_all(input.as_bytes());
             drop(to);
             let _ = from.take(LONGEST_ANSWER).read_to_end(&mut output);
         });
         link.end().map_err(|complaints| self.explain(what, complaints))?;
-        Ok(serde_json::from_slice(&output).unwrap_or_default())
+        Ok(output)
     }
 
     /// The problem behind its complaints. It has no other way to tell one from another.

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use attach_lib::text::unicode;
+use attach_lib::internal::text::for_json;
 
 use super::intervals::{Intervals, union};
-use super::model::{Counter, Depth, Fault, GpuTime, Kind, MOST_SLICES, Part, Slice, Timing};
+use super::model::{Counter, Fault, GpuTime, Kind, MOST_SLICES, ProcessTrace, Slice, Task, Timing};
 
 const MOST_NAMES: usize = 1_000_000;
 const MOST_NAME_BYTES: usize = 128 << 20;
@@ -28,15 +28,22 @@ pub fn is_communication(kernel: &str) -> bool {
         "deep_ep",
     ];
     // A parameter's type says nothing of what the kernel does.
-    let name = kernel.replace("(anonymous namespace)", "").to_ascii_lowercase();
+    let name = kernel.replace("(anonymous namespace)", "");
     let name = name.split('(').next().unwrap_or_default();
-    SIGNS.iter().any(|sign| name.contains(sign))
-        || name.split([' ', ':']).any(|word| word.starts_with("ar_ll"))
+    let (bytes, lower) = (name.as_bytes(), name.to_ascii_lowercase());
+    // `FuncClamp` holds "nccl".
+    let starts_a_word = |at: usize| {
+        at == 0
+            || !bytes[at - 1].is_ascii_alphabetic()
+            || (bytes[at - 1].is_ascii_lowercase() && bytes[at].is_ascii_uppercase())
+    };
+    SIGNS.iter().any(|sign| lower.match_indices(sign).any(|(at, _)| starts_a_word(at)))
+        || lower.split([' ', ':']).any(|word| word.starts_with("ar_ll"))
 }
 
 /// Text from a file.
 pub fn text(bytes: &[u8]) -> String {
-    unicode(OsStr::from_bytes(bytes))
+    for_json(OsStr::from_bytes(bytes))
 }
 
 /// The running figures of one name.
@@ -101,11 +108,11 @@ fn time_of(gpus: &[Gpu]) -> GpuTime {
     }
 }
 
-/// A [`Part`] in the making.
+/// A [`ProcessTrace`] in the making.
 #[derive(Default)]
 pub struct Collector {
     /// What the parser knows of the process besides its records.
-    pub part: Part,
+    pub part: ProcessTrace,
     keeps_slices: bool,
     names: [HashMap<Box<[u8]>, u32>; 4],
     name_bytes: usize,
@@ -119,8 +126,8 @@ pub struct Collector {
 
 impl Collector {
     /// A collector with no records yet.
-    pub fn new(depth: Depth) -> Self {
-        Self { keeps_slices: depth == Depth::Slices, ..Self::default() }
+    pub fn new(task: Task) -> Self {
+        Self { keeps_slices: task == Task::Slices, ..Self::default() }
     }
 
     fn make_room(&mut self, names: usize, bytes: usize) -> Result<(), Fault> {
@@ -209,7 +216,7 @@ impl Collector {
     }
 
     /// The figures of all that was added.
-    pub fn finish(mut self) -> Part {
+    pub fn finish(mut self) -> ProcessTrace {
         let mut part = self.part;
         for (table, sums) in part.tables.iter_mut().zip(self.sums) {
             table.rows = sums.into_iter().map(Sums::finish).collect();
@@ -227,13 +234,13 @@ impl Collector {
         for counter in self.counters.into_values() {
             if counter.total.is_finite() {
                 part.counters.push(counter);
-            } else if part.doubts.is_empty() {
-                part.doubts
+            } else if part.warnings.is_empty() {
+                part.warnings
                     .push(format!("values of {} are not finite; such counters are left out", counter.name));
             }
         }
         if self.impossible > 0 {
-            part.flaws.push(format!(
+            part.errors.push(format!(
                 "records that end before they start, or at no possible time, are left out: {} of them",
                 self.impossible
             ));

@@ -4,18 +4,18 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
 
-use attach_lib::text::clipped;
+use attach_lib::internal::text::clipped;
 use csv::{ByteRecord, ReaderBuilder};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::cells::{self, BadNumber};
 use super::collector::{Collector, text};
 use super::header::{Column, Content, Header};
-use super::model::{Agent, Depth, Fault, Kind, MOST_PROCESSES, Part, Slice};
+use super::model::{Agent, Fault, Kind, MOST_PROCESSES, ProcessTrace, Slice, Task};
 
 /// The header stands within this many bytes.
 const HEAD: u64 = 64 << 10;
 const LONGEST_ROW: usize = 4 << 20;
-const LONGEST_UTF16: u64 = 256 << 20;
 const MOST_AGENTS: usize = 4096;
 /// The rows of a sheet in Excel and in LibreOffice.
 const SHEET_ROWS: u64 = 1 << 20;
@@ -24,24 +24,11 @@ const BY_TYPE: u32 = 1 << 31;
 const USE_THE_ORIGINAL: &str = "use the file as the profiler wrote it.";
 
 /// The processes of a CSV file.
-pub fn read(mut input: impl Read, depth: Depth) -> Result<Vec<Part>, Fault> {
+pub fn read(input: impl Read, task: Task) -> Result<Vec<ProcessTrace>, Fault> {
+    let mut input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut head = Vec::new();
     input.by_ref().take(HEAD).read_to_end(&mut head)?;
-    let unit = match head[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return read_rows(&head, &mut input, depth),
-    };
-    input.take(LONGEST_UTF16).read_to_end(&mut head)?;
-    if head.len() as u64 > LONGEST_UTF16 {
-        return Err(
-            Fault::unreadable("it is in UTF-16, and larger than 256 MB").fix("save it as CSV in UTF-8.")
-        );
-    }
-    let units = head.chunks_exact(2).map(|pair| unit([pair[0], pair[1]]));
-    let decoded: String =
-        char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
-    read_rows(decoded.as_bytes(), &mut io::empty(), depth)
+    read_rows(&head, &mut input, task)
 }
 
 /// Keeps a row whose quote never closes from filling the memory, and notes how the input ends.
@@ -64,8 +51,7 @@ impl<R: Read> Read for Watched<R> {
     }
 }
 
-fn read_rows(head: &[u8], rest: &mut dyn Read, depth: Depth) -> Result<Vec<Part>, Fault> {
-    let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head);
+fn read_rows(head: &[u8], rest: &mut dyn Read, task: Task) -> Result<Vec<ProcessTrace>, Fault> {
     let header = Header::find(head)?;
     let input = Watched { input: head[header.offset..].chain(rest), pending: 0, last: b'\n' };
     let mut reader = ReaderBuilder::new()
@@ -95,7 +81,7 @@ fn read_rows(head: &[u8], rest: &mut dyn Read, depth: Depth) -> Result<Vec<Part>
             if processes.len() == MOST_PROCESSES {
                 return Err(Fault::unreadable(format!("it holds more than {MOST_PROCESSES} processes")));
             }
-            processes.insert(guid.to_vec(), Process::new(depth, guid));
+            processes.insert(guid.to_vec(), Process::new(task, guid));
         }
         if let Some(process) = processes.get_mut(guid)
             && let Err(fault) = row.check_width().and_then(|()| process.add(&row, &mut digits))
@@ -105,27 +91,27 @@ fn read_rows(head: &[u8], rest: &mut dyn Read, depth: Depth) -> Result<Vec<Part>
     }
     let ends_in_a_row = !matches!(reader.get_ref().last, b'\n' | b'\r');
     if processes.is_empty() {
-        processes.insert(Vec::new(), Process::new(depth, b""));
+        processes.insert(Vec::new(), Process::new(task, b""));
     }
     let mut parts: Vec<_> = processes.into_values().map(|process| process.collector.finish()).collect();
     let first = &mut parts[0];
     match broken {
         Some((_, row)) if ends_in_a_row => {
-            first.flaws.push(format!("it is cut short in row {row}, and only the rows before that count"));
+            first.errors.push(format!("it is cut short in row {row}, and only the rows before that count"));
         }
         Some((fault, _)) => return Err(fault),
         None if ends_in_a_row => {
-            first.doubts.push("its last row has no line end, so it may be cut short".into())
+            first.warnings.push("its last row has no line end, so it may be cut short".into())
         }
         None => {}
     }
     if !header.is_quoted && digits.are_rounded() {
         first
-            .flaws
+            .errors
             .push("a spreadsheet has rounded its times to 15 digits, so the figures are not exact".into());
     }
     if !header.is_quoted && header.lines_above + rows == SHEET_ROWS {
-        first.flaws.push(format!("it has the {SHEET_ROWS} rows at which a spreadsheet cuts a file short"));
+        first.errors.push(format!("it has the {SHEET_ROWS} rows at which a spreadsheet cuts a file short"));
     }
     Ok(parts)
 }
@@ -244,8 +230,8 @@ struct Process {
 }
 
 impl Process {
-    fn new(depth: Depth, guid: &[u8]) -> Self {
-        let mut collector = Collector::new(depth);
+    fn new(task: Task, guid: &[u8]) -> Self {
+        let mut collector = Collector::new(task);
         collector.part.key = text(guid);
         Self { collector, dispatches: HashSet::new(), values: HashSet::new() }
     }

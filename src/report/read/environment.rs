@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use attach_lib::RANK_VARIABLES;
+use attach_lib::internal::RANK_VARIABLES;
 use serde_json::Value;
 
 const MOST_SECRETS: usize = 100;
@@ -38,7 +38,7 @@ impl Environment {
     /// The names of the variables that look like secrets.
     pub fn secrets(&self) -> Vec<String> {
         let secret = self.0.iter().filter(|(name, value)| is_secret(name, value));
-        secret.map(|(name, _)| attach_lib::text::clipped(name, 80)).take(MOST_SECRETS).collect()
+        secret.map(|(name, _)| attach_lib::internal::text::clipped(name, 80)).take(MOST_SECRETS).collect()
     }
 }
 

@@ -14,7 +14,7 @@ mod model;
 pub mod rocpd;
 
 pub use collector::is_communication;
-pub use model::{Agent, Counter, Depth, Fault, GpuTime, Kind, MOST_SLICES, Part, Slice, Timing};
+pub use model::{Agent, Counter, Fault, GpuTime, Kind, MOST_SLICES, ProcessTrace, Slice, Task, Timing};
 
 /// How many of a file's first bytes [`Format::of`] needs.
 pub const HEAD: usize = 100;
@@ -44,15 +44,7 @@ impl Format {
         if !head.starts_with(SQLITE) {
             return Ok(Self::Csv);
         }
-        let word =
-            |at: usize| u64::from(u32::from_be_bytes([head[at], head[at + 1], head[at + 2], head[at + 3]]));
-        let page = match word(16) >> 16 {
-            1 => 65536,
-            size => size,
-        };
-        // The count of pages is valid only while the two change counters agree.
-        let whole = page * word(28);
-        if word(24) == word(92) && length < whole {
+        if let Some(whole) = attach_lib::internal::database_length(head).filter(|whole| length < *whole) {
             return Err(Fault::unreadable(format!("it is cut short, at {length} of {whole} bytes"))
                 .fix("copy it again, or see whether the disk was full during the capture."));
         }

@@ -8,9 +8,11 @@ pub const MOST_SLICES: u64 = 20_000_000;
 /// The most processes in one file.
 pub const MOST_PROCESSES: usize = 4096;
 
-/// How much of a file is wanted. Each step includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Depth {
+/// What is wanted of a file. Each task reads what those before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Task {
+    /// That its environment be removed.
+    Scrub,
     /// Who the processes are.
     Identity,
     /// How many kernels and calls they have.
@@ -63,7 +65,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// All kinds, in the order of [`Part::tables`].
+    /// All kinds, in the order of [`ProcessTrace::tables`].
     pub const ALL: [Self; 4] = [Self::Call, Self::Marker, Self::Kernel, Self::Copy];
 
     /// The kind of an API record, from its category or domain.
@@ -108,7 +110,7 @@ pub struct Table {
     /// How many there are.
     pub count: u64,
     pub rows: Vec<Timing>,
-    /// Filled only at [`Depth::Slices`].
+    /// Filled only at [`Task::Slices`].
     #[serde(skip)]
     pub slices: Vec<Slice>,
 }
@@ -147,7 +149,7 @@ pub struct Counter {
 
 /// What one file says of one process.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Part {
+pub struct ProcessTrace {
     /// Tells apart the processes of a file that has several.
     pub key: String,
     pub host: Option<String>,
@@ -170,12 +172,12 @@ pub struct Part {
     /// Whether the kernels are those of a counter file, which a kernel trace repeats.
     pub kernels_are_counted_ones: bool,
     /// Why the figures are incomplete or inexact.
-    pub flaws: Vec<String>,
+    pub errors: Vec<String>,
     /// Why they may be.
-    pub doubts: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
-impl Part {
+impl ProcessTrace {
     /// The records of one kind.
     pub fn table(&self, kind: Kind) -> &Table {
         &self.tables[kind as usize]

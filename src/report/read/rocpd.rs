@@ -9,17 +9,17 @@ use rusqlite::{Connection, Row};
 use super::collector::{Collector, text};
 use super::database::{Database, bytes, integer};
 use super::environment::Environment;
-use super::model::{Agent, Depth, Fault, Kind, MOST_PROCESSES, Part, Slice};
+use super::model::{Agent, Fault, Kind, MOST_PROCESSES, ProcessTrace, Slice, Task};
 
 /// A database of up to this size is scrubbed without a temporary directory, which a container may lack.
 const REBUILT_IN_MEMORY: i64 = 128 << 20;
 
 /// The processes of a database.
-pub fn read(connection: &Connection, depth: Depth) -> Result<Vec<Part>, Fault> {
+pub fn read(connection: &Connection, task: Task) -> Result<Vec<ProcessTrace>, Fault> {
     let database = Database::new(connection)?;
     let mut parts = Vec::new();
     for suffix in suffixes(&database)? {
-        let mut set = Set { database: &database, suffix, depth, process: None };
+        let mut set = Set { database: &database, suffix, task, process: None };
         set.check_version()?;
         let processes = set.processes()?;
         if parts.len() + processes.len() > MOST_PROCESSES {
@@ -47,7 +47,7 @@ pub fn scrub(connection: &Connection) -> Result<(), Fault> {
         connection.execute_batch("PRAGMA temp_store = FILE")?;
     }
     for suffix in suffixes(&database)? {
-        let set = Set { database: &database, suffix, depth: Depth::Identity, process: None };
+        let set = Set { database: &database, suffix, task: Task::Identity, process: None };
         set.check_version()?;
         let table = set.required("info_process")?;
         let processes = set.processes()?;
@@ -134,14 +134,14 @@ fn message(json: &[u8]) -> Option<String> {
 }
 
 fn optional(bytes: &[u8]) -> Option<String> {
-    if bytes.is_empty() { None } else { Some(attach_lib::text::clipped(&text(bytes), 255)) }
+    if bytes.is_empty() { None } else { Some(attach_lib::internal::text::clipped(&text(bytes), 255)) }
 }
 
 /// One set of tables.
 struct Set<'a> {
     database: &'a Database<'a>,
     suffix: &'a str,
-    depth: Depth,
+    task: Task,
     /// The process whose rows are wanted, if the set has several.
     process: Option<i64>,
 }
@@ -188,7 +188,7 @@ impl Set<'_> {
         )
     }
 
-    fn processes(&self) -> Result<Vec<(i64, Part)>, Fault> {
+    fn processes(&self) -> Result<Vec<(i64, ProcessTrace)>, Fault> {
         let (table, nodes) = (self.required("info_process")?, self.required("info_node")?);
         let sql = format!(
             "SELECT p.id, p.pid, p.command, p.environment, n.hostname FROM {table} p LEFT JOIN {nodes} n ON n.id = p.nid"
@@ -201,14 +201,14 @@ impl Set<'_> {
             let id = integer(row, 0).unwrap_or(0);
             let environment = Environment::parse(bytes(row, 3));
             let program = bytes(row, 2).split(|byte| *byte == b' ').next().unwrap_or_default();
-            let part = Part {
+            let part = ProcessTrace {
                 key: format!("{}/{id}", self.suffix),
                 host: optional(bytes(row, 4)),
                 pid: integer(row, 1).and_then(|pid| pid.try_into().ok()),
                 rank: environment.rank(),
                 program: optional(program.rsplit(|byte| *byte == b'/').next().unwrap_or_default()),
                 secrets: environment.secrets(),
-                ..Part::default()
+                ..ProcessTrace::default()
             };
             processes.push((id, part));
             Ok(())
@@ -221,10 +221,10 @@ impl Set<'_> {
         Ok(processes)
     }
 
-    fn records(&self, mut part: Part) -> Result<Part, Fault> {
-        match self.depth {
-            Depth::Identity => Ok(part),
-            Depth::Counts => {
+    fn records(&self, mut part: ProcessTrace) -> Result<ProcessTrace, Fault> {
+        match self.task {
+            Task::Scrub | Task::Identity => Ok(part),
+            Task::Counts => {
                 part.tables[Kind::Kernel as usize].count = self.count("kernel_dispatch")?;
                 part.tables[Kind::Call as usize].count = self.count("region")?;
                 self.instants(|_| {
@@ -233,9 +233,9 @@ impl Set<'_> {
                 })?;
                 Ok(part)
             }
-            Depth::Figures | Depth::Slices => {
+            Task::Figures | Task::Slices => {
                 part.agents = self.agents()?;
-                let mut collector = Collector::new(self.depth);
+                let mut collector = Collector::new(self.task);
                 collector.part = part;
                 self.kernels(&mut collector)?;
                 self.calls(&mut collector)?;
@@ -268,7 +268,7 @@ impl Set<'_> {
 
     /// The column that ties the work in table `t` to its launch. Only a timeline needs it.
     fn correlation(&self) -> Result<String, Fault> {
-        if self.depth < Depth::Slices {
+        if self.task < Task::Slices {
             return Ok("NULL".into());
         }
         Ok(format!("(SELECT stack_id FROM {} e WHERE e.id = t.event_id)", self.required("event")?))
@@ -283,7 +283,7 @@ impl Set<'_> {
             None => false,
         };
         // Each further column costs a tenth of the time, so the usual report asks for four.
-        let is_plain = !has_counters && self.depth < Depth::Slices;
+        let is_plain = !has_counters && self.task < Task::Slices;
         let more = if is_plain { String::new() } else { format!(", {}, event_id", self.correlation()?) };
         let sql =
             format!(r#"SELECT start, "end", agent_id, kernel_id{more} FROM {table} t {}"#, self.filter("t"));

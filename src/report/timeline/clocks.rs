@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use attach_lib::text::shown;
+use attach_lib::internal::text::for_terminal;
 use attach_lib::{Cause, Problem};
 
 use crate::report::process::Process;
@@ -48,7 +48,7 @@ pub fn offsets(processes: &[&Process]) -> (Vec<i64>, Option<Problem>) {
         let overlaps = start <= last && first <= end;
         let offset = if overlaps { base } else { base.saturating_add(first as i64 - start as i64) };
         by_host.insert(host, offset);
-        guessed.insert(shown(host.unwrap_or(&process.label)));
+        guessed.insert(for_terminal(host.unwrap_or(&process.label)));
         all.push(offset);
     }
     if guessed.is_empty() {

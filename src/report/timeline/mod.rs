@@ -9,18 +9,18 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use attach_lib::text::shown;
+use attach_lib::internal::Diagnostics;
+use attach_lib::internal::text::for_terminal;
 use attach_lib::{Cause, Problem};
 
 use super::explain::described;
-use super::messages::{Messages, cannot};
+use super::messages::cannot;
 use super::process::Process;
-use super::read::{Fault, Format, Kind, Part, Slice, is_communication};
-use super::sandbox::{Pace, format_of, parse_all};
-use super::wire::Task;
+use super::read::{Fault, Format, Kind, ProcessTrace, Slice, Task, is_communication};
+use super::sandbox::{TimeLimit, format_of, parse_all};
 use lanes::Lanes;
 use perfetto::{Begin, Interned, Trace};
 
@@ -39,7 +39,7 @@ pub fn check_timeline_path(path: &Path) -> Result<(), Problem> {
     let is_database = || File::open(path).is_ok_and(|file| format_of(&file) == Ok(Format::Rocpd));
     if path.is_dir() || extension == "db" || extension == "csv" || (path.is_file() && is_database()) {
         let message =
-            format!("--timeline names the file to write, and {} looks like one to read", shown(path));
+            format!("--timeline names the file to write, and {} looks like one to read", for_terminal(path));
         return Err(Problem::new(Cause::Settings, message).fix("write `--timeline job.pftrace`."));
     }
     Ok(())
@@ -57,7 +57,7 @@ impl From<io::Error> for Failure {
 }
 
 /// Writes the timeline. A file at `path` is replaced only by a whole one.
-pub fn write(processes: &[&Process], path: &Path, messages: &mut Messages) -> Result<Written, Problem> {
+pub fn write(processes: &[&Process], path: &Path, messages: &mut Diagnostics) -> Result<Written, Problem> {
     let (offsets, guess) = clocks::offsets(processes);
     messages.warnings.extend(guess);
     let fill = |file: File| {
@@ -79,34 +79,31 @@ pub fn write(processes: &[&Process], path: &Path, messages: &mut Messages) -> Re
         if fs::symlink_metadata(path).is_ok_and(|existing| !existing.is_file()) {
             return Err(io::Error::other("it is a link or a device, not a regular file").into());
         }
-        let working = path.with_file_name(format!(".rocattach-timeline-{}", std::process::id()));
-        let result = fill(File::create_new(&working)?).and_then(|written| {
-            fs::rename(&working, path)?;
-            Ok(written)
-        });
-        if result.is_err() {
-            let _ = fs::remove_file(&working);
-        }
-        result
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".rocattach-timeline-").permissions(fs::Permissions::from_mode(0o666));
+        let (file, working) = builder.tempfile_in(path.with_file_name("."))?.into_parts();
+        let written = fill(file)?;
+        working.persist(path).map_err(io::Error::from)?;
+        Ok(written)
     };
     replace().map_err(|failure| match failure {
         Failure::Reading(problem) => problem.detail("No timeline was written."),
         Failure::Writing(error) => {
-            Problem::new(Cause::Output, format!("cannot write {}: {error}", shown(path)))
+            Problem::new(Cause::Output, format!("cannot write {}: {error}", for_terminal(path)))
         }
     })
 }
 
 /// The parts that files held besides those asked for, so that a merged file is read only once.
 #[derive(Default)]
-struct Loaded(BTreeMap<PathBuf, Vec<Part>>);
+struct Loaded(BTreeMap<PathBuf, Vec<ProcessTrace>>);
 
 impl Loaded {
     /// The records of a process.
-    fn parts_of(&mut self, process: &Process) -> Result<Vec<Part>, Problem> {
+    fn parts_of(&mut self, process: &Process) -> Result<Vec<ProcessTrace>, Problem> {
         let mut sources: Vec<_> = process.origins.iter().map(|origin| &*origin.source).collect();
         sources.retain(|source| !self.0.contains_key(&source.real));
-        for (source, answer) in sources.iter().zip(parse_all(&sources, Task::Slices, Pace::Thorough)) {
+        for (source, answer) in sources.iter().zip(parse_all(&sources, Task::Slices, TimeLimit::Thorough)) {
             self.0.insert(source.real.clone(), answer.map_err(|fault| cannot("read", &source.path, fault))?);
         }
         let mut parts = Vec::new();
@@ -164,7 +161,7 @@ impl<W: Write> Timeline<W> {
         self.last_spare_id
     }
 
-    fn add(&mut self, process: &Process, parts: &[Part], offset: i64) -> io::Result<()> {
+    fn add(&mut self, process: &Process, parts: &[ProcessTrace], offset: i64) -> io::Result<()> {
         let pid = self.id(process.pid.unwrap_or(0));
         let own = self.trace.process(pid, &described(process))?;
         let (mut items, mut names) = (Vec::new(), Vec::new());

@@ -69,7 +69,13 @@ pub fn captures(out: impl AsRef<Path>) -> Vec<PathBuf> {
 #[track_caller]
 pub fn record_in(out: impl AsRef<Path>) -> serde_json::Value {
     let [capture] = &captures(&out)[..] else { panic!("{:?}", captures(&out)) };
-    serde_json::from_slice(&fs::read(capture.join(CAPTURE_RECORD)).unwrap()).unwrap()
+    record_of(capture)
+}
+
+/// The record in a capture's directory.
+#[track_caller]
+pub fn record_of(capture: impl AsRef<Path>) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(capture.as_ref().join(CAPTURE_RECORD)).unwrap()).unwrap()
 }
 
 /// The results in an output directory's captures.

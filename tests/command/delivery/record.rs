@@ -23,6 +23,7 @@ fn the_record_says_whose_a_capture_is_and_nothing_else_of_the_jobs() {
     let (after, mut record) = (clocks(), record_in(ran.cwd()));
 
     let mut take = |key| record.as_object_mut().unwrap().remove(key).unwrap();
+    assert!(take("window_id").as_str().unwrap().ends_with("-1"));
     let (clock, times) = (take("clock"), [take("attached_at"), take("detached_at")]);
     for (index, name) in ["boottime_ns", "realtime_ns"].into_iter().enumerate() {
         assert!((before[index]..after[index]).contains(&clock[name].as_u64().unwrap()), "{clock}");
@@ -33,7 +34,8 @@ fn the_record_says_whose_a_capture_is_and_nothing_else_of_the_jobs() {
     let process = &ran.json()["processes"][0];
     assert_eq!(times[0], process["captures"][0]["attached_at"]);
     let expected = json!({
-        "version": 1, "rank": 3, "title": process["title"].as_str().unwrap(), "host": attach_lib::host_name(),
+        "version": 2, "outcome": "whole", "problem": null, "expected": {"processes": 1, "ranks": "3"},
+        "rank": 3, "title": process["title"].as_str().unwrap(), "host": attach_lib::internal::host_name(),
         "container": null, "container_id": null, "pid": job.pid(), "inner_pid": job.pid(), "window": 1,
         "tool": "rocprofv3", "collected": ["counter_collection", "kernel_trace"], "counters": ["SQ_WAVES"],
         "install": rocm.prefix(),

@@ -4,9 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::{both_outputs, follow, held, job_with_tmpdir, outside, results, spool, staged_output, working};
-use crate::support::{capture, need_root, rocattach, start, stop};
-use elf_fixtures::{Install, Job, files_under, scratch_dir};
+use super::{
+    both_outputs, follow, held, job_with_tmpdir, outside, record_in, results, spool, staged_output, working,
+};
+use crate::support::{Gate, capture, listed, need_root, rocattach, start, stop};
+use elf_fixtures::{Install, Job, files_under, scratch_dir, wait_until};
 use tempfile::TempDir;
 
 /// A job whose `TMPDIR` is a small file system that only it has mounted.
@@ -56,7 +58,7 @@ fn room_is_checked_before_each_attach() {
     let disk = SmallDisk::new("8m");
     capture(&disk.job).env("ROCPROF_TMPDIR", disk.mount.path()).exits(0);
     disk.fill();
-    capture(&disk.job).exits(3).says(&["0 bytes free", "free some space"]);
+    capture(&disk.job).exits(3).says(&["0 B free", "free some space"]);
     fs::remove_file(disk.path().join("filler")).unwrap();
     capture(&disk.job).exits(0);
     assert_eq!(disk.job.count("attach"), 2);
@@ -105,7 +107,7 @@ fn a_full_disk_is_named_when_it_has_crashed_the_detach() {
     let run = capture(&disk.job).env("ROCPROF_TMPDIR", disk.mount.path()).arg("-d").arg(disk.path());
     run.env("ROCP_STANDIN_DETACH", "fill-and-abort")
         .exits(1)
-        .says(&["crashed", "has 0 bytes free. The tool aborts"]);
+        .says(&["crashed", "has 0 B free. The tool aborts"]);
 }
 
 #[test]
@@ -209,4 +211,32 @@ fn the_size_limit_ends_the_window_for_all_and_is_no_failure() {
     // What an earlier capture has left in the buffers does not count.
     let ran = rocattach(format!("--pid {} --max-size 1MB --duration 400ms", large.pid())).exits(0);
     assert!(!ran.stderr.contains("size limit"), "{}", ran.stderr);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_capture_whose_disk_was_full_stays_cut_for_a_second_stop() {
+    let (disk, out) = (SmallDisk::new("8m"), staged_output());
+    start(&disk.job).arg("-d").arg(out.path()).env("ROCPROF_TMPDIR", disk.mount.path()).exits(0);
+    disk.fill();
+    // The buffers' disk has room again by the time of the delivery, which is killed.
+    let gate = Gate::new();
+    disk.job.ask(&format!("setenv ROCP_STANDIN_DETACH {}", gate.behaviour()));
+    let first = stop(&disk.job).spawn();
+    disk.job.wait_for_events("detach", 1);
+    drop(first);
+    fs::remove_file(disk.path().join("filler")).unwrap();
+    gate.open();
+    wait_until("the return", || listed(&disk.job)["state"] == "undelivered");
+    stop(&disk.job).exits(1).says(&["may be incomplete", "was full"]);
+    assert_eq!(record_in(&out)["outcome"], "cut");
+}
+
+#[test]
+fn a_capture_whose_size_cannot_be_watched_is_ended() {
+    let ((job, _temporary), out) = (job_with_tmpdir(), scratch_dir());
+    let running = held(&job, out.path());
+    fs::create_dir_all(working(&job).join("d/".repeat(100))).unwrap();
+    running.exits(1).says(&["its size cannot be watched"]);
+    assert_eq!(job.calls(), ["attach", "detach"]);
 }

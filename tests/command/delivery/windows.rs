@@ -41,7 +41,7 @@ fn captures_that_were_never_counted_are_passed() {
     let ((job, _temporary), out) = (job_with_tmpdir(), scratch_dir());
     fs::create_dir(out.path().join("other-pid1-capture7")).unwrap();
     capture(&job).arg("-d").arg(out.path()).exits(0);
-    let taken = out.path().join(format!("{}-pid{}-capture9", attach_lib::host_name(), job.pid()));
+    let taken = out.path().join(format!("{}-pid{}-capture9", attach_lib::internal::host_name(), job.pid()));
     fs::write(&taken, "mine").unwrap();
     capture(&job).arg("-d").arg(out.path()).exits(0);
     assert_eq!((numbers(&job, &out), fs::read(taken).unwrap()), (vec![8, 9, 10], b"mine".into()));
@@ -77,7 +77,7 @@ fn groups_can_agree_on_a_number_and_merged_ones_share_it() {
     cycle(&mut first);
     assert_eq!((first.next_window(), second.next_window()), (2, 2));
     for group in [&mut first, &mut second] {
-        group.set_next_window(5);
+        group.set_next_window(attach_lib::internal::WindowPlan { number: Some(5), ..Default::default() });
         cycle(group);
         cycle(group);
     }

@@ -222,13 +222,16 @@ impl DoctorJson {
             .unwrap_or_else(|| panic!("no {id} in {:#}", self.0))
     }
 
-    /// Panics unless the check `id` has `status`, and each of `parts` somewhere in it.
+    /// Panics unless the check `id` has `status`, and each of `parts` in what it says.
     #[track_caller]
     pub fn has(&self, id: &str, status: &str, parts: &[&str]) -> &Self {
         let check = self.get(id);
         assert_eq!(check["status"], status, "{check:#}");
+        let said = Value::from_iter(
+            ["message", "details", "diagnoses", "fix", "commands"].map(|key| check[key].clone()),
+        );
         for part in parts {
-            assert!(check.to_string().contains(part), "{part:?} is not in {check:#}");
+            assert!(said.to_string().contains(part), "{part:?} is not in {check:#}");
         }
         self
     }

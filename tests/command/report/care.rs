@@ -180,7 +180,7 @@ fn slow_database(directory: &Path) -> std::path::PathBuf {
 #[test]
 fn a_capture_does_not_wait_long_for_a_slow_file() {
     let job = elf_fixtures::Install::new().job().spawn();
-    let (_started, working) = super::glance::open(&job);
+    let (_started, working) = super::after_capture::open(&job);
     slow_database(&working);
     crate::support::stop(&job).exits(0).says(&["not counted", "HF_TOKEN"]);
 }
@@ -260,4 +260,12 @@ fn root_that_cannot_become_nobody_reads_only_its_own_files() {
         user.arg(public_binary()).arg("report").arg(&path).arg(action).exits(0);
     }
     assert!(!holds(&path, SECRET));
+}
+
+#[test]
+fn scrubbing_enters_working_directories() {
+    let dir = scratch_dir();
+    let late = mixed().database(&dir.path().join(".rocattach-00000000000000ab/node1"), 7);
+    report(dir.path()).arg("--scrub").exits(0);
+    assert!(!holds(&late, SECRET));
 }

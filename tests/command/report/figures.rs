@@ -177,7 +177,7 @@ fn windows_are_reported_apart_and_the_newest_by_default() {
     assert_eq!(json(dir.path().join("node1-pid7-capture2/node1/7_results.db"))["window"], 2);
     report(dir.path()).args("--window 3").exits(1).says(&["no window 3", "2, 10"]);
     // A job that was started again counts from 1.
-    for (window, time) in [(10, "2026-01-01T10:00:00Z"), (2, "2026-01-01T12:00:00+01:00")] {
+    for (window, time) in [(10, "2026-01-01T10:00:00Z"), (2, "2026-01-01T11:00:00Z")] {
         capture(dir.path(), 7, window, json!({"attached_at": time}));
     }
     assert_eq!(json(dir.path())["window"], 2);
@@ -187,14 +187,14 @@ fn windows_are_reported_apart_and_the_newest_by_default() {
 fn the_record_comes_before_the_environment() {
     let dir = scratch_dir();
     let record = json!({"version": 1, "rank": 5, "title": "VLLM::Worker", "host": "n9", "container": null,
-        "pid": 4121, "inner_pid": 7, "clock": {"boottime_ns": null}, "later": [1]});
+        "pid": 4121, "inner_pid": 7, "clock": null, "later": [1]});
     let directory = capture(dir.path(), 4121, 1, record);
     mixed().database(&directory, 7);
     assert!(
         report(dir.path()).exits(0).stdout.starts_with("Window 1, rank 5 (VLLM::Worker, pid 4121 on n9)")
     );
     fs::write(directory.join(".rocattach-capture.json"), "{").unwrap();
-    let ran = report(dir.path()).arg("--json").exits(0).says(&["cannot read", ".rocattach-capture.json"]);
+    let ran = report(dir.path()).arg("--json").exits(1).says(&["cannot read the record of"]);
     assert_eq!(ran.json()["processes"][0]["rank"], 3);
 }
 

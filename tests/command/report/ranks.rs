@@ -195,3 +195,11 @@ fn captures_of_different_hours_are_not_compared() {
     }
     assert_eq!(json(dir.path())["skew"]["finding"], "not_concurrent");
 }
+
+#[test]
+fn a_name_that_holds_nccl_by_chance_is_no_collective() {
+    let dir = scratch_dir();
+    Trace::of(&[("FuncClamp", 0, 1), ("asyncClear", 10, 12), ("oneShotRcclKernel", 20, 24)])
+        .csv(dir.path(), 7);
+    assert_eq!(json(dir.path())["processes"][0]["communication_ns"], 4);
+}

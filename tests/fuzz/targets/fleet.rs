@@ -16,10 +16,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let Some((_, json)) = decoder.take(line) else { continue };
         assert!(json.len() <= ROOM + line.len());
         let Ok(mut value) = serde_json::from_str(&json) else { continue };
-        frame::make_safe(&mut value, &|text| {
-            assert!(!text.contains(char::is_control));
-            text
-        });
+        frame::make_safe(&mut value);
+        assert!(!value.as_str().is_some_and(|text| text.contains(char::is_control)));
     }
     let (json, mut decoder) = (serde_json::to_string(&text).unwrap(), frame::Decoder::new(1 << 30));
     let lines = frame::lines("n1", &json);

@@ -2,7 +2,8 @@
 #![no_main]
 
 use attach_lib::fuzzing::{Catalog, Definitions, Gfx, defined_counters, parse_input};
-use attach_lib::{Options, Problem, rocprofv3};
+use attach_lib::internal::rocprofv3;
+use attach_lib::{Options, Problem};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&kind, text)) = input.split_first() else { return };

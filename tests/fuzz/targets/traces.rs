@@ -5,7 +5,7 @@
 #[path = "../../../src/report/read/mod.rs"]
 mod read;
 
-use read::{Depth, Fault, Format, HEAD, Part};
+use read::{Fault, Format, HEAD, ProcessTrace, Task};
 use rusqlite::{Connection, MAIN_DB};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
@@ -23,11 +23,11 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     }
 });
 
-fn parts(file: &[u8]) -> Result<Vec<Part>, Fault> {
+fn parts(file: &[u8]) -> Result<Vec<ProcessTrace>, Fault> {
     if Format::of(&file[..file.len().min(HEAD)], file.len() as u64)? == Format::Csv {
-        return read::csv::read(file, Depth::Slices);
+        return read::csv::read(file, Task::Slices);
     }
     let mut connection = Connection::open_in_memory().unwrap();
     connection.deserialize_read_exact(MAIN_DB, file, file.len(), true).map_err(Fault::unreadable)?;
-    read::rocpd::read(&connection, Depth::Slices)
+    read::rocpd::read(&connection, Task::Slices)
 }

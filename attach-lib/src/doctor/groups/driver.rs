@@ -216,7 +216,7 @@ fn wsl(cx: &Context<'_>) -> CheckResult {
     let enable =
         |finding: Finding| finding.fix("before the job starts:").command(format!("export {DETECTION}=1"));
     Ok(match viewpoint.variables.get(DETECTION) {
-        Some(value) if value == "1" => pass(format!("{} and {}", shown(core), shown(bridge))),
+        Some(value) if value == "1" => pass(format!("{} and {}", for_terminal(core), for_terminal(bridge))),
         Some(value) if value == "0" => enable(fail(format!("{DETECTION}=0 keeps ROCm from using {DXG}"))),
         _ => enable(warn(format!("{DETECTION} is not 1, which earlier ROCm releases need on WSL2"))),
     })

@@ -26,7 +26,7 @@ const GATES: [(&str, &str, &str); 2] = [
 ];
 
 fn assignment(name: &str, value: &OsStr) -> String {
-    format!("{name}={}", clipped(&shown(value), 200))
+    format!("{name}={}", clipped(&for_terminal(value), 200))
 }
 
 /// Adds to a finding the command that changes the variables, and when to run it.
@@ -47,7 +47,7 @@ fn user(cx: &Context<'_>) -> CheckResult {
     };
     let by_pid = fix!["name the job with ", Control::Pid, ", or ask as its user:"];
     let sudo = cx.us.variables.filled("SUDO_USER").filter(|name| *name != "root");
-    Ok(match sudo.map(|name| (clipped(&shown(name), 64), quoted(name))).or_else(login) {
+    Ok(match sudo.map(|name| (clipped(&for_terminal(name), 64), quoted(name))).or_else(login) {
         Some((who, word)) if uid == 0 => warn(format!("the device checks describe root, not {who}"))
             .detail("Root needs no group, and sudo drops variables such as LD_LIBRARY_PATH.")
             .fix(cx.worded(by_pid.or("ask as the job's user:")))

@@ -43,12 +43,12 @@ fn naming_output(cx: &Context<'_>, start: &str) -> String {
 pub(super) fn output(cx: &Context<'_>) -> CheckResult {
     let (directory, base) = with_base(cx.options.output_directory());
     probe(&base).map_err(|error| {
-        Problem::new(Cause::Output, format!("cannot write results to {}", shown(&directory)))
-            .detail(format!("{}: {error}.", shown(&base)))
+        Problem::new(Cause::Output, format!("cannot write results to {}", for_terminal(&directory)))
+            .detail(format!("{}: {error}.", for_terminal(&base)))
             .fix(naming_output(cx, "name a directory that you can write"))
     })?;
     let state = if directory == base { "is writable" } else { "can be created" };
-    Ok(pass(format!("{} {state}", shown(&directory))))
+    Ok(pass(format!("{} {state}", for_terminal(&directory))))
 }
 
 fn temporary(cx: &Context<'_>) -> CheckResult {
@@ -60,29 +60,29 @@ fn temporary(cx: &Context<'_>) -> CheckResult {
     // The tool creates its own, and nobody creates TMPDIR.
     let tried = if variable == names::TMPDIR { &base } else { &directory };
     probe(tried).map_err(|error| {
-        let message = format!("the temporary directory {} is not writable", shown(&directory));
+        let message = format!("the temporary directory {} is not writable", for_terminal(&directory));
         let finding = if variable == names::TMPDIR { fail(message) } else { warn(message) };
         finding
-            .detail(format!("{}: {error}.", shown(tried)))
+            .detail(format!("{}: {error}.", for_terminal(tried)))
             .fix(format!("set {variable} to a directory that you can write."))
     })?;
-    Ok(pass(format!("{} is writable", shown(directory))))
+    Ok(pass(format!("{} is writable", for_terminal(directory))))
 }
 
 fn space(cx: &Context<'_>) -> CheckResult {
     let (_, base) = with_base(cx.options.output_directory());
-    let unknown = || warn(format!("the free space in {} cannot be told", shown(&base)));
+    let unknown = || warn(format!("the free space in {} cannot be told", for_terminal(&base)));
     let stat = nix::sys::statvfs::statvfs(&base).ok().filter(|stat| stat.blocks() > 0).ok_or_else(unknown)?;
     let fix = naming_output(cx, "free some space, or name another directory");
     Ok(space_finding(stat.blocks_available().saturating_mul(stat.fragment_size()), &base, &fix))
 }
 
 fn space_finding(free: u64, directory: &Path, fix: &str) -> Finding {
-    let scarce = format!("only {} MB are free in {}", free / 1_000_000, shown(directory));
+    let scarce = format!("only {} MB are free in {}", free / 1_000_000, for_terminal(directory));
     match free {
         ..TOO_LITTLE => fail(scarce).fix(fix),
         TOO_LITTLE..LITTLE => warn(scarce).fix(fix),
-        _ => pass(format!("{} GB are free in {}", free / LITTLE, shown(directory))),
+        _ => pass(format!("{} GB are free in {}", free / LITTLE, for_terminal(directory))),
     }
 }
 

@@ -73,7 +73,7 @@ fn root(cx: &Context<'_>) -> CheckResult {
     let release = release
         .filter(|text| text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(char::is_whitespace));
     let release = release.map(|release| format!(" {}", clipped(&release, 30))).unwrap_or_default();
-    Ok(pass(format!("ROCm{release} in {} ({})", shown(&install.root), install.kind))
+    Ok(pass(format!("ROCm{release} in {} ({})", for_terminal(&install.root), install.kind))
         .detail(format!("Found by {found_by}.")))
 }
 
@@ -82,12 +82,12 @@ fn no_root(cx: &Context<'_>) -> Finding {
         Ok(entry) if entry.is_directory() => "has no ROCm library in lib or lib64".into(),
         Ok(_) => "is not a directory".into(),
         Err(PathError::Barred(path)) => {
-            format!("lies behind {}, which this login may not enter", shown(path))
+            format!("lies behind {}, which this login may not enter", for_terminal(path))
         }
         Err(error) => error.to_string(),
     };
     if let Some(root) = &cx.options.plan.tool_options.rocm_root {
-        return fail(format!("--rocm-root {} {}", shown(root), lacks(root)))
+        return fail(format!("--rocm-root {} {}", for_terminal(root), lacks(root)))
             .fix("name the directory above ROCm's lib, such as /opt/rocm.");
     }
     // The job may well have a ROCm of its own that could not be looked at.
@@ -100,7 +100,7 @@ fn no_root(cx: &Context<'_>) -> Finding {
     let or_job =
         fix![start, ", or a job that has its own with ", Control::Pid, " or ", Control::Container, end];
     fail("no ROCm install was found")
-        .details(set.map(|(name, root)| format!("{name} is {}, which {}.", shown(root), lacks(root))))
+        .details(set.map(|(name, root)| format!("{name} is {}, which {}.", for_terminal(root), lacks(root))))
         .detail(
             "Tried ROCM_PATH, ROCM_HOME, ROCM_DIR, rocprofv3 on PATH, the Python environment, /opt/rocm and \
              /usr.",
@@ -139,14 +139,14 @@ fn sdk_version(rocm: &Rocm<'_>) -> Option<(PathBuf, Vec<u32>)> {
 fn absent(rocm: &Rocm<'_>, name: &str, status: CheckStatus) -> Finding {
     let path = rocm.install.lib.join(name);
     let (directory, file) = (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default());
-    let finding = Finding::new(status, format!("{} is missing", shown(file)));
-    rocm.repair(PACKAGE, finding.detail(format!("It is not in {}.", shown(directory))))
+    let finding = Finding::new(status, format!("{} is missing", for_terminal(file)));
+    rocm.repair(PACKAGE, finding.detail(format!("It is not in {}.", for_terminal(directory))))
 }
 
 fn sdk(cx: &Context<'_>) -> CheckResult {
     let rocm = cx.rocm()?;
     let (path, version) = sdk_version(rocm).ok_or_else(|| absent(rocm, names::SDK_LIBRARY, Fail))?;
-    let (path, number) = (shown(path), dotted(&version));
+    let (path, number) = (for_terminal(path), dotted(&version));
     Ok(match version[..] {
         [0, ..] | [SOVERSION, 0, ..] => fail(format!("rocprofiler-sdk {number} is too old to attach"))
             .detail(format!("That is {path}."))
@@ -166,12 +166,15 @@ fn part(cx: &Context<'_>, part: &SdkLibrary) -> CheckResult {
         copy.ok_or_else(|| absent(rocm, part.name, part.if_missing).detail(part.purpose))?;
     Ok(match version.first() {
         Some(&found) if found != wanted => {
-            let name = shown(path.file_name().unwrap_or_default());
+            let name = for_terminal(path.file_name().unwrap_or_default());
             let finding =
                 Finding::new(part.if_missing, format!("{name} has soversion {found}, and the SDK {wanted}"));
-            rocm.repair(PACKAGE, finding.detail(format!("That is {}.", shown(&path))).detail(part.purpose))
+            rocm.repair(
+                PACKAGE,
+                finding.detail(format!("That is {}.", for_terminal(&path))).detail(part.purpose),
+            )
         }
-        _ => pass(shown(path)),
+        _ => pass(for_terminal(path)),
     })
 }
 
@@ -187,7 +190,7 @@ fn versions(cx: &Context<'_>) -> CheckResult {
         version.first() == sdk.first() && version.iter().zip(&sdk).any(|(a, b)| a != b)
     });
     let lines: Vec<_> =
-        skewed.map(|(path, version)| format!("{} is {}.", shown(path), dotted(&version))).collect();
+        skewed.map(|(path, version)| format!("{} is {}.", for_terminal(path), dotted(&version))).collect();
     if lines.is_empty() {
         return Ok(pass("no file name shows another version than the SDK's"));
     }
@@ -202,10 +205,10 @@ fn conflicts(cx: &Context<'_>) -> CheckResult {
         return Ok(pass("every search path that leads to ROCm leads to this one"));
     }
     let when = if rocm.viewpoint.is_ours { "" } else { "before the job starts, " };
-    let mut finding = warn(format!("another ROCm than {} is in use too", shown(&rocm.install.root)))
+    let mut finding = warn(format!("another ROCm than {} is in use too", for_terminal(&rocm.install.root)))
         .fix(format!("{when}lead them to one install:"));
     for (name, other) in &other_installs {
-        finding = finding.detail(format!("{name} leads to {}.", shown(&other.root)));
+        finding = finding.detail(format!("{name} leads to {}.", for_terminal(&other.root)));
         let bin = rocm.install.program_directories().into_iter().next().unwrap_or_default();
         let value = match *name {
             "PATH" => format!("{}:\"$PATH\"", quoted(bin)),
@@ -244,7 +247,7 @@ fn launchers(cx: &Context<'_>) -> CheckResult {
     directories.dedup();
     let stray = |path: PathBuf| {
         let other = Install::of_program(view, &path).filter(|other| !other.is_same(&rocm.install))?;
-        Some(format!("{} leads into {}.", shown(path), shown(other.root)))
+        Some(format!("{} leads into {}.", for_terminal(path), for_terminal(other.root)))
     };
     let strays: Vec<_> = directories
         .iter()
@@ -265,16 +268,16 @@ fn definitions(cx: &Context<'_>) -> CheckResult {
     };
     let (named, own) = (rocm.viewpoint.paths(METRICS_PATH), rocm.install.root.join("share/rocprofiler-sdk"));
     Ok(match (named.iter().find_map(within), within(&own)) {
-        (Some(file), _) => pass(format!("{}, by {METRICS_PATH}", shown(file))),
-        (None, Some(file)) if named.is_empty() => pass(shown(file)),
+        (Some(file), _) => pass(format!("{}, by {METRICS_PATH}", for_terminal(file))),
+        (None, Some(file)) if named.is_empty() => pass(for_terminal(file)),
         (None, Some(file)) => warn(format!("no directory of {METRICS_PATH} has a config.yaml"))
-            .detail(format!("The install's {} is used instead.", shown(file)))
+            .detail(format!("The install's {} is used instead.", for_terminal(file)))
             .fix("correct the variable, or drop it:")
             .command(format!("unset {METRICS_PATH}")),
         (None, None) => rocm.repair(
             PACKAGE,
             warn("the counter definitions are missing")
-                .detail(format!("{} has no config.yaml, so no counter can be collected.", shown(own))),
+                .detail(format!("{} has no config.yaml, so no counter can be collected.", for_terminal(own))),
         ),
     })
 }

@@ -52,7 +52,7 @@ impl<'a> Loaded<'a> {
     /// A library's path, and what led the loader to it.
     fn describe(&self, object: &Object) -> String {
         let origin = self.origin(object).unwrap_or_else(|| "its path or a default directory".into());
-        format!("{}, by {origin}", clipped(&shown(self.path(object)), 400))
+        format!("{}, by {origin}", clipped(&for_terminal(self.path(object)), 400))
     }
 
     /// Who loaded whom cannot be seen from outside, so this is the first rule of the loader's that fits.
@@ -86,7 +86,7 @@ impl<'a> Loaded<'a> {
             });
             let (path, _) =
                 places.take(MOST_DIRECTORIES).find(|(_, directory)| is_it(&directory.join(&name)))?;
-            Some(format!("the {via} of {}", clipped(&shown(path), 400)))
+            Some(format!("the {via} of {}", clipped(&for_terminal(path), 400)))
         };
         let by_variable = || {
             let list = listed(holder("LD_LIBRARY_PATH"), "LD_LIBRARY_PATH");
@@ -122,7 +122,7 @@ pub(super) fn one_install(cx: &Context<'_>) -> CheckResult {
         .collect();
     let first = installs.first().ok_or_else(|| blocked_by("target.entry-points"))?;
     if installs.iter().all(|install| install.is_same(first)) {
-        return Ok(pass(format!("all are from {}", shown(&first.root))));
+        return Ok(pass(format!("all are from {}", for_terminal(&first.root))));
     }
     Ok(warn(format!("pid {} mixes libraries of different ROCm installs", loaded.maps.process().pid()))
         .details(parts.iter().map(|(part, object)| format!("{part}: {}", loaded.describe(object))))

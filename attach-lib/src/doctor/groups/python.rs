@@ -48,7 +48,7 @@ fn interpreter(cx: &Context<'_>) -> CheckResult {
     if !cx.shared.python_is_named {
         cx.runnable_rocm()?;
     }
-    let path = shown(python(cx)?);
+    let path = for_terminal(python(cx)?);
     let finished = children::run_ok(cx, &mut script(cx, VERSION)?, &path, Warn)?;
     Ok(pass(format!("{path} is Python {}", clipped(finished.stdout.trim(), 20))))
 }

@@ -47,13 +47,13 @@ fn found(cx: &Context<'_>, (name, package): (&str, &str), if_missing: CheckStatu
         && let Some(job) = cx.job()
         && let Some(object) = job.loaded(name)
     {
-        return Ok(pass(shown(job.spelled(&object.file.path))));
+        return Ok(pass(for_terminal(job.spelled(&object.file.path))));
     }
     if let Some((path, _)) = rocm.library(name) {
-        return Ok(pass(shown(path)));
+        return Ok(pass(for_terminal(path)));
     }
     let finding = Finding::new(if_missing, format!("{name} is missing"));
-    Ok(rocm.repair(package, finding.detail(format!("It is not in {}.", shown(&rocm.install.lib)))))
+    Ok(rocm.repair(package, finding.detail(format!("It is not in {}.", for_terminal(&rocm.install.lib)))))
 }
 
 fn search_decoder(cx: &Context<'_>, rocm: &Rocm<'_>) -> Result<PathBuf, crate::problem::Problem> {
@@ -71,7 +71,7 @@ fn search_decoder(cx: &Context<'_>, rocm: &Rocm<'_>) -> Result<PathBuf, crate::p
 
 fn decoder(cx: &Context<'_>) -> CheckResult {
     let lacking = |problem| Finding::of(Warn, &problem).detail("Only thread trace (--att) needs it.");
-    Ok(search_decoder(cx, cx.rocm()?).map_or_else(lacking, |file| pass(shown(file))))
+    Ok(search_decoder(cx, cx.rocm()?).map_or_else(lacking, |file| pass(for_terminal(file))))
 }
 
 fn load(cx: &Context<'_>) -> CheckResult {
@@ -144,9 +144,11 @@ fn accounts_for(rocm: &Rocm<'_>, failure: &Finding) -> Option<&'static str> {
 /// Has the system's loader bind a library, which names all that is missing and runs none of its
 /// code, and then loads it for real.
 fn load_one(cx: &Context<'_>, rocm: &Rocm<'_>, path: &Path) -> Result<(), Box<Finding>> {
-    let name = shown(path.file_name().unwrap_or_default());
+    let name = for_terminal(path.file_name().unwrap_or_default());
     if let Some(damage) = cx.us.view.find(path).ok().and_then(|file| facts::damage(&file)) {
-        return Err(fail(format!("{name} {damage}")).detail(format!("That is {}.", shown(path))).into());
+        return Err(fail(format!("{name} {damage}"))
+            .detail(format!("That is {}.", for_terminal(path)))
+            .into());
     }
     let searching = |mut command: Command| {
         // As rocprofv3 sets it for a program.

@@ -62,7 +62,7 @@ fn call(cx: &Context<'_>) -> CheckResult {
     children::refuse_if_privileged()?;
     let (cat, timeout) = (utility(cx, "cat")?, cx.options.timeout);
     let failed = |why: &dyn std::fmt::Display| {
-        fail(format!("a remote call into {} failed", shown(&cat))).detail(format!("Reason: {why}."))
+        fail(format!("a remote call into {} failed", for_terminal(&cat))).detail(format!("Reason: {why}."))
     };
     let mut command = children::command(cx, &cat);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -81,7 +81,7 @@ fn call(cx: &Context<'_>) -> CheckResult {
     let maps = Maps::read(&process).map_err(|error| process.explain(error))?;
     let libc = maps.objects().iter().find(|object| Libc::is_named_so(&object.file));
     let libc = libc.ok_or_else(|| {
-        skip(format!("{} is linked statically, so it has no function to call", shown(&cat)))
+        skip(format!("{} is linked statically, so it has no function to call", for_terminal(&cat)))
     })?;
     let getpid =
         Library::of(&maps, libc).and_then(|libc| libc.function("getpid")).map_err(|error| failed(&error))?;
@@ -93,7 +93,7 @@ fn call(cx: &Context<'_>) -> CheckResult {
     Ok(match ending {
         Ending::Over if result != process.status().inner_pid => failed(&format!("getpid gave {result}")),
         Ending::Over if !echo.answers(timeout) => failed(&"it did not carry on afterwards"),
-        Ending::Over => pass(format!("getpid ran in {}, which then carried on", shown(&cat))),
+        Ending::Over => pass(format!("getpid ran in {}, which then carried on", for_terminal(&cat))),
         Ending::Rescued(fault) => failed(&format!("the call raised signal {}", fault.signal)),
         _ => failed(&"the call did not return"),
     })
@@ -134,11 +134,11 @@ fn rocprofv3(cx: &Context<'_>) -> CheckResult {
     std::fs::DirBuilder::new()
         .mode(0o700)
         .create(&scratch)
-        .map_err(|error| skip(format!("{} cannot be created: {error}", shown(&scratch))))?;
+        .map_err(|error| skip(format!("{} cannot be created: {error}", for_terminal(&scratch))))?;
     command.current_dir(&scratch).args(["--kernel-trace", "-d"]).arg(&scratch).arg("--").arg(&true_program);
     let finished = children::run_ok(cx, &mut command, "rocprofv3", Fail);
     let _ = std::fs::remove_dir_all(&scratch);
     finished?;
-    Ok(pass(format!("it ran {}", shown(true_program)))
+    Ok(pass(format!("it ran {}", for_terminal(true_program)))
         .detail("That program launches no kernel, so no trace was checked."))
 }

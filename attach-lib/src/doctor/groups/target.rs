@@ -62,14 +62,14 @@ fn process(cx: &Context<'_>) -> CheckResult {
         (None, Ok(job)) => return Err(job.process().gone().into()),
     };
     let process = maps.process();
-    let (name, uid) = (shown(&process.status().name), process.status().uids[1]);
+    let (name, uid) = (for_terminal(&process.status().name), process.status().uids[1]);
     let passed = pass(format!("pid {} ({name}) runs as uid {uid}", process.pid()));
     Ok(unless_warned(passed, &selected.passed_over))
 }
 
 fn entry_points(cx: &Context<'_>) -> CheckResult {
     let job = job(cx)?;
-    Ok(pass(format!("both are in {}", shown(job.spelled(&job.register.file.path))))
+    Ok(pass(format!("both are in {}", for_terminal(job.spelled(&job.register.file.path))))
         .detail(format!("Attach is at {:#x} and detach at {:#x}.", job.attach, job.detach)))
 }
 
@@ -141,7 +141,7 @@ fn tool(cx: &Context<'_>) -> CheckResult {
     };
     warnings.retain(|warning| warning.cause != Cause::Settings);
     let how = if request.first { "would load" } else { "has loaded" };
-    Ok(unless_warned(pass(format!("it {how} {}", clipped(&shown(&request.path), 400))), &warnings))
+    Ok(unless_warned(pass(format!("it {how} {}", clipped(&for_terminal(&request.path), 400))), &warnings))
 }
 
 fn settings(cx: &Context<'_>) -> CheckResult {
@@ -160,9 +160,14 @@ fn settings(cx: &Context<'_>) -> CheckResult {
 fn output(cx: &Context<'_>) -> CheckResult {
     let (job, directory, mut diagnostics) = (job(cx)?, cx.options.output_directory(), Diagnostics::default());
     let (request, _) = request(job, &cx.options.plan.tool_options)?;
-    if let Err(problem) =
-        Destination::check(job, &request, &cx.options.plan.route, None, "", &mut diagnostics)
-    {
+    if let Err(problem) = Destination::check(
+        job,
+        (&Default::default(), Default::default()),
+        &request,
+        &cx.options.plan.output_choice,
+        Default::default(),
+        &mut diagnostics,
+    ) {
         // If the output directory is at fault, both checks give filesystem.output's problem, so it shows once.
         if problem.cause == Cause::Output {
             filesystem::output(cx)?;
@@ -172,8 +177,16 @@ fn output(cx: &Context<'_>) -> CheckResult {
     // An attach's whole check runs last, so that nothing it refuses goes unreported.
     if readiness(cx)?.is_ok() {
         let (job, listener) = (cx.require_selected()?.inspect_again()?, listening(cx)?);
-        let worker = Worker { job, listener, place: String::new(), via: None };
-        Ready::check(worker, &cx.options.plan, &mut Diagnostics::default())?;
+        let worker = Worker { job, listener, via: None };
+        Ready::check(
+            worker,
+            (&Default::default(), Default::default()),
+            &cx.options.plan,
+            &mut Diagnostics::default(),
+        )?;
     }
-    Ok(unless_warned(pass(format!("its results can reach {}", shown(directory))), &diagnostics.warnings))
+    Ok(unless_warned(
+        pass(format!("its results can reach {}", for_terminal(directory))),
+        &diagnostics.warnings,
+    ))
 }

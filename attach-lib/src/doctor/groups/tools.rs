@@ -30,11 +30,11 @@ pub(super) const LAUNCHERS: [&str; 5] = ["rocprofv3", AVAIL, "rocprof-attach", "
 pub(super) fn program(rocm: &Rocm<'_>, names: &[&str]) -> Result<PathBuf, Box<Finding>> {
     let (path, file) = names.iter().find_map(|name| rocm.program(name)).ok_or_else(|| {
         let missing = warn(format!("{} is missing", names[0]))
-            .detail(format!("It is not in {}.", shown(rocm.install.root.join("bin"))));
+            .detail(format!("It is not in {}.", for_terminal(rocm.install.root.join("bin"))));
         rocm.repair("rocprofiler-sdk", missing).blocking()
     })?;
     if file.stat.st_mode & 0o111 == 0 {
-        let finding = warn(format!("{} is not executable", shown(&path)));
+        let finding = warn(format!("{} is not executable", for_terminal(&path)));
         let command = format!("chmod +x {}", quoted(&path));
         return Err(finding.fix("make it so:").command(command).blocking().into());
     }
@@ -42,7 +42,7 @@ pub(super) fn program(rocm: &Rocm<'_>, names: &[&str]) -> Result<PathBuf, Box<Fi
 }
 
 fn installed(cx: &Context<'_>, names: &[&str]) -> CheckResult {
-    Ok(pass(shown(program(cx.rocm()?, names)?)))
+    Ok(pass(for_terminal(program(cx.rocm()?, names)?)))
 }
 
 /// `rocprofv3-avail`, ready for its arguments.

@@ -10,7 +10,7 @@ use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::rocm::devices::Gfx;
 use crate::rocm::options::{DEVICE_SUFFIX, counters_in, option};
 use crate::rocm::{Job, Settings, is_true};
-use crate::text::{clipped, quoted, shown};
+use crate::text::{clipped, for_terminal, quoted};
 
 const COLLECTION: &str = "ROCPROF_COUNTER_COLLECTION";
 const COUNTERS: &str = "ROCPROF_COUNTERS";
@@ -24,7 +24,7 @@ const MOST_COUNTERS: usize = 1024;
 
 /// A counter that is asked for, on every GPU or on the one with an index.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Wanted {
+struct Asked {
     name: String,
     device: Option<usize>,
 }
@@ -95,22 +95,20 @@ pub(in crate::rocm) fn fit(
 }
 
 /// The counters of each line.
-fn parse(text: &str) -> Result<Vec<Vec<Wanted>>, Problem> {
+fn parse(text: &str) -> Result<Vec<Vec<Asked>>, Problem> {
     if text.lines().flat_map(counters_in).nth(MOST_COUNTERS).is_some() {
         return Err(Problem::new(Cause::Settings, format!("more than {MOST_COUNTERS} counters are named")));
     }
     let wanted = |item: &str| match item.split_once(DEVICE_SUFFIX) {
-        Some((name, index)) => {
-            Wanted { name: name.into(), device: Some(index.parse().unwrap_or(usize::MAX)) }
-        }
-        None => Wanted { name: item.into(), device: None },
+        Some((name, index)) => Asked { name: name.into(), device: Some(index.parse().unwrap_or(usize::MAX)) },
+        None => Asked { name: item.into(), device: None },
     };
     let lines = text.lines().map(|line| counters_in(line).map(wanted).collect::<Vec<_>>());
     Ok(lines.filter(|group| !group.is_empty()).collect())
 }
 
-fn spelled(group: &[Wanted]) -> String {
-    let spelled = |wanted: &Wanted| match wanted.device {
+fn spelled(group: &[Asked]) -> String {
+    let spelled = |wanted: &Asked| match wanted.device {
         Some(index) => format!("{}{DEVICE_SUFFIX}{index}", wanted.name),
         None => wanted.name.clone(),
     };
@@ -128,8 +126,8 @@ impl Checker<'_> {
     fn groups(
         mut self,
         sources: Result<Sources<'_>, Problem>,
-        mut groups: Vec<Vec<Wanted>>,
-    ) -> Result<Vec<Vec<Wanted>>, Problem> {
+        mut groups: Vec<Vec<Asked>>,
+    ) -> Result<Vec<Vec<Asked>>, Problem> {
         if let Ok(sources) = &sources {
             self.check_metrics_path(sources)?;
         }
@@ -188,7 +186,10 @@ impl Checker<'_> {
                 Cause::Settings,
                 format!("{METRICS_PATH} leads pid {} to no counter definitions", self.pid),
             )
-            .detail(format!("It is '{}', and ROCm aborts the job without them.", clipped(&shown(value), 200)))
+            .detail(format!(
+                "It is '{}', and ROCm aborts the job without them.",
+                clipped(&for_terminal(value), 200)
+            ))
             .fix(Fix::from("name the directory that has them, with ").then(setting)),
         )
     }
@@ -196,7 +197,7 @@ impl Checker<'_> {
     /// Gives each name the letter case of its definition, and refuses those that have none.
     fn correct_names(
         &mut self,
-        groups: &mut [Vec<Wanted>],
+        groups: &mut [Vec<Asked>],
         known: &BTreeSet<&str>,
         gpus: &str,
     ) -> Result<(), Problem> {
@@ -233,7 +234,7 @@ impl Checker<'_> {
     /// Refuses a counter that its one GPU lacks, and warns of those that only some GPUs have.
     fn check_devices(
         &mut self,
-        groups: &[Vec<Wanted>],
+        groups: &[Vec<Asked>],
         gpus: &[Gfx],
         catalogs: &[Catalog<'_>],
     ) -> Result<(), Problem> {
@@ -274,10 +275,10 @@ impl Checker<'_> {
     /// The fewest groups that were found for one set. A set that fits keeps its order.
     fn split(
         &mut self,
-        mut group: Vec<Wanted>,
+        mut group: Vec<Asked>,
         gpus: &[Gfx],
         catalogs: &mut [Catalog<'_>],
-    ) -> Result<Vec<Vec<Wanted>>, Problem> {
+    ) -> Result<Vec<Vec<Asked>>, Problem> {
         let mut seen = BTreeSet::new();
         group.retain(|wanted| seen.insert(wanted.clone()));
         let sorted = Vec::from_iter(seen);
@@ -307,7 +308,7 @@ impl Checker<'_> {
             }
         }
 
-        let mut groups = BTreeMap::<usize, Vec<Wanted>>::new();
+        let mut groups = BTreeMap::<usize, Vec<Asked>>::new();
         for (wanted, number) in sorted.into_iter().zip(pack(&needs, &limits)) {
             groups.entry(number).or_default().push(wanted);
         }

@@ -9,7 +9,7 @@ use crate::rocm::devices::Gfx;
 use crate::rocm::install::Install;
 use crate::rocm::options::{Defined, defined_counters};
 use crate::rocm::{Job, Settings, names};
-use crate::text::{clipped, shown};
+use crate::text::{clipped, for_terminal};
 
 /// Names the directories of the definitions, in place of the install's.
 pub const METRICS_PATH: &str = "ROCPROFILER_METRICS_PATH";
@@ -100,7 +100,7 @@ impl<'a> Sources<'a> {
     pub fn definitions(&self) -> Result<Definitions, Problem> {
         let directories = self.directories();
         let Some(path) = self.files_in(&directories).into_iter().next() else {
-            let places = directories.iter().map(shown).collect::<Vec<_>>().join(" or ");
+            let places = directories.iter().map(for_terminal).collect::<Vec<_>>().join(" or ");
             return Err(Problem::new(Cause::Library, "ROCm's counter definitions were not found")
                 .detail(format!("There is no {} in {}.", FILE_NAMES.join(" or "), clipped(&places, 400))));
         };
@@ -112,7 +112,7 @@ impl<'a> Sources<'a> {
             ))
         };
         let installed = self.text_of(&path).and_then(|text| defined_counters(&text));
-        let installed = installed.map_err(|why| unusable(&shown(&path), why))?;
+        let installed = installed.map_err(|why| unusable(&for_terminal(&path), why))?;
         let extra = match self.value(EXTRA_COUNTERS).filter(|text| !text.is_empty()) {
             Some(text) => {
                 defined_counters(&text.to_string_lossy()).map_err(|why| unusable(EXTRA_COUNTERS, why))?

@@ -8,7 +8,7 @@ use super::surroundings::{Doubt, Surroundings};
 use crate::elf::Image;
 use crate::process::Entry;
 use crate::rocm::names;
-use crate::text::{quoted, shown};
+use crate::text::{for_terminal, quoted};
 
 /// The kernel follows four `#!` lines, and `env` may come between them.
 const MOST_STEPS: usize = 8;
@@ -34,7 +34,7 @@ pub(super) struct Program {
 /// The doubt about a command that only leads to the job.
 pub(super) fn indirect(path: &Path, why: &str) -> Doubt {
     Doubt {
-        why: format!("{} {why}, and which ROCm those load cannot be told", shown(path)),
+        why: format!("{} {why}, and which ROCm those load cannot be told", for_terminal(path)),
         fix: format!(
             "put `rocattach run --` right before the job's own program, or put the path of the job's {} in \
              LD_PRELOAD.",
@@ -52,7 +52,7 @@ pub(super) fn find(here: &Surroundings, program: &OsStr, arguments: &[OsString])
             let why = format!("There is no program {} that can be run", quoted(&words[0]));
             return Err(Doubt { why, fix: "name one that is on PATH, or give its path.".into() });
         };
-        let unread = |error| Doubt::new(format!("{} cannot be read: {error}", shown(&path)));
+        let unread = |error| Doubt::new(format!("{} cannot be read: {error}", for_terminal(&path)));
         let head = entry.read_start(HEAD).map_err(unread)?;
         if let Some(interpreter) = interpreter(&head, &entry.path) {
             words[0] = path.clone().into();
@@ -78,7 +78,7 @@ pub(super) fn find(here: &Surroundings, program: &OsStr, arguments: &[OsString])
         let python = is_python.then(|| python_options(&words));
         return Ok(Program { path, file: entry.path, arguments: words, python });
     }
-    Err(Doubt::new(format!("{} leads through too many interpreters", shown(program))))
+    Err(Doubt::new(format!("{} leads through too many interpreters", for_terminal(program))))
 }
 
 /// The file that `execvp` would run.

@@ -10,13 +10,15 @@ mod surroundings;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::libraries::{any_version, open_attach_library};
-use super::obstacles::{blocking_variables, can_be_preloaded, is_disabled, preload_by_link, with_preload};
+use super::job::obstacles::{
+    blocking_variables, can_be_preloaded, is_disabled, preload_by_link, with_preload,
+};
+use super::loading::libraries::{any_version, open_attach_library};
 use super::{install, names};
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Environment, Process, View};
 use crate::resolve::{Loader, Opened, preloads};
-use crate::text::{quoted, shown};
+use crate::text::{for_terminal, quoted};
 use command::Program;
 use python::Python;
 use surroundings::{Doubt, Surroundings, is_register, register_among};
@@ -91,7 +93,7 @@ fn preload(
     match spellings.iter().find(|path| can_be_preloaded(path)) {
         Some(path) => Ok(with_preload(&here.variables, path)),
         None => Err(Doubt {
-            why: format!("LD_PRELOAD cannot hold the path {}", shown(&register)),
+            why: format!("LD_PRELOAD cannot hold the path {}", for_terminal(&register)),
             fix: format!("{}, and run the command again.", preload_by_link(&register)),
         }),
     }
@@ -120,9 +122,11 @@ fn find_register(
     let installed = install::search(&here.view, &here.variables, Path::new("/"))
         .and_then(|(install, _)| any_version(&here.view, &install.lib.join(names::REGISTER_LIBRARY)));
     match (searched, installed) {
-        (Some(searched), Some(installed)) if file(&searched) != file(&installed) => {
-            Err(Doubt::new(format!("The command might load {} or {}", shown(searched), shown(installed))))
-        }
+        (Some(searched), Some(installed)) if file(&searched) != file(&installed) => Err(Doubt::new(format!(
+            "The command might load {} or {}",
+            for_terminal(searched),
+            for_terminal(installed)
+        ))),
         (Some(register), _) | (None, Some(register)) => Ok(register),
         (None, None) => Err(Doubt {
             why: format!(
@@ -146,8 +150,8 @@ fn check_dependencies(here: &Surroundings, program: &Program, register: &Opened)
             return Err(Doubt {
                 why: format!(
                     "It would bring {}, and the command has the newer {}",
-                    shown(&added.file),
-                    shown(&own.path)
+                    for_terminal(&added.file),
+                    for_terminal(&own.path)
                 ),
                 fix: format!("preload both, with `LD_PRELOAD={}`.", quoted(list)),
             });
@@ -197,7 +201,7 @@ fn check_tools(
             Problem::new(Cause::NotListening, "the job may not listen: it is linked with a profiling tool")
                 .detail(format!(
                     "{} or one of its libraries exports {}.",
-                    shown(&program.path),
+                    for_terminal(&program.path),
                     names::CONFIGURE
                 ))
                 .detail("Up to ROCm 10.0.1 that turns attaching off.")
@@ -206,7 +210,7 @@ fn check_tools(
     }
     for entry in preloads(&here.variables) {
         if loader.open(&entry, None).is_ok_and(|opened| !opened.exports.is_empty()) {
-            let entry = shown(entry);
+            let entry = for_terminal(entry);
             diagnostics.warn(
                 will_not_listen(format!("{entry} is a profiling tool")).fix("take it out of LD_PRELOAD."),
             );
@@ -232,7 +236,7 @@ fn check_install(view: &View, loader: &mut Loader<'_>, register: &Opened, diagno
         if any_version(view, &expected).is_none() {
             diagnostics.warn(
                 Problem::new(Cause::Library, format!("the job's ROCm has no {what}"))
-                    .detail(format!("{} does not exist.", shown(expected)))
+                    .detail(format!("{} does not exist.", for_terminal(expected)))
                     .fix("install the rocprofiler-sdk of that ROCm release. The job needs no restart for that."),
             );
         }

@@ -7,9 +7,9 @@ use super::surroundings::{Doubt, Surroundings, register_among};
 use crate::process::View;
 use crate::resolve::Loader;
 use crate::rocm::install::listed;
-use crate::rocm::libraries::any_version;
+use crate::rocm::loading::libraries::any_version;
 use crate::rocm::names;
-use crate::text::shown;
+use crate::text::for_terminal;
 
 /// Of `pyvenv.cfg` and `.pth` files, which have a few lines.
 const LONGEST_FILE: u64 = 64 << 10;
@@ -63,8 +63,9 @@ impl<'a> Python<'a> {
             (None, None) => above(&program.file),
         };
         let own = if configuration.is_some() { &environment } else { &base };
-        let name = versioned_name(view, &program.file, own)
-            .ok_or_else(|| Doubt::new(format!("The version of {} cannot be told", shown(&program.path))))?;
+        let name = versioned_name(view, &program.file, own).ok_or_else(|| {
+            Doubt::new(format!("The version of {} cannot be told", for_terminal(&program.path)))
+        })?;
 
         let mut python = Self { view, directories: Vec::new() };
         if variable("PYTHONPATH").is_some() {
@@ -143,6 +144,6 @@ impl<'a> Python<'a> {
                 return Ok(Some(register));
             }
         }
-        Err(Doubt::new(format!("The PyTorch in {} does not seem to use one", shown(&torch))))
+        Err(Doubt::new(format!("The PyTorch in {} does not seem to use one", for_terminal(&torch))))
     }
 }

@@ -9,7 +9,7 @@ use super::document::Node;
 use super::option;
 use super::syntax::DEVICE_SUFFIX;
 use crate::problem::{Cause, Problem, fix};
-use crate::text::{clipped, shown};
+use crate::text::{clipped, for_terminal};
 
 const LONGEST_FILE: u64 = 4 << 20;
 /// Twice as many as there are options.
@@ -32,7 +32,7 @@ pub(super) fn several_passes(seen: &str) -> Problem {
 }
 
 fn unusable(path: &Path, why: impl std::fmt::Display) -> Problem {
-    Problem::new(Cause::Settings, format!("{} cannot be used: {why}", shown(path)))
+    Problem::new(Cause::Settings, format!("{} cannot be used: {why}", for_terminal(path)))
 }
 
 /// The text of a file, in UTF-8 or, behind a byte-order mark, in UTF-16.
@@ -80,7 +80,7 @@ fn only<T>(path: &Path, mut jobs: impl Iterator<Item = T>) -> Result<T, Problem>
     let first = jobs.next().ok_or_else(|| unusable(path, "it holds no job and no pmc: line"))?;
     match jobs.count() {
         0 => Ok(first),
-        more => Err(several_passes(&format!("{} holds {}", shown(path), more + 1))),
+        more => Err(several_passes(&format!("{} holds {}", for_terminal(path), more + 1))),
     }
 }
 

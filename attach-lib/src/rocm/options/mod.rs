@@ -26,7 +26,7 @@ pub use words::{in_frozen_words, in_option_words};
 use super::{Settings, Tool, ToolOptions, is_true, names};
 use crate::problem::{Cause, Control, Fix, Part, Problem, fix};
 use crate::process::Environment;
-use crate::text::{clipped, shown};
+use crate::text::{clipped, for_terminal};
 use syntax::Syntax;
 use table::{ACTIVITY, Effect, TABLE};
 
@@ -78,7 +78,10 @@ fn variable(short: &str) -> String {
 }
 
 fn invalid(what: &str, value: &OsStr, why: &str) -> Problem {
-    Problem::new(Cause::Settings, format!("invalid value '{}' for {what}: {why}", clipped(&shown(value), 60)))
+    Problem::new(
+        Cause::Settings,
+        format!("invalid value '{}' for {what}: {why}", clipped(&for_terminal(value), 60)),
+    )
 }
 
 /// The variables that a switch turns on, with those of all that it implies.
@@ -199,7 +202,7 @@ impl Choices {
                 Some("pmc") if self.0.contains_key("pmc") => {
                     return Err(input::several_passes(&format!(
                         "Both --pmc and {} name counters",
-                        shown(path)
+                        for_terminal(path)
                     )));
                 }
                 Some(name) if self.0.contains_key(name) => {}
@@ -209,7 +212,7 @@ impl Choices {
                     format!(
                         "'{}' in {} says nothing about what to collect, and is ignored",
                         clipped(&key, 60),
-                        shown(path)
+                        for_terminal(path)
                     ),
                 )),
             }

@@ -7,7 +7,7 @@ use super::{LOG_VARIABLES, PC_SAMPLING, Syntax, invalid, option, rows, variable}
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::process::Environment;
 use crate::rocm::{Settings, is_true, names};
-use crate::text::{clipped, shown};
+use crate::text::{clipped, for_terminal};
 
 /// The switches that no option sets, besides those that end in `_TRACE`.
 const OTHER_SWITCHES: [&str; 8] = [
@@ -50,7 +50,7 @@ fn respelled(name: &OsStr, value: &OsStr) -> Result<Option<OsString>, Problem> {
     let is_off = value == "none" && PC_SAMPLING.iter().any(|own| name == variable(own).as_str());
     match syntax_of(name) {
         Some(syntax) if !(is_off || (value.is_empty() && syntax.may_be_empty())) => {
-            let read = syntax.read(value).map_err(|why| invalid(&shown(name), value, &why))?;
+            let read = syntax.read(value).map_err(|why| invalid(&for_terminal(name), value, &why))?;
             Ok(Some(read).filter(|read| read != value))
         }
         _ => Ok(None),
@@ -93,8 +93,9 @@ pub(in crate::rocm) fn vet_in_force(own: &Environment, settings: &Settings) -> R
                 .any(|part| name.contains(part))
         };
         let inherited = in_force.iter().filter(|(name, _)| is_part(name) && settings.get(name).is_none());
-        let inherited: Vec<_> =
-            inherited.map(|(name, value)| format!("{}={}", shown(name), shown(value))).collect();
+        let inherited: Vec<_> = inherited
+            .map(|(name, value)| format!("{}={}", for_terminal(name), for_terminal(value)))
+            .collect();
         let fix = problem.fix.clone().map(|fix| fix.then(" Send the job's other values again with it."));
         let mut problem = problem
             .detail(format!("The job has in its own environment: {}", clipped(&inherited.join(" "), 400)));
@@ -222,7 +223,8 @@ pub(in crate::rocm) fn vet_inherited(
             Ok(None) => {}
             Ok(Some(better)) => settings.set(name, better),
             Err(problem) => {
-                let setting = fix![Control::Variable, " "].or("").then(format!("{}=VALUE.", shown(name)));
+                let setting =
+                    fix![Control::Variable, " "].or("").then(format!("{}=VALUE.", for_terminal(name)));
                 diagnostics.guess(
                     problem
                         .detail(

@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use super::syntax::{GROUP_SEPARATOR, Syntax, counters_in, items};
 use super::table::{Definition, Effect, Takes};
 use super::{is_unset, rows, switched_by, variable};
-use crate::rocm::setting_kinds::{is_frozen, short};
+use crate::rocm::settings::kinds::{is_frozen, short};
 use crate::rocm::{is_true, names};
 use crate::text::quoted;
 

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::state::{FirstTool, Mark, SdkCalls, hex, via};
+use super::state::{FirstTool, LatestCapture, SdkCalls, hex, via};
 
 /// The tool and the latest capture.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Description {
     /// The tool, once an attach has begun.
     pub tool: Option<FirstTool>,
     /// The latest attach of a rocattach.
-    pub mark: Option<Mark>,
+    pub mark: Option<LatestCapture>,
 }
 
 impl Description {
@@ -45,6 +45,9 @@ impl Description {
             {
                 add("since", format!("{:x}", since.as_micros()).as_ref());
             }
+            if let Some(window) = &mark.window {
+                add("window", window.as_ref());
+            }
             if let Some((directory, working)) = &mark.paths {
                 add("directory", directory.as_ref());
                 add("working", working.as_deref().unwrap_or("".as_ref()).as_ref());
@@ -70,11 +73,12 @@ impl Description {
                 libraries,
                 sdk,
             }),
-            mark: get("token").and_then(hex).map(|token| Mark {
+            mark: get("token").and_then(hex).map(|token| LatestCapture {
                 token,
                 via: get("via").and_then(via),
                 paths: path("directory").map(|directory| (directory, path("working"))),
                 since: since.map(|since| SystemTime::UNIX_EPOCH + since),
+                window: text("window").and_then(|id| id.into_string().ok()),
             }),
         }
     }
@@ -93,15 +97,16 @@ mod tests {
                 libraries: "/b.so".into(),
                 sdk: Some(SdkCalls { attach: 16, detach: 32 }),
             }),
-            mark: Some(Mark {
+            mark: Some(LatestCapture {
                 token: 0xab,
                 via: Some((Pid::from_raw(7), 99)),
                 paths: Some(("/out=".into(), Some("/tmp/w".into()))),
                 since: Some(SystemTime::UNIX_EPOCH + Duration::from_micros(255)),
+                window: Some("c-1".into()),
             }),
         };
         let stored = b"path=/a.so\0libraries=/b.so\0sdk_attach=10\0sdk_detach=20\0\
-            token=00000000000000ab\0via=7@99\0since=ff\0directory=/out=\0working=/tmp/w\0";
+            token=00000000000000ab\0via=7@99\0since=ff\0window=c-1\0directory=/out=\0working=/tmp/w\0";
         assert_eq!(description.bytes(), [&(stored.len() as u64).to_le_bytes()[..], stored].concat());
         assert_eq!(Description::parse(&[b"later=1\0", &stored[..]].concat()), description);
         assert_eq!(Description::parse(b"token=1\0directory=relative").mark.unwrap().paths, None);

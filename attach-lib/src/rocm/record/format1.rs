@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::state::{Call, Mark, State, hex, via};
+use super::state::{Call, LatestCapture, State, hex, via};
 use crate::call::is_in_flight;
 use crate::process::Process;
 use crate::rocm::RegisterStatus;
@@ -28,13 +28,13 @@ pub fn state(process: &Process, text: &[u8]) -> Option<State> {
 }
 
 /// Reads the value of [`CAPTURE`].
-pub fn mark(value: &[u8]) -> Option<Mark> {
+pub fn mark(value: &[u8]) -> Option<LatestCapture> {
     let [b"1", token, launcher, directory, staging] = value.splitn(6, |b| *b == b';').collect::<Vec<_>>()[..]
     else {
         return None;
     };
     let paths = path(directory).map(|directory| (directory, path(staging)));
-    Some(Mark { token: hex(token)?, via: via(launcher), paths, since: None })
+    Some(LatestCapture { token: hex(token)?, via: via(launcher), paths, since: None, window: None })
 }
 
 /// An absolute path in which `%` and `;` are written `%25` and `%3b`.
@@ -58,7 +58,10 @@ mod tests {
         let stored = mark(b"1;00000000000000ab;7@99;/out%3b%25/a;/tmp/rocattach-1").unwrap();
         assert_eq!((stored.token, stored.via), (0xab, Some((Pid::from_raw(7), 99))));
         assert_eq!(stored.paths, Some(("/out;%/a".into(), Some("/tmp/rocattach-1".into()))));
-        assert_eq!(mark(b"1;1;;;"), Some(Mark { token: 1, via: None, paths: None, since: None }));
+        assert_eq!(
+            mark(b"1;1;;;"),
+            Some(LatestCapture { token: 1, via: None, paths: None, since: None, window: None })
+        );
         assert_eq!(mark(b"1;1;;/a%;relative").unwrap().paths, None);
     }
 }

@@ -17,6 +17,6 @@ pub use description::Description;
 #[cfg(feature = "fuzzing")]
 pub use format1::mark as format1_mark;
 pub use left_behind::{LeftBehind, is_left_behind};
-pub use reader::Record;
-pub use state::{Call, FirstTool, Mark, SdkCalls, State};
+pub use reader::SessionRecord;
+pub use state::{Call, FirstTool, LatestCapture, SdkCalls, State};
 pub use variables::Wanted;

@@ -11,12 +11,12 @@ use super::region::{BLOCK_ROOM, DESCRIPTION_ROOM, Region, Word};
 use super::state::{Call, FirstTool, STATE, State};
 use crate::problem::{Cause, Problem};
 use crate::process::{Entries, Environment, LiveEnvironment, Maps, Process, ProcessError};
-use crate::rocm::setting_kinds::{is_frozen, is_tool_setting};
+use crate::rocm::settings::kinds::{is_frozen, is_tool_setting};
 use crate::rocm::{is_true, names};
 
 /// What a job remembers of attaches, at one moment.
 #[derive(Clone, Debug, Default)]
-pub struct Record {
+pub struct SessionRecord {
     /// Where it stands.
     pub state: State,
     /// The tool, whoever attached it, and the latest capture.
@@ -34,7 +34,7 @@ pub struct Record {
     pub environment: Environment,
 }
 
-impl Record {
+impl SessionRecord {
     /// Reads the record of a process whose environment is `live`.
     pub fn read(process: &Arc<Process>, live: &LiveEnvironment) -> Result<Self, Problem> {
         let read = || match Self::read_once(process, live) {

@@ -17,7 +17,7 @@ pub const DESCRIPTION_ROOM: u64 = 32 << 10;
 pub const BLOCK_ROOM: u64 = 5 << 20;
 const MAGIC: u64 = u64::from_le_bytes(*b"rocattch");
 const VERSION: u64 = 2;
-const WORDS: usize = 18;
+const WORDS: usize = 21;
 
 /// The header's words, in order.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +56,12 @@ pub enum Word {
     Calls,
     /// How many of those were in the latest capture.
     LastCalls,
+    /// The token of the latest capture in which a flaw was seen.
+    FlawedToken,
+    /// Those flaws, as bits.
+    Flaws,
+    /// 1 once the job's `exit` sets [`Region::exit_flag`].
+    WatchesExit,
 }
 
 /// The lower half of this is what `seccomp` has returned.
@@ -174,6 +180,16 @@ impl Region {
         self.base + 256..self.base + 320
     }
 
+    /// A word that is no longer 0 once the job has called `exit`. The next 120 bytes may change with it.
+    pub fn exit_flag(&self) -> u64 {
+        self.base + 512
+    }
+
+    /// Sets two words of the header, from `first` on, with no call.
+    pub fn write(&self, process: &Process, first: Word, values: [u64; 2]) -> Result<(), ProcessError> {
+        process.write_running(self.address(first), values.map(u64::to_le_bytes).as_flattened())
+    }
+
     /// Room for what a chain saves and the attacher reads afterwards.
     pub fn scratch(&self) -> u64 {
         self.base + 1024
@@ -207,8 +223,9 @@ mod tests {
         assert!(region.bytes().starts_with(&header));
         let offsets = [Word::Description, Word::Block, Word::Used, Word::Helper].map(|it| region.address(it));
         assert_eq!((offsets, region.mutex().start), ([56, 64, 72, 80], 256));
-        let later = [Word::Guard, Word::DetachStack, Word::Arrays, Word::Calls].map(|it| region.address(it));
-        assert_eq!((later, guarded_stack(0)), ([96, 104, 112, 128], 32 << 20..48 << 20));
+        let later = [Word::Guard, Word::DetachStack, Word::Arrays, Word::Calls, Word::Flaws]
+            .map(|it| region.address(it));
+        assert_eq!((later, guarded_stack(0)), ([96, 104, 112, 128, 152], 32 << 20..48 << 20));
         for (words, state) in [
             ([0, 0, 0, 0], State::Idle),
             ([1, 1, 0, 0], State::Running(Call::Attach)),

@@ -63,7 +63,7 @@ impl State {
 
 /// What the latest attach left for whoever detaches.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mark {
+pub struct LatestCapture {
     /// A random number that stands for this attach.
     pub token: u64,
     /// The process through which this one was selected, and its start time.
@@ -72,6 +72,8 @@ pub struct Mark {
     pub paths: Option<(PathBuf, Option<PathBuf>)>,
     /// When the attach began. Format 1 does not say.
     pub since: Option<SystemTime>,
+    /// The id of its window, as text.
+    pub window: Option<String>,
 }
 
 /// The tool of a job's first attach.

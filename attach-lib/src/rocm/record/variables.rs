@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use super::block::{Block, Slot};
 use super::format1::CAPTURE;
 use super::left_behind::{self, LEFT, LeftBehind};
-use super::reader::Record;
+use super::reader::SessionRecord;
 use super::region::Region;
 use super::state::STATE;
 use crate::process::Entries;
 use crate::rocm::Settings;
 use crate::rocm::names;
-use crate::rocm::setting_kinds::is_tool_setting;
+use crate::rocm::settings::kinds::is_tool_setting;
 
 /// Variables that would start a profiler in a program that the job starts, each with a value that does not.
 const SWITCHES: [(&str, &str); 3] =
@@ -32,7 +32,7 @@ pub struct Wanted<'a> {
 
 impl<'a> Wanted<'a> {
     /// What the process with this `pid` inside needs for a call with `settings`.
-    pub fn new(record: &Record, region: Region, pid: i32, settings: &'a Settings) -> Self {
+    pub fn new(record: &SessionRecord, region: Region, pid: i32, settings: &'a Settings) -> Self {
         let environment = &record.environment;
         let mut variables = BTreeMap::new();
         let mut add = |name: &OsStr, value: &OsStr| variables.insert(name.to_owned(), value.to_owned());
