@@ -8,11 +8,14 @@ mod exit;
 mod fleet;
 mod interrupts;
 mod keyboard;
+mod ourselves;
 mod progress;
 mod render;
 mod report;
 mod results;
 mod spelling;
+mod timed;
+mod watcher;
 mod workload;
 
 use std::process::ExitCode;

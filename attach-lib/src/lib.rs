@@ -51,12 +51,13 @@ pub mod internal {
     pub use crate::api::{Layout, Resolution, Symbol, counters, launch};
     pub use crate::call::without_tracing;
     pub use crate::delivery::{
-        AMPLE, Arrival, CaptureDir, CaptureRecord, Expected, Inbox, LEAST, Outcome, RoomLimit, WindowId,
-        WindowPlan, database_length, is_own_name,
+        AMPLE, Arrival, CaptureDir, CaptureRecord, Cleaner, Expected, Inbox, LEAST, Outcome, RoomLimit,
+        Terms, WindowId, WindowPlan, database_length, is_own_name, may_hold_secrets,
     };
     pub use crate::discover::{host_name, node_name};
     pub use crate::parallel::in_parallel_on;
     pub use crate::problem::Diagnostics;
+    pub use crate::process::without_arguments;
     pub use crate::rocm::RANK_VARIABLES;
     pub use crate::session::{ListState, Listed, Listing, list};
 

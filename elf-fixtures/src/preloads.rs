@@ -24,6 +24,8 @@ pub enum Preload {
     /// An attacher has its job change a variable just before each chain, and add one just after. The job must have
     /// had `start-loop on-demand`, and `JOB_DIRECTORY` names its working directory.
     DemandVariables,
+    /// An attacher finds every file system to be like an object store's. With `QUOTA` set, its quota is used up.
+    ObjectStore,
 }
 
 impl Preload {
@@ -36,6 +38,7 @@ impl Preload {
             Self::ParkedThread => (c_file!("preloads/thread.c"), "-pthread"),
             Self::HelperInEpoll => (c_file!("preloads/thread.c"), "-DIN_EPOLL"),
             Self::DieHoldingASignal => (c_file!("preloads/die_holding_a_signal.c"), "-ldl"),
+            Self::ObjectStore => (c_file!("preloads/object_store.c"), "-ldl"),
             Self::DemandVariables => (c_file!("preloads/demand_variables.c"), "-ldl"),
         };
         Cc::library("libpreload.so", source).flags([flag, "-pthread"]).build()

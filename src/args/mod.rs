@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use attach_lib::{Options, Selection, Tool};
-use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde::{Deserialize, Serialize};
@@ -33,13 +33,16 @@ pub use run::RunArgs;
 use select::SelectArgs;
 pub use sent::Task;
 pub use values::{Cycles, distinct};
-use values::{PROCESSES, count, cycles, duration, instant, milliseconds, pid, timeout, variable};
+use values::{PROCESSES, count, cycles, directory, duration, instant, milliseconds, pid, timeout, variable};
 
 use crate::results::Format;
 use crate::workload::STANDBY;
 
 /// The one argument of a node of a fan-out.
 pub const AS_NODE: &str = "--fanned-out";
+
+/// The first argument of the process that `start` leaves behind.
+pub const AS_WATCHER: &str = "--watching";
 
 const WHEN: &str = "When";
 const RESULTS: &str = "Tool and results";
@@ -67,6 +70,8 @@ pub enum Invocation {
     Standby(Vec<OsString>),
     /// One node of a fan-out, which is told the rest on stdin.
     Node,
+    /// The process that `start` leaves behind, with its orders.
+    Watcher(OsString),
 }
 
 impl Invocation {
@@ -95,6 +100,9 @@ impl Invocation {
     fn under_own_name() -> Self {
         if std::env::args_os().skip(1).eq([AS_NODE]) {
             return Self::Node;
+        }
+        if std::env::args_os().nth(1).is_some_and(|word| word == AS_WATCHER) {
+            return Self::Watcher(std::env::args_os().nth(2).unwrap_or_default());
         }
         Self::Own(Box::new(Cli::from_command_line()))
     }
@@ -151,6 +159,7 @@ impl Cli {
 
     fn any_command() -> Self {
         let mut command = without_leftovers(Self::command()).mut_subcommands(without_leftovers);
+        let words = as_meant(std::env::args_os().collect());
         let mut own = std::env::args_os().take_while(|word| word != "--");
         if std::env::args_os().len() < 2 || own.any(|word| word == "-h") {
             command = command
@@ -161,7 +170,7 @@ impl Cli {
                 command = command.mut_subcommand(name, |rare| rare.hide(true));
             }
         }
-        let parsed = command.try_get_matches_from_mut(std::env::args_os());
+        let parsed = command.try_get_matches_from_mut(words);
         let parsed = parsed.and_then(|mut matches| Self::from_arg_matches_mut(&mut matches));
         let cli = parsed.unwrap_or_else(|error| match better_message(&error) {
             Some(message) => command.error(ErrorKind::UnknownArgument, message).exit(),
@@ -173,6 +182,18 @@ impl Cli {
         }
         cli
     }
+}
+
+/// A command line in which `help` and `attach`, which other programs have, are spelled our way.
+fn as_meant(mut words: Vec<OsString>) -> Vec<OsString> {
+    if words.get(1).is_some_and(|word| word == "help") || (words.len() == 2 && words[1] == "attach") {
+        words.push("--help".into());
+        words.remove(1);
+    }
+    if words.get(1).is_some_and(|word| word == "attach") {
+        words.remove(1);
+    }
+    words
 }
 
 /// What to say in place of clap's message, where the mistake is a known one.
@@ -196,6 +217,9 @@ fn better_message(error: &clap::Error) -> Option<String> {
     let word = error.get(ContextKind::InvalidSubcommand).map_or(missing, ToString::to_string);
     if !matches!(error.kind(), ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument) {
         return None;
+    }
+    if word == "--format" {
+        return Some("the format of the results follows -f, as in -f csv; --json is for stdout".into());
     }
     pid(&word).ok().map(|pid| format!("a pid follows -p: rocattach -p {pid}"))
 }
@@ -307,7 +331,7 @@ pub struct StartArgs {
     pub variables: Vec<(OsString, OsString)>,
     /// End a capture early once one process has written this much, as in 500MB or 2GiB.
     #[arg(long, value_name = "SIZE", value_parser = size::parse, help_heading = RESULTS, hide_short_help = true)]
-    max_size: Option<u64>,
+    pub max_size: Option<u64>,
     /// Take a job that did not opt in, for its HIP, HSA, RCCL and marker calls alone.
     #[arg(long, help_heading = RESULTS, hide_short_help = true)]
     api_only: bool,
@@ -369,8 +393,12 @@ pub struct CommonArgs {
     pub register_library: Option<PathBuf>,
     /// Where results go [default: here]
     #[arg(short = 'd', long, value_name = "DIR", help_heading = RESULTS)]
+    #[arg(value_parser = PathBufValueParser::new().try_map(directory))]
     #[serde(skip)]
     pub output_directory: Option<PathBuf>,
+    /// Leave the job's environment and arguments in the files, which only you can then read.
+    #[arg(long, help_heading = RESULTS, hide_short_help = true)]
+    pub keep_environment: bool,
     /// Let go of a call that takes longer than this.
     #[arg(long, value_name = "TIME", value_parser = timeout, default_value = "30m", help_heading = WHEN)]
     #[arg(hide_short_help = true)]

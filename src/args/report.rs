@@ -30,7 +30,7 @@ pub struct ReportArgs {
     /// Also write one Perfetto trace of all ranks, as in job.pftrace.
     #[arg(long, value_name = "FILE")]
     pub timeline: Option<PathBuf>,
-    /// Remove the job's environment, but for its rank, from every database, and report nothing.
+    /// Remove the job's environment and arguments from files that came from elsewhere, and report nothing.
     #[arg(long, conflicts_with_all = ["window", "top", "timeline"])]
     pub scrub: bool,
     /// Be the process that parses the file on standard input.

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use jiff::{Timestamp, ZonedDateTime, civil};
@@ -78,6 +79,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
             Err(format!("it needs a unit, as in {text}s or {text}ms"))
         }
         Err(_) => Err("write a time as in 500ms, 10s, 1.5m or 1m30s".into()),
+    }
+}
+
+/// An output directory. To py-spy and to `rocprof-attach`, `-d` is the duration.
+pub fn directory(path: PathBuf) -> Result<PathBuf, String> {
+    match path.to_str().filter(|text| duration(text).is_ok() && *text != "0" && !path.exists()) {
+        Some(time) => {
+            Err(format!("-d names a directory: write --duration {time} for a time, or -d ./{time}"))
+        }
+        None => Ok(path),
     }
 }
 

@@ -9,12 +9,12 @@ use crate::args::Task;
 use crate::cycle::{self, Files, RunPlan, Runner};
 use crate::exit::Exit;
 use crate::fleet::pods::{self, PodTask};
-use crate::fleet::{self, Request, Roster, srun};
+use crate::fleet::{self, Nodes, Request, Roster, srun};
 use crate::interrupts::Interrupts;
 use crate::render::Terminal;
 use crate::results::{Format, Results, Sink, Update};
 use crate::workload::Workload;
-use crate::{console, spelling};
+use crate::{console, report, spelling, watcher};
 
 pub fn run(task: &Task) -> Exit {
     let Some((outline, options)) = RunPlan::of(task) else { return Exit::Usage };
@@ -53,22 +53,30 @@ fn lead(
         }
         _ => None,
     };
-    let plan = options.plan().map_err(|problem| (problem, Exit::Usage))?;
+    let plan = outline.plan(options, report::clean).map_err(|problem| (problem, Exit::Usage))?;
     let interrupts = Interrupts::listen(|problem| console::warning(&problem)).map_err(refused)?;
     terminal.command =
         workload.filter(|_| outline.has_command()).map(|workload| (workload, interrupts.clone()));
-    let Some(roster) = reach(task, outline, options, &interrupts).map_err(refused)? else {
+    let Some((roster, nodes)) = reach(task, outline, options, &interrupts).map_err(refused)? else {
         let files = Files::new(outline.capture.and_then(|it| it.keep), outline.windows() == 1);
-        cycle::run(
+        let open = cycle::run(
             Runner::new(&interrupts, terminal, spelling::rocattach, Some(files)),
             outline,
             args.selection(),
             &plan,
         );
+        terminal.send(watcher::watch(outline.start, open, None));
         return Ok((interrupts, true));
     };
     let has_files = roster.has_pods;
     fleet::lead(roster, outline, &interrupts, terminal);
+    if let (Some(nodes), Some(start), true) = (nodes, outline.start, outline.is_start())
+        && terminal.results.processes.iter().any(|row| !row.captures.is_empty())
+    {
+        let orders = watcher::Orders { start: start.clone(), pids: Vec::new(), pod: None };
+        let warning = orders.start_through(srun::command(&nodes), nodes.names.len());
+        terminal.send(warning.map(Update::warning).into_iter().collect());
+    }
     Ok((interrupts, has_files))
 }
 
@@ -78,16 +86,21 @@ fn reach(
     outline: RunPlan<'_>,
     options: &Options,
     interrupts: &Interrupts,
-) -> Result<Option<Roster>, Problem> {
+) -> Result<Option<(Roster, Option<Nodes>)>, Problem> {
     let select = &outline.common.select;
     if select.pods.are_given() {
         let (options, directory) = options.portable(spelling::rocattach)?;
-        let inbox = attach_lib::internal::Inbox::new(directory.as_deref().unwrap_or(Path::new(".")))?;
+        let inbox = attach_lib::internal::Inbox::new(
+            directory.as_deref().unwrap_or(Path::new(".")),
+            (!outline.common.keep_environment).then_some(report::clean),
+        )?;
         let pod_task =
             PodTask { pods: &select.pods, container: select.container.as_deref(), task, options: &options };
-        return pods::reach(&pod_task, Some((inbox, outline.windows())), interrupts).map(Some);
+        return pods::reach(&pod_task, Some((inbox, outline.windows())), interrupts)
+            .map(|roster| Some((roster, None)));
     }
     let Some(nodes) = fleet::nodes_to_reach(outline.common)? else { return Ok(None) };
     let (options, _) = options.portable(spelling::rocattach)?;
-    srun::reach(&nodes, Request { task: task.clone(), options, pod: None }).map(Some)
+    srun::reach(&nodes, Request { task: task.clone(), options, pod: None })
+        .map(|roster| Some((roster, Some(nodes))))
 }

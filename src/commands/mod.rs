@@ -23,6 +23,7 @@ pub fn run(invocation: Invocation) -> Exit {
         Invocation::RocprofAttach(args) => rocprof_attach::run(&args),
         Invocation::RocprofSysAttach(args) => rocprof_sys_attach::run(&args),
         Invocation::Node => serve::run(),
+        Invocation::Watcher(orders) => crate::watcher::serve(&orders),
         Invocation::Standby(arguments) => crate::workload::stand_by(&arguments),
     }
 }

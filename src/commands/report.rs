@@ -114,7 +114,10 @@ fn scrub(args: &ReportArgs) -> Exit {
         ));
     } else {
         for file in &scrubbed {
-            console::print(&format!("Removed the environment from {}\n", for_terminal(&file.path)));
+            console::print(&format!(
+                "Removed the environment and the arguments from {}\n",
+                for_terminal(&file.path)
+            ));
         }
     }
     tell(&messages);

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use attach_lib::internal::AMPLE;
-use attach_lib::internal::text::size;
-use attach_lib::{Cause, Options, Problem};
+use attach_lib::{Options, Problem};
 
 use super::{doctor, list};
 use crate::args::Task;
@@ -14,7 +12,7 @@ use crate::fleet::pods::{Outbox, PodSink};
 use crate::fleet::{Placement, Request, Uplink};
 use crate::interrupts::Interrupts;
 use crate::results::{Sink, Update};
-use crate::{console, spelling};
+use crate::{console, report, spelling, watcher};
 
 /// The report says how it went; any other exit code would only make srun complain.
 pub fn run() -> Exit {
@@ -45,7 +43,7 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
             let (outline, _) = outline.ok_or("the task is unknown")?;
             let called = match pod.as_ref().zip(outbox.as_ref()) {
                 Some((pod, outbox)) => in_pod(outline, &options, (pod, outbox), &interrupts, uplink),
-                None => options.plan().map(|plan| {
+                None => outline.plan(&options, report::clean).map(|plan| {
                     let files = Files::new(outline.capture.and_then(|it| it.keep), false);
                     let runner = Runner::new(&interrupts, &mut uplink, spelling::rocattach, Some(files));
                     cycle::run(runner, outline, outline.common.selection(), &plan);
@@ -67,29 +65,19 @@ fn in_pod(
     interrupts: &Arc<Interrupts>,
     uplink: &Uplink,
 ) -> Result<(), Problem> {
-    let mut plan = options.plan()?;
-    plan.room_limit = outbox.limit.clone();
-    let mut warnings = Vec::from_iter(outline.start.and_then(|_| outbox.reminder()));
-    if outline.is_start() && outbox.allowance < u64::MAX {
-        let unwatched = Problem::new(
-            Cause::Output,
-            format!("the pod's limits leave {} for results", size(outbox.allowance)),
-        )
-        .detail("Nothing watches between `start` and `stop`, and passing a limit gets the pod evicted.");
-        if outbox.allowance < AMPLE && !outline.common.force {
-            let fix = "capture with --duration, which ends in time; or take the risk with --force.";
-            return Err(unwatched.detail("The job was not touched.").fix(fix));
-        }
-        warnings.push(unwatched);
-    }
+    // Nobody else can enter the outbox, and the lead cleans the files as they arrive.
+    let mut plan = outline.plan(options, |_, _| Ok(()))?;
+    plan.terms.room_limit = outbox.limit.clone();
+    let warnings = Vec::from_iter(outline.start.and_then(|_| outbox.reminder()));
     let mut sink = PodSink::new(uplink, outbox, outline.start.is_none());
     sink.send(warnings.into_iter().map(Update::warning).collect());
-    cycle::run(
+    let open = cycle::run(
         Runner::new(interrupts, &mut sink, spelling::rocattach, None),
         outline,
         pod.narrow(outline.common.selection()),
         &plan,
     );
+    sink.send(watcher::watch(outline.start, open, Some(pod)));
     sink.ship();
     Ok(())
 }

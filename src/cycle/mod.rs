@@ -24,11 +24,13 @@ pub use runner::Runner;
 const MOST_LATE: Duration = Duration::from_secs(60);
 
 /// Runs a command on the processes that `selection` means here.
-pub fn run(mut runner: Runner<'_>, outline: RunPlan<'_>, mut selection: Selection, plan: &Plan) {
+/// Gives the processes whose sessions it has left open.
+pub fn run(mut runner: Runner<'_>, outline: RunPlan<'_>, mut selection: Selection, plan: &Plan) -> Vec<i32> {
     let Some(start) = outline.start else {
         runner.take_over(&selection, plan);
         runner.detach();
-        return runner.end_window();
+        runner.end_window();
+        return Vec::new();
     };
     (selection.wait, selection.expect) = (start.wait, start.expect);
     let mut presence = Presence::Present;
@@ -38,7 +40,8 @@ pub fn run(mut runner: Runner<'_>, outline: RunPlan<'_>, mut selection: Selectio
         runner.check(&selection, plan);
     }
     if start.dry_run {
-        return runner.preview();
+        runner.preview();
+        return Vec::new();
     }
     if outline.has_command() && !runner.failures().is_empty() {
         runner.withdraw("a command needs every process that is selected");
@@ -61,6 +64,7 @@ pub fn run(mut runner: Runner<'_>, outline: RunPlan<'_>, mut selection: Selectio
         run.runner
             .send(Update::error(Problem::new(Cause::NotFound, "there was nothing to capture in any cycle")));
     }
+    if outline.is_start() && run.runner.is_attached() { run.runner.pids() } else { Vec::new() }
 }
 
 /// The cycles of one command.

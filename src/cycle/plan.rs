@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use attach_lib::Options;
+use attach_lib::internal::Cleaner;
+use attach_lib::{Options, Plan, Problem};
 
 use crate::args::{CaptureArgs, CommonArgs, Cycles, StartArgs, Task};
 use crate::keyboard::enter_works;
@@ -42,6 +43,13 @@ impl<'a> RunPlan<'a> {
             }
             Task::List(_) | Task::Doctor(_) => return None,
         })
+    }
+
+    /// What `options` ask of each capture, with its files cleaned by `cleaner` unless the user wants them as they are.
+    pub fn plan(&self, options: &Options, cleaner: Cleaner) -> Result<Plan, Problem> {
+        let mut plan = options.plan()?;
+        (plan.terms.cleaner, plan.terms.keeps_environment) = (Some(cleaner), self.common.keep_environment);
+        Ok(plan)
     }
 
     /// Whether it leaves sessions open.

@@ -16,7 +16,7 @@ mod whole;
 mod wire;
 
 pub use lead::lead;
-pub use nodes::nodes_to_reach;
+pub use nodes::{Nodes, nodes_to_reach};
 pub use roster::Roster;
 pub use uplink::Uplink;
 pub use wire::{Placement, Request};

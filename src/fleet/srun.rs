@@ -19,7 +19,7 @@ const LONGEST_REPORTS: usize = 1 << 30;
 /// Starts this program on each node, and sends it the request.
 pub fn reach(nodes: &Nodes, request: Request) -> Result<Roster, Problem> {
     let start = || {
-        let (link, Pipes { to, mut from }) = Link::start(&mut command(nodes)?)?;
+        let (link, Pipes { to, mut from }) = Link::start(command(nodes)?.arg(AS_NODE))?;
         // Slurm closes the nodes' stdin when we are gone, so they need no beats.
         let downlink = Downlink::open(to, false)?;
         let mut roster = Roster::new(false, request.task.longest_silence());
@@ -46,7 +46,8 @@ pub fn reach(nodes: &Nodes, request: Request) -> Result<Roster, Problem> {
     Ok(roster)
 }
 
-fn command(nodes: &Nodes) -> io::Result<Command> {
+/// The command that starts this program on each node. Its arguments are yet to be added.
+pub fn command(nodes: &Nodes) -> io::Result<Command> {
     let count = nodes.names.len();
     let mut srun = Command::new("srun");
     // An allocation that we happen to be in would shape the step.
@@ -75,7 +76,6 @@ fn command(nodes: &Nodes) -> io::Result<Command> {
     ])
     // One node's failure or early end must not take the others down in the middle of a capture.
     .args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--quiet"])
-    .arg(std::env::current_exe()?)
-    .arg(AS_NODE);
+    .arg(std::env::current_exe()?);
     Ok(srun)
 }

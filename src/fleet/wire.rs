@@ -99,24 +99,31 @@ pub enum Message {
     End(Value),
 }
 
-/// What comes before the bytes of a file: their number, the length of its path, and the path.
+/// What comes before the bytes of a file: their number, its mode, the length of its path, and the path.
 pub struct FileHeader {
     pub path: PathBuf,
     pub bytes: u64,
+    pub mode: u32,
 }
 
 impl FileHeader {
     pub fn write(&self, to: &mut impl Write) -> io::Result<()> {
         let path = self.path.as_os_str().as_bytes();
         let length = u16::try_from(path.len()).map_err(io::Error::other)?;
-        to.write_all(&[&self.bytes.to_le_bytes()[..], &length.to_le_bytes(), path].concat())
+        to.write_all(
+            &[&self.bytes.to_le_bytes()[..], &self.mode.to_le_bytes(), &length.to_le_bytes(), path].concat(),
+        )
     }
 
     pub fn read(from: &mut impl Read) -> io::Result<Self> {
-        let (mut bytes, mut length) = ([0; 8], [0; 2]);
-        from.read_exact(&mut bytes).and_then(|()| from.read_exact(&mut length))?;
+        let (mut bytes, mut mode, mut length) = ([0; 8], [0; 4], [0; 2]);
+        [&mut bytes[..], &mut mode, &mut length].into_iter().try_for_each(|field| from.read_exact(field))?;
         let mut path = vec![0; u16::from_le_bytes(length).into()];
         from.read_exact(&mut path)?;
-        Ok(Self { path: OsString::from_vec(path).into(), bytes: u64::from_le_bytes(bytes) })
+        Ok(Self {
+            path: OsString::from_vec(path).into(),
+            bytes: u64::from_le_bytes(bytes),
+            mode: u32::from_le_bytes(mode),
+        })
     }
 }

@@ -11,7 +11,7 @@ use attach_lib::internal::text::{counted, some_of};
 use attach_lib::{Cause, Problem};
 use serde::{Deserialize, Serialize};
 
-use super::find::{Hidden, Source, find, prefix_of};
+use super::find::{Sought, Source, find, prefix_of};
 use super::load::{Window, is_foreign, read_once};
 use super::process::assemble;
 use super::read::{Kind, ProcessTrace, Task};
@@ -59,7 +59,7 @@ struct Reading {
 
 /// Reads the traces of each capture directory.
 fn read(captures: &[PathBuf], task: Task) -> Vec<Reading> {
-    let mut sources = find(captures, Hidden::Skip, &mut Diagnostics::default()).sources;
+    let mut sources = find(captures, Sought::Traces, &mut Diagnostics::default()).sources;
     sources.retain(|source| may_be_trace(&source.path));
     let mut all: Vec<_> = captures.iter().map(|_| Reading::default()).collect();
     for (source, answer) in read_once(sources, task, TimeLimit::Until(Instant::now() + READING)) {

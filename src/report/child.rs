@@ -9,11 +9,12 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
-use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
+use nix::unistd::{Gid, Uid, geteuid, setfsgid, setfsuid, setgroups, setresgid, setresuid};
 use rusqlite::{Connection, OpenFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
-use super::read::{self, Fault, Format, Task};
+use super::read::{self, Fault, Format, Task, clean};
 use super::wire::{self, Answer};
 
 const NOBODY: u32 = 65534;
@@ -27,17 +28,24 @@ pub fn serve(task: Task) {
 fn work(task: Task) -> Answer {
     let file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let metadata = file.metadata()?;
+    if matches!(task, Task::CleanJson | Task::CleanPerfetto) {
+        confine(task, &metadata)?;
+        let clean = if task == Task::CleanJson { clean::json::clean } else { clean::perfetto::clean };
+        return clean(&file).map(|()| Vec::new());
+    }
     let mut head = [0; read::HEAD];
     let length = file.read_at(&mut head, 0)?;
-    if Format::of(&head[..length], metadata.len())? == Format::Csv {
-        confine(task, &metadata)?;
-        return read::csv::read(file, task);
+    match Format::of(&head[..length], metadata.len())? {
+        Format::Csv if task.writes() => return Err(Fault::Foreign("it is no SQLite database".into())),
+        Format::Csv => return confine(task, &metadata).and_then(|()| read::csv::read(file, task)),
+        // These bytes choose the journal. With a write-ahead log SQLite would need further files.
+        Format::Rocpd if task.writes() && head[18..20] != [1, 1] => file.write_all_at(&[1, 1], 18)?,
+        Format::Rocpd => {}
     }
-    drop(file);
     let connection = connect(task, &metadata)?;
     confine(task, &metadata)?;
-    if task == Task::Scrub {
-        read::rocpd::scrub(&connection)?;
+    if task.writes() {
+        return clean::database::clean(&connection, &file, task == Task::Clean).map(|()| Vec::new());
     }
     read::rocpd::read(&connection, task)
 }
@@ -51,26 +59,32 @@ fn connect(task: Task, file: &Metadata) -> Result<Connection, Fault> {
     let escaped: String =
         path.as_os_str().as_bytes()[1..].iter().map(|byte| format!("%{byte:02x}")).collect();
     // With either parameter SQLite takes no lock. An immutable file has no journal to look for.
-    let (parameter, access) = match task {
-        Task::Scrub => ("nolock", OpenFlags::SQLITE_OPEN_READ_WRITE),
-        _ => ("immutable", OpenFlags::SQLITE_OPEN_READ_ONLY),
+    let (parameter, access) = match task.writes() {
+        true => ("nolock", OpenFlags::SQLITE_OPEN_READ_WRITE),
+        false => ("immutable", OpenFlags::SQLITE_OPEN_READ_ONLY),
     };
     let flags = access
         | OpenFlags::SQLITE_OPEN_URI
         | OpenFlags::SQLITE_OPEN_NO_MUTEX
         | OpenFlags::SQLITE_OPEN_NOFOLLOW;
-    let connection =
-        Connection::open_with_flags(format!("file:/{escaped}?{parameter}=1"), flags).map_err(|_| {
-            Fault::unreadable("SQLite cannot open it by its whole path")
-                .fix("move it to a path of under 500 bytes, all of whose directories you may enter.")
-        })?;
+    let open = || Connection::open_with_flags(format!("file:/{escaped}?{parameter}=1"), flags);
+    // NFS takes root for nobody.
+    let as_its_owner = |_| {
+        setfsgid(file.gid().into());
+        setfsuid(file.uid().into());
+        open()
+    };
+    let connection = open().or_else(as_its_owner).map_err(|_| {
+        Fault::unreadable("SQLite cannot open it by its whole path")
+            .fix("move it to a path of under 500 bytes, all of whose directories you may enter.")
+    })?;
     let mut descriptors = 0;
     for entry in fs::read_dir("/proc/self/fd")? {
         let open = fs::metadata(entry?.path());
         descriptors +=
             usize::from(open.is_ok_and(|open| (open.dev(), open.ino()) == (file.dev(), file.ino())));
     }
-    if descriptors < 2 {
+    if descriptors < 3 {
         return Err(Fault::unreadable("it was replaced while it was being opened"));
     }
     Ok(connection)
@@ -95,24 +109,41 @@ fn confine(task: Task, file: &Metadata) -> Result<(), Fault> {
         .map_err(|error| failed(nix::Error::from_raw(error.raw_os_error())))?;
     prctl::set_no_new_privs().map_err(failed)?;
     prctl::set_dumpable(false).map_err(failed)?;
-    prctl::set_pdeathsig(Signal::SIGKILL).map_err(failed)?;
-    let mut limits = vec![
+    // One that changes a file is better left to finish.
+    if !task.writes() {
+        prctl::set_pdeathsig(Signal::SIGKILL).map_err(failed)?;
+    }
+    let limits = [
         (Resource::RLIMIT_AS, MOST_MEMORY),
         (Resource::RLIMIT_CPU, wire::cpu_limit(file.len()).as_secs()),
         (Resource::RLIMIT_CORE, 0),
         (Resource::RLIMIT_NPROC, 0),
+        (Resource::RLIMIT_NOFILE, 0),
+        (Resource::RLIMIT_FSIZE, if task.writes() { file.len().saturating_add(1 << 20) } else { 0 }),
     ];
-    // Scrubbing writes the file anew, by way of a temporary one. Reading opens and writes nothing.
-    if task == Task::Scrub {
-        limits.push((Resource::RLIMIT_FSIZE, file.len().saturating_mul(2).saturating_add(1 << 20)));
-    } else {
-        limits.extend([(Resource::RLIMIT_NOFILE, 0), (Resource::RLIMIT_FSIZE, 0)]);
-    }
     for (resource, wanted) in limits {
         let limit = getrlimit(resource).map_err(failed)?.0.min(wanted);
         setrlimit(resource, limit, limit).map_err(failed)?;
     }
-    Ok(())
+    filter_system_calls()
+        .map_err(|error| Fault::unreadable(format!("its reader cannot be confined: {error}")))
+}
+
+/// Leaves this thread the files that it has open, and its memory. Every other system call fails.
+fn filter_system_calls() -> Result<(), seccompiler::Error> {
+    use nix::libc::*;
+    #[rustfmt::skip]
+    let allowed = [
+        SYS_read, SYS_pread64, SYS_write, SYS_writev, SYS_pwrite64, SYS_lseek, SYS_ftruncate, SYS_close,
+        SYS_fstat, SYS_stat, SYS_lstat, SYS_newfstatat, SYS_statx, SYS_access,
+        SYS_brk, SYS_mmap, SYS_mremap, SYS_mprotect, SYS_munmap, SYS_madvise, SYS_futex,
+        SYS_getpid, SYS_getrandom, SYS_clock_gettime, SYS_gettimeofday,
+        SYS_sigaltstack, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_exit, SYS_exit_group,
+    ];
+    let (rules, refusal) =
+        (allowed.map(|call| (call, Vec::new())).into(), SeccompAction::Errno(EPERM as u32));
+    let filter = SeccompFilter::new(rules, refusal, SeccompAction::Allow, TargetArch::x86_64)?;
+    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
 }
 
 fn become_nobody() -> nix::Result<()> {
@@ -120,4 +151,25 @@ fn become_nobody() -> nix::Result<()> {
     setgroups(&[])?;
     setresgid(gid, gid, gid)?;
     setresuid(uid, uid, uid)
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::unistd::Pid;
+
+    use super::*;
+
+    #[test]
+    fn a_reader_cannot_remove_rename_open_or_signal() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (path, other) = (file.path(), file.path().with_extension("other"));
+        let confined = || {
+            filter_system_calls().unwrap();
+            let signal = nix::sys::signal::kill(Pid::this(), None).map_err(io::Error::from);
+            [fs::remove_file(path), fs::rename(path, &other), File::open(path).map(drop), signal]
+        };
+        for result in std::thread::scope(|scope| scope.spawn(confined).join().unwrap()) {
+            assert_eq!(result.unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+        }
+    }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use attach_lib::internal::text::{for_terminal, some_of};
-use attach_lib::internal::{CaptureDir, CaptureRecord, Diagnostics};
+use attach_lib::internal::{CaptureDir, CaptureRecord, Diagnostics, may_hold_secrets};
 use attach_lib::{Cause, Problem};
 use nix::fcntl::OFlag;
 
@@ -124,17 +124,19 @@ pub struct Found {
     pub passed_over: Vec<PathBuf>,
 }
 
-/// Whether a search takes in the names that start with a dot, such as working directories.
+/// What a search is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Hidden {
-    Skip,
-    Enter,
+pub enum Sought {
+    /// The files that a report reads.
+    Traces,
+    /// Those that may hold secrets, also in hidden directories.
+    Secrets,
 }
 
 /// Searches `paths`. Links are followed only where the user names them.
-pub fn find(paths: &[PathBuf], hidden: Hidden, messages: &mut Diagnostics) -> Found {
+pub fn find(paths: &[PathBuf], sought: Sought, messages: &mut Diagnostics) -> Found {
     let mut search = Search {
-        hidden,
+        sought,
         found: Found::default(),
         messages,
         captures: HashMap::new(),
@@ -150,7 +152,7 @@ pub fn find(paths: &[PathBuf], hidden: Hidden, messages: &mut Diagnostics) -> Fo
 }
 
 struct Search<'a> {
-    hidden: Hidden,
+    sought: Sought,
     found: Found,
     messages: &'a mut Diagnostics,
     /// For each directory that was looked at, its capture if it is one.
@@ -248,12 +250,16 @@ impl Search<'_> {
         entries.sort_by_cached_key(fs::DirEntry::file_name);
         for entry in entries {
             let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
-            if name.starts_with('.') && self.hidden == Hidden::Skip {
+            if name.starts_with('.') && self.sought == Sought::Traces {
                 continue;
             }
             let (path, kind) = (path.join(entry.file_name()), entry.file_type()?);
-            let is_trace = |name: &str| {
-                name.ends_with(".db") || (name.ends_with(".csv") && !name.ends_with("_stats.csv"))
+            let sought = self.sought;
+            let is_trace = |name: &str| match sought {
+                Sought::Traces => {
+                    name.ends_with(".db") || (name.ends_with(".csv") && !name.ends_with("_stats.csv"))
+                }
+                Sought::Secrets => may_hold_secrets(name.as_ref()),
             };
             if kind.is_dir() {
                 let capture = self.capture_at(&entry.path(), &path, true).or_else(|| capture.clone());

@@ -9,7 +9,7 @@ use attach_lib::internal::text::{for_terminal, quoted};
 use attach_lib::{Cause, Problem};
 use serde::Serialize;
 
-use super::find::{FoundCapture, Hidden, Source, find};
+use super::find::{FoundCapture, Sought, Source, find};
 use super::messages::cannot;
 use super::process::{Process, assemble};
 use super::read::{Fault, ProcessTrace, Task};
@@ -110,7 +110,7 @@ impl Report {
     /// Reads the traces at and below `paths`.
     pub fn read(paths: &[PathBuf], choice: WindowChoice) -> Self {
         let mut messages = Diagnostics::default();
-        let found = find(paths, Hidden::Skip, &mut messages);
+        let found = find(paths, Sought::Traces, &mut messages);
         messages.warnings.extend(found.passed_over());
         let all = windows(&found.captures);
         let numbers: Vec<_> = all.iter().filter_map(Captured::number).collect();

@@ -27,6 +27,6 @@ pub use after_capture::{Contents, contents, first_lines, may_be_trace, secrets_w
 pub use child::serve;
 pub use load::{Report, Window, WindowChoice};
 pub use read::Task;
-pub use scrub::{Scrubbed, scrub};
+pub use scrub::{Scrubbed, clean, scrub};
 pub use text::{Layout, text};
 pub use timeline::check_timeline_path;

@@ -1,21 +1,18 @@
 //! Has files parsed by children of this program, several at a time and each within a deadline.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
+use std::io::{self, BufReader};
 use std::os::unix::process::CommandExt;
-use std::process::{ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use attach_lib::internal::in_parallel_on;
 use clap::ValueEnum;
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::find::Source;
-use super::read::{self, Fault, Format, Task};
+use super::read::{Fault, Task};
 use super::wire::{self, Answer};
+use crate::timed::Timed;
 
 const MOST_CHILDREN: usize = 16;
 
@@ -45,13 +42,6 @@ pub fn on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync
     in_parallel_on(cores.min(MOST_CHILDREN), items.iter().collect(), work)
 }
 
-/// The format of an open file.
-pub fn format_of(file: &File) -> Result<Format, Fault> {
-    let mut head = [0; read::HEAD];
-    let length = file.read_at(&mut head, 0)?;
-    Format::of(&head[..length], file.metadata()?.len())
-}
-
 /// Has a child do `task` on an open file.
 pub fn ask_child(file: File, task: Task, limit: TimeLimit) -> Answer {
     let cpu_limit = wire::cpu_limit(file.metadata()?.len());
@@ -70,8 +60,10 @@ pub fn ask_child(file: File, task: Task, limit: TimeLimit) -> Answer {
         .args(["report", "--child"])
         .args(task.to_possible_value().map(|task| task.get_name().to_owned()));
     command.env_clear().stdin(file).stdout(Stdio::piped()).stderr(Stdio::null());
-    for name in ["LD_LIBRARY_PATH", "TMPDIR"] {
-        command.envs(std::env::var_os(name).map(|value| (name, value)));
+    command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|value| ("LD_LIBRARY_PATH", value)));
+    if task.writes() {
+        // Ctrl-C must not end it in the middle.
+        command.process_group(0);
     }
     let mut child = command
         .spawn()
@@ -90,28 +82,5 @@ pub fn ask_child(file: File, task: Task, limit: TimeLimit) -> Answer {
             cpu_limit.as_secs(),
             status?
         ))),
-    }
-}
-
-/// A pipe whose reads end at a deadline.
-struct Timed {
-    pipe: ChildStdout,
-    deadline: Instant,
-}
-
-impl Read for Timed {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let left = self.deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
-            let timeout = PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX);
-            match poll(&mut [PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN)], timeout) {
-                Ok(0) | Err(Errno::EINTR) => {}
-                Ok(_) => return self.pipe.read(buffer),
-                Err(error) => return Err(error.into()),
-            }
-        }
     }
 }

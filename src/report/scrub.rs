@@ -1,9 +1,9 @@
-//! Removes the environment from databases. A child cleans a copy, which then takes the file's place.
+//! Has the job's environment and arguments removed from files: in a delivery, or by `--scrub`.
 
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt, fchown};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use attach_lib::internal::Diagnostics;
 use attach_lib::internal::text::{for_json, for_terminal};
@@ -13,26 +13,44 @@ use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use serde::Serialize;
 
-use super::find::{Hidden, Source, find};
+use super::find::{Sought, Source, find};
 use super::load::is_foreign;
 use super::messages::cannot;
-use super::read::{Fault, Format, Task};
-use super::sandbox::{TimeLimit, ask_child, format_of, on_all_cores};
+use super::read::clean::json::is_amds;
+use super::read::{Fault, Format, HEAD, Task};
+use super::sandbox::{TimeLimit, ask_child, on_all_cores};
 
-/// A database that holds no environment any more.
+/// Cleans a file that is being delivered, in place.
+pub fn clean(path: &Path, file: File) -> Result<(), String> {
+    match ask_child(file, task_by_name(path).unwrap_or(Task::Clean), TimeLimit::Thorough) {
+        Ok(_) | Err(Fault::Foreign(_) | Fault::Stub) => Ok(()),
+        Err(Fault::Unreadable { why, .. }) => Err(why),
+    }
+}
+
+/// The task for a file that is no database.
+fn task_by_name(path: &Path) -> Option<Task> {
+    match path.extension()?.to_ascii_lowercase().to_str()? {
+        "json" => Some(Task::CleanJson),
+        "pftrace" | "proto" => Some(Task::CleanPerfetto),
+        _ => None,
+    }
+}
+
+/// A file that holds no environment any more.
 #[derive(Debug, Serialize)]
 pub struct Scrubbed {
     pub path: String,
 }
 
-/// Scrubs every database at or below `paths`, in all windows.
+/// Scrubs every file of the tool's at or below `paths`, in all windows.
 pub fn scrub(paths: &[PathBuf]) -> (Vec<Scrubbed>, Diagnostics) {
     let mut messages = Diagnostics::default();
-    let found = find(paths, Hidden::Enter, &mut messages);
+    let found = find(paths, Sought::Secrets, &mut messages);
     // What is left alone may hold the secrets that the user wants gone.
     messages.errors.extend(found.passed_over());
     let open = found.captures.iter().filter(|capture| capture.is_unfinished);
-    messages.warnings.extend(open.filter_map(|capture| capture.flaw()));
+    messages.errors.extend(open.filter_map(|capture| capture.flaw()));
     let sources: Vec<_> = found.sources.iter().enumerate().collect();
     let results = on_all_cores(&sources, |(index, source)| scrub_file(source, *index));
     let mut scrubbed = Vec::new();
@@ -46,7 +64,7 @@ pub fn scrub(paths: &[PathBuf]) -> (Vec<Scrubbed>, Diagnostics) {
                         "{} had other hard links, which still hold the environment",
                         for_terminal(&source.path)
                     );
-                    messages.warnings.push(Problem::new(Cause::Output, message));
+                    messages.errors.push(Problem::new(Cause::Output, message));
                 }
             }
             Err(fault) => {
@@ -59,22 +77,32 @@ pub fn scrub(paths: &[PathBuf]) -> (Vec<Scrubbed>, Diagnostics) {
         }
     }
     if scrubbed.is_empty() && messages.errors.is_empty() {
-        messages.notes.push("There is no database to scrub. CSV files hold no environment.".into());
+        messages.notes.push("There is nothing to scrub. CSV files hold no environment.".into());
     }
     (scrubbed, messages)
 }
 
-/// Scrubs a file if it is a database, and tells how many other names the old file has.
+/// The task that cleans an open file, unless it is none that holds secrets.
+fn task_for(source: &Source, file: &File) -> Result<Option<Task>, Fault> {
+    let mut head = [0; HEAD];
+    let length = file.read_at(&mut head, 0)?;
+    match (Format::of(&head[..length], file.metadata()?.len()), task_by_name(&source.path)) {
+        (Ok(Format::Rocpd), _) => Ok(Some(Task::Scrub)),
+        // Other programs' JSON may have the same keys, and a `.proto` may be text.
+        (_, Some(Task::CleanJson)) => Ok(is_amds(&head[..length]).then_some(Task::CleanJson)),
+        (_, Some(task)) => {
+            Ok((head[0] == b'\n' && head.iter().any(|byte| *byte < b'\t' || *byte >= 0x80)).then_some(task))
+        }
+        (Ok(Format::Csv) | Err(Fault::Stub), _) if !source.is_database() => Ok(None),
+        (Ok(Format::Csv) | Err(Fault::Stub), _) => Err(Fault::Foreign("it is no SQLite database".into())),
+        (Err(fault), _) => Err(fault),
+    }
+}
+
+/// Has a copy of a file cleaned, which then takes its place. Tells how many other names the old file has.
 fn scrub_file(source: &Source, serial: usize) -> Result<Option<u64>, Fault> {
     let mut original = source.open()?;
-    match format_of(&original) {
-        Ok(Format::Rocpd) => {}
-        Ok(Format::Csv) | Err(Fault::Stub) => {
-            let foreign = Fault::Foreign("it is no SQLite database".into());
-            return if source.is_database() { Err(foreign) } else { Ok(None) };
-        }
-        Err(fault) => return Err(fault),
-    }
+    let Some(task) = task_for(source, &original)? else { return Ok(None) };
     if source.has_journal() {
         return Err(Fault::unreadable("it has a journal beside it, which may hold the environment too")
             .fix("close the program that writes it; `sqlite3 FILE vacuum` then removes the journal."));
@@ -100,8 +128,6 @@ fn scrub_file(source: &Source, serial: usize) -> Result<Option<u64>, Fault> {
         .map_err(|error| failed("making a file beside it", error.into()))?;
     let mut replace = || {
         io::copy(&mut original, &mut copy).map_err(|error| failed("copying it", error))?;
-        // These bytes choose the journal. With a write-ahead log SQLite would need further files.
-        copy.write_all_at(&[1, 1], 18)?;
         copy.rewind()?;
         // The child judges by the owner whose file it is given.
         if (copy.metadata()?.uid(), copy.metadata()?.gid()) != (before.uid(), before.gid()) {
@@ -110,7 +136,7 @@ fn scrub_file(source: &Source, serial: usize) -> Result<Option<u64>, Fault> {
                     .fix("run it as the file's owner, or with sudo.")
             })?;
         }
-        ask_child(copy.try_clone()?, Task::Scrub, TimeLimit::Thorough)?;
+        ask_child(copy.try_clone()?, task, TimeLimit::Thorough)?;
         copy.set_permissions(before.permissions())?;
         copy.sync_all()?;
         let now = fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW).map_err(io::Error::from)?;

@@ -9,7 +9,8 @@ use tempfile::TempDir;
 
 use crate::measure::{Bench, Measurement, compare, medians, time};
 
-pub const ALL: [Measurement; 2] = [("delivering 500 MB", large), ("100,000 windows", many)];
+pub const ALL: [Measurement; 3] =
+    [("delivering 500 MB", large), ("cleaning 500 MB", cleaning), ("100,000 windows", many)];
 
 fn large(bench: &Bench) {
     let temporary = scratch_dir();
@@ -25,7 +26,7 @@ fn large(bench: &Bench) {
         let mut start = bench.subcommand("start", &job);
         start.current_dir(&out).env("ROCP_STANDIN_ATTACH", "bytes:500000000");
         time(start);
-        let staged = files_under(&temporary).remove(0);
+        let staged = files_under(&temporary).into_iter().find(|file| file.extension().is_some()).unwrap();
         shell(r#"sync "$0""#, [&staged, out.path()]);
         let copy =
             (!is_ours).then(|| shell(r#"cp "$0" "$1" && sync "$1""#, [&staged, &out.path().join("copy")]));
@@ -35,6 +36,33 @@ fn large(bench: &Bench) {
     };
     let [ours, copy] = medians(7, [&mut || sample(true), &mut || sample(false)]);
     compare(("the whole `stop`", ours), ("cp and sync", copy));
+}
+
+/// A database that is copied out of the job's staging directory, with and without `--keep-environment`.
+fn cleaning(bench: &Bench) {
+    let (temporary, source) = (scratch_dir(), tempfile::NamedTempFile::new().unwrap());
+    let fill = "CREATE TABLE rocpd_info_process (id INTEGER PRIMARY KEY, command, environment);
+        INSERT INTO rocpd_info_process VALUES (1, 'job --key secret', json_object('TOKEN', hex(randomblob(9000))));
+        CREATE TABLE rocpd_event AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 4600000)
+        SELECT randomblob(100) FROM n";
+    rusqlite::Connection::open(&source).unwrap().execute_batch(fill).unwrap();
+    let job = bench.rocm.job().idle().env("TMPDIR", temporary.path()).spawn();
+    let sample = |option: Option<&str>| {
+        let (out, mut start, mut stop) = (
+            TempDir::with_prefix("%out%").unwrap(),
+            bench.subcommand("start", &job),
+            bench.subcommand("stop", &job),
+        );
+        start.current_dir(&out);
+        time(start);
+        let staged = job.getenv("ROCPROF_OUTPUT_PATH").unwrap() + "/1_results.db";
+        std::fs::copy(&source, &staged).unwrap();
+        std::fs::File::open(staged).unwrap().sync_all().unwrap();
+        stop.args(option);
+        time(stop)
+    };
+    let [clean, kept] = medians(7, [&mut || sample(None), &mut || sample(Some("--keep-environment"))]);
+    compare(("the whole `stop`", clean), ("with --keep-environment", kept));
 }
 
 /// The library in this process. Every tenth capture stays in the output directory.

@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use crate::delivery::secrets::{assert_clean, plant};
 use crate::delivery::{follow, outside, record_in, spool};
 use crate::support::{BINARY, Run, capture, listed, rocattach};
 use elf_fixtures::{Image, Install, Job, RootFs, files_under, scratch_dir};
@@ -219,10 +220,20 @@ fn results_that_ended_with_a_containers_memory_are_said_to_be_lost() {
 #[test]
 #[ignore = "needs Docker and AMD's register library"]
 fn a_capture_in_a_tmpfs_is_ended_before_the_containers_memory_limit() {
-    let job = image().job().docker_args(["--memory=48m", "--read-only", "--tmpfs", "/tmp:size=1g"]).spawn();
+    let job = image().job().docker_args(["--memory=128m", "--read-only", "--tmpfs", "/tmp:size=1g"]).spawn();
     let running =
         rocattach(format!("--container {}", job.container().name())).spawn().once_it_says("Attached");
-    spool(&job, 25_000_000);
+    spool(&job, 65_000_000);
     assert_eq!(running.exits(1).says(&["ended early"]).files().len(), 1);
     job.assert_healthy();
+}
+
+#[test]
+#[ignore = "needs Docker and AMD's register library"]
+fn no_secret_leaves_a_container() {
+    let job = image().job().spawn();
+    let started = rocattach(format!("start --container {}", job.container().name())).exits(0);
+    plant(&crate::delivery::outside(&job, crate::delivery::working(&job)));
+    rocattach(format!("stop --container {}", job.container().name())).exits(0);
+    assert_clean(&started.cwd());
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{BINARY, Run};
+use crate::support::{BINARY, Run, rocattach};
 use elf_fixtures::{Cc, Image, Install, scratch_dir};
 
 fn pages() -> Vec<PathBuf> {
@@ -116,4 +116,17 @@ fn every_link_leads_to_a_page_and_the_readme_lists_them_all() {
         let name = page.file_name().unwrap().to_str().unwrap();
         assert!(name == "README.md" || readme.contains(&format!("(docs/{name})")), "{name}");
     }
+}
+
+#[test]
+fn common_slips_do_what_was_meant_or_name_it() {
+    let job = elf_fixtures::Install::new().job().spawn();
+    let capture = |options| crate::support::capture(&job).args(options);
+    capture("-d 10s").exits(2).says(&["--duration 10s", "-d ./10s"]);
+    assert!(capture("-d ./10s").exits(0).cwd().join("10s").is_dir());
+    assert!(capture("-d 2024").exits(0).cwd().join("2024").is_dir());
+    capture("--format csv").exits(2).says(&["-f csv"]);
+    assert_eq!(rocattach("help").exits(0).stdout, rocattach("--help").exits(0).stdout);
+    assert_eq!(rocattach("help report").exits(0).stdout, rocattach("report --help").exits(0).stdout);
+    assert_eq!(rocattach(format!("attach --pid {} --duration 0s", job.pid())).exits(0).files().len(), 1);
 }

@@ -11,6 +11,7 @@ use elf_fixtures::{CAPTURE_RECORD, Install, Process, files_under, scratch_dir, w
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::delivery::secrets::{assert_clean, plant};
 use crate::support::{BINARY, Ran, Run, Running, rocattach};
 
 const MANUAL: &str = include_str!("../../docs/kubernetes.md");
@@ -433,8 +434,8 @@ fn a_refusal_is_told_at_once_and_a_pod_that_hangs_holds_up_no_other() {
 fn a_capture_ends_before_it_passes_a_limit_of_the_pods() {
     let space = Namespace::new("limits");
     let volumes = json!([
-        {"name": "tmp", "emptyDir": {"sizeLimit": "20Mi"}},
-        {"name": "shm", "emptyDir": {"sizeLimit": "8Mi", "medium": "Memory"}},
+        {"name": "tmp", "emptyDir": {"sizeLimit": "125Mi"}},
+        {"name": "shm", "emptyDir": {"sizeLimit": "90Mi", "medium": "Memory"}},
     ]);
     let (tmp, shm) =
         (json!({"name": "tmp", "mountPath": "/tmp"}), json!({"name": "shm", "mountPath": "/dev/shm"}));
@@ -444,19 +445,19 @@ fn a_capture_ends_before_it_passes_a_limit_of_the_pods() {
             "volume",
             with(with(restricted(), "image", "localhost/shell:1"), "volumeMounts", json!([tmp, shm])),
             "/tmp",
-            7,
+            30,
         ),
         (
             "storage",
-            limited(with(plain(), "volumeMounts", json!([shm])), json!({"ephemeral-storage": "100Mi"})),
+            limited(with(plain(), "volumeMounts", json!([shm])), json!({"ephemeral-storage": "250Mi"})),
             "/tmp",
-            12,
+            40,
         ),
-        ("memory", limited(restricted(), json!({"memory": "64Mi"})), "/dev/shm", 9),
+        ("memory", limited(restricted(), json!({"memory": "1Gi"})), "/dev/shm", 30),
     ] {
         let job = space.pod_of(name, json!({"containers": [container], "volumes": volumes}));
         let running = space.run(&format!("--pod {name}")).spawn().once_it_says("Attached to 1 process");
-        assert!(job.names("/tmp", "rocattach-program").len() == usize::from(name == "storage"), "{name}");
+        assert!(job.names("/tmp", "rocattach-program").len() == usize::from(name != "memory"), "{name}");
         let buffers = job.names(place, "rocattach-tmp-")[0].join(".rocprofv3");
         fs::create_dir_all(&buffers).unwrap();
         fs::set_permissions(&buffers, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
@@ -466,6 +467,27 @@ fn a_capture_ends_before_it_passes_a_limit_of_the_pods() {
         assert_eq!(files_under(ran.cwd()).len(), 1);
         assert!(job.process.is_alive() && space.get(name)["status"]["phase"] == "Running");
         fs::remove_file(buffers.join("0-1-counter_values.dat")).unwrap();
-        space.run(&format!("start --pod {name}")).exits(3).says(&["evicted", "--force"]);
+
+        // After `start`, its watcher does the same.
+        space.run(&format!("start --pod {name}")).exits(0);
+        fs::write(buffers.join("new"), vec![1; megabytes << 20]).unwrap();
+        fs::rename(buffers.join("new"), buffers.join("0-1-counter_values.dat")).unwrap();
+        wait_until("the watcher's detach", || job.times("detached").len() == 2);
+        assert_eq!(space.run(&format!("stop --pod {name}")).exits(1).says(&["ended early"]).files().len(), 1);
     }
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn no_secret_leaves_a_pod() {
+    let space = Namespace::new("secrets");
+    let job = space.pod("vllm", plain());
+    let running = space.run("--pod vllm").spawn().once_it_says("Attached");
+    let outbox = job.names("/tmp", "rocattach-results-").remove(0);
+    let is_working = |name: &str| name.starts_with(".rocattach-") && name != ".rocattach-windows";
+    let working =
+        fs::read_dir(outbox).unwrap().flatten().find(|it| is_working(it.file_name().to_str().unwrap()));
+    plant(&working.unwrap().path());
+    running.signal(Signal::SIGINT);
+    assert_clean(&running.exits(0).cwd());
 }

@@ -7,13 +7,14 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use elf_fixtures::{CAPTURE_RECORD, Install, Job, files_under, scratch_dir};
+use nix::fcntl::posix_fallocate;
 use nix::sys::signal::Signal;
 
 use crate::rig::Chance;
 
 const WORKERS: usize = 3;
 const WINDOW: Duration = Duration::from_millis(20);
-const SMALL_DISK: &str = r#"mount -t tmpfs -o size=5m none "$TMPDIR" && exec "$@""#;
+const SMALL_DISK: &str = r#"mount -t tmpfs -o size=260m none "$TMPDIR" && exec "$@""#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -37,7 +38,10 @@ impl Fault {
             }
             Self::FullDisk => {
                 let filler = format!("/proc/{}/root{}/filler", job.pid(), temporary.display());
-                assert!(fs::write(filler, vec![1; 6 << 20]).is_err());
+                let (file, mut length) = (fs::File::create(filler).unwrap(), 0);
+                while posix_fallocate(&file, length, 1 << 16).is_ok() {
+                    length += 1 << 16;
+                }
             }
         }
     }
@@ -79,6 +83,10 @@ pub fn strike(binary: &Path, rocm: &Install, rounds: u64, chance: &mut Chance) {
         let is_whole = count_whole(out.path()) == WORKERS && !said.contains("ended early");
         assert_eq!(ran.status.success(), is_whole, "{fault:?}: {}\n{said}", ran.status);
         assert!(is_whole || fault != Fault::Stop, "a short stop has cost a trace:\n{said}");
+        assert!(
+            !matches!(fault, Fault::FullDisk) || job.workers().iter().all(|it| it.is_alive()),
+            "a job has died"
+        );
         *found.entry((fault, ran.status.code().unwrap())).or_default() += 1;
     }
     println!("{rounds} faults at random moments: the exit code 0 exactly if all {WORKERS} traces are whole");

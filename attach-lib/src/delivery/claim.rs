@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 
 use super::owner::Owner;
-use super::tree::{MOST_ENTRIES, create_file, remove_if_empty, remove_tree};
+use super::tree::{MOST_ENTRIES, create_directory_with, create_file, remove_if_empty, remove_tree};
 use super::window::Window;
 use crate::process::{Entry, path_of};
 
@@ -57,7 +57,12 @@ impl Claim {
         format!("{OURS}part-{:016x}", self.token)
     }
 
-    /// What that directory is called once it has them all.
+    /// Makes that directory. Nobody else can look into it, since the files are not clean yet.
+    pub fn make_part(&self) -> nix::Result<Entry> {
+        create_directory_with(0o700, &self.directory, self.part_name(), self.owner)
+    }
+
+    /// What that directory is called once it has them all. Where it cannot be renamed, an empty file gets this name.
     pub fn whole_name(&self) -> String {
         format!("{OURS}whole-{:016x}", self.token)
     }
@@ -78,7 +83,7 @@ impl Claim {
 
     /// Takes the directory's new path, if it or one above it has been renamed. Gives the old one.
     pub fn follow_rename(&mut self) -> Option<PathBuf> {
-        let there = nix::sys::stat::stat(self.path()).map(|stat| (stat.st_dev, stat.st_ino));
+        let there = Entry::directory_at(self.path()).map(|there| there.id());
         if there == Ok(self.directory.id()) || !self.exists() {
             return None;
         }
@@ -95,7 +100,7 @@ impl Claim {
     /// Says that the capture is complete.
     pub fn complete(&self) {
         // In this order, a delivery that is killed between the two is not made again.
-        for name in [claim_name(self.token), self.whole_name()] {
+        for name in [claim_name(self.token), self.whole_name(), self.part_name()] {
             if let Ok(entry) = self.directory.child(name) {
                 let _ = self.directory.remove(&entry);
             }

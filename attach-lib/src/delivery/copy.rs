@@ -12,7 +12,7 @@ use super::claim::is_reserved;
 use super::outside::is_layer_mark;
 use super::owner::Owner;
 use super::room::room;
-use super::tree::{create_directory, create_file, walk};
+use super::tree::{create_directory, create_file_like, walk};
 use super::trust::is_its_own;
 use super::working::is_result;
 use crate::process::{Credentials, Entry};
@@ -67,7 +67,7 @@ fn follow(trail: &mut Vec<Entry>, top: &Entry, path: &Path, owner: Owner) -> io:
 
 /// Copies a regular file, and makes sure that it has arrived. Its holes stay holes: they cost the job nothing.
 fn copy_file(file: &Entry, directory: &Entry, owner: Owner) -> io::Result<()> {
-    let (from, to) = (file.open()?, create_file(directory, file.name(), owner)?);
+    let (from, to) = (file.open()?, create_file_like(file.stat.st_mode, directory, file.name(), owner)?);
     file.reading(|| copy_data(&from, &to, file.stat.st_size as u64, directory))??;
     // A network file system reports a full disk only when the data is flushed.
     to.sync_data()

@@ -10,8 +10,12 @@ use super::findings::{self, Findings};
 use super::flaws::Flaws;
 use super::format1;
 use super::open::{OpenCapture, Staging};
+use super::places::make_private;
 use super::receipt::Receipt;
 use super::room::{FULL, LEAST, room};
+use super::secrets::{Cleaner, may_hold_secrets, protect};
+use super::temporary::is_ours;
+use super::terms::Terms;
 use super::transfer::{adopt, clear, gather, gathered, is_part_of, publish};
 use super::tree::{remove_if_empty, walk};
 use super::verify::{Circumstances, flaw};
@@ -31,6 +35,9 @@ struct Delivery<'a> {
     /// What has kept the session from ending well.
     failure: Option<&'a Problem>,
     deadline: Deadline<'a>,
+    cleaner: Option<Cleaner>,
+    /// Whether the files stay hidden in the capture's directory, for a later `stop`.
+    only_gathers: bool,
 }
 
 impl OpenCapture {
@@ -41,7 +48,7 @@ impl OpenCapture {
         &mut self,
         view: Option<&View>,
         failure: Option<&Problem>,
-        deadline: Deadline<'_>,
+        (deadline, terms): (Deadline<'_>, &Terms),
         diagnostics: &mut Diagnostics,
     ) -> Result<(Capture, Option<Problem>), Problem> {
         let detached = SystemTime::now();
@@ -60,7 +67,11 @@ impl OpenCapture {
             }
             None => Receipt::lock(self.token, &self.job_user.fingerprint),
         };
-        let (delivery, mut findings) = (Delivery { view, failure, deadline }, Findings::default());
+        self.free_reserves();
+        self.record.keeps_environment |= terms.keeps_environment;
+        let cleaner = terms.cleaner.filter(|_| !self.record.keeps_environment);
+        let (delivery, mut findings) =
+            (Delivery { view, failure, deadline, cleaner, only_gathers: false }, Findings::default());
         let files = self.fetch(delivery, &mut findings, diagnostics);
         self.note(Flaws { was_cut: !findings.cut.is_empty(), ..findings.flaws });
         let files = files.map_err(|error| findings::undelivered(self, error))?;
@@ -81,10 +92,29 @@ impl OpenCapture {
         Ok((Capture { directory, files, detached: Some(detached), record, ..Capture::default() }, problem))
     }
 
+    /// Gets the files out of the job's reach, and leaves the rest to a later `stop`, which also meets any error again.
+    pub fn set_aside(&mut self, view: Option<&View>, deadline: Deadline<'_>) {
+        self.record.detached_at = Some(SystemTime::now());
+        let (mut findings, diagnostics) = (Findings::default(), &mut Diagnostics::default());
+        self.store_receipt(diagnostics);
+        if let Staging::Working(claim, working) = &self.staging {
+            let delivery = Delivery { view, failure: None, deadline, cleaner: None, only_gathers: true };
+            let _ = self.transfer(claim, working, delivery, &mut findings, diagnostics);
+        }
+        self.note(findings.flaws);
+    }
+
+    /// Removes all that was made for a capture that will not begin.
+    pub(super) fn abandon(&self) {
+        self.free_reserves();
+        self.staging.working().iter().flat_map(|it| &it.held).for_each(|unused| _ = remove_if_empty(unused));
+        self.close(true);
+    }
+
     /// Ends a capture whose attach has failed.
     pub fn discard(&mut self, view: Option<&View>, failure: &Problem, deadline: Deadline<'_>) {
         // What the tool may have written stays under its claim then, for the next capture to deliver.
-        let _ = self.deliver(view, Some(failure), deadline, &mut Diagnostics::default());
+        let _ = self.deliver(view, Some(failure), (deadline, &Terms::default()), &mut Diagnostics::default());
         // The next attach makes it again.
         if let Some(temporary) = self.temporary.as_ref().filter(|temporary| temporary.is_ours()) {
             remove_if_empty(&temporary.directory);
@@ -125,7 +155,14 @@ impl OpenCapture {
             Staging::InPlace(_) | Staging::Unclaimed(..) => return Ok(Some(Vec::new())),
             Staging::Straight(claim) => {
                 self.settled(vec![claim.directory.again()?], delivery, findings)?;
-                (claim, format1::take(claim, &self.job_user.credentials, &mut findings.odd)?)
+                let is_there = format1::take(claim, &self.job_user.credentials, &mut findings.odd)?;
+                protect(
+                    (claim, &self.job_user.credentials),
+                    &claim.directory,
+                    delivery.cleaner,
+                    diagnostics,
+                )?;
+                (claim, is_there)
             }
             Staging::Working(claim, working) => {
                 (claim, self.transfer(claim, working, delivery, findings, diagnostics)?)
@@ -143,6 +180,8 @@ impl OpenCapture {
         diagnostics: &mut Diagnostics,
     ) -> io::Result<bool> {
         let user = &self.job_user.credentials;
+        // It may be about to be renamed.
+        let parent = working.held.as_ref().and_then(|held| held.parent().ok());
         let mut sources = working.sources(delivery.view, &self.job_user)?;
         let whole = if let Some(whole) = gathered(claim, user)? {
             adopt(claim, &whole, user, &mut findings.odd)?;
@@ -168,7 +207,19 @@ impl OpenCapture {
             sources.directories.extend(surveyed.into_iter().map(|(source, _)| source));
             whole
         };
-        publish(claim, &whole, &claim.directory, user)?;
+        let mut has_secrets = false;
+        walk(
+            &whole,
+            |_| true,
+            |item| {
+                has_secrets |= may_hold_secrets(item.path);
+                Ok(())
+            },
+        )?;
+        if !delivery.only_gathers {
+            protect((claim, user), &whole, delivery.cleaner, diagnostics)?;
+            publish(claim, &whole, &claim.directory, user)?;
+        }
 
         let name = working.path.file_name().unwrap_or_default();
         for source in sources.directories.iter().filter(|source| source.id() != whole.id()) {
@@ -180,6 +231,14 @@ impl OpenCapture {
                         .detail(format!("They are in {} in its root.", for_terminal(path))),
                 );
             }
+        }
+        // As the job exits, the tool writes these files again, and would make their directory for anybody to read.
+        let is_private = |parent: &Entry| is_ours(&parent.path) && parent.stat.st_mode & 0o077 == 0;
+        if let Some(parent) =
+            parent.filter(|it| has_secrets && !is_private(it) && self.job_user.alive().is_some())
+        {
+            // It may still be there.
+            let _ = make_private(&parent, name, user);
         }
         if let Some(temporary) = &self.temporary {
             temporary.last_delivered.get_or_init(|| name.into());

@@ -14,18 +14,29 @@ pub struct Flaws {
     pub met_the_exit: bool,
     /// A file was found cut.
     pub was_cut: bool,
+    /// A watcher has ended the window at the size that the user allowed.
+    pub reached_max_size: bool,
+    /// A watcher has ended it before a disk or the job's memory ran out.
+    pub lacked_room: bool,
 }
 
 impl Flaws {
     fn bits(self) -> u64 {
-        let flags = [self.disk_was_full, self.was_removed, self.met_the_exit, self.was_cut];
+        let flags = [
+            self.disk_was_full,
+            self.was_removed,
+            self.met_the_exit,
+            self.was_cut,
+            self.reached_max_size,
+            self.lacked_room,
+        ];
         flags.into_iter().zip(0..).map(|(flag, bit)| u64::from(flag) << bit).sum()
     }
 
     fn from_bits(bits: u64) -> Self {
-        let [disk_was_full, was_removed, met_the_exit, was_cut] =
-            [0, 1, 2, 3].map(|bit| bits >> bit & 1 == 1);
-        Self { disk_was_full, was_removed, met_the_exit, was_cut }
+        let [disk_was_full, was_removed, met_the_exit, was_cut, reached_max_size, lacked_room] =
+            [0, 1, 2, 3, 4, 5].map(|bit| bits >> bit & 1 == 1);
+        Self { disk_was_full, was_removed, met_the_exit, was_cut, reached_max_size, lacked_room }
     }
 
     /// These and those.

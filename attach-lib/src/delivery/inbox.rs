@@ -13,11 +13,13 @@ use super::directory::{Capture, CapturedFile};
 use super::output::{Output, OutputDirectory};
 use super::record::CaptureRecord;
 use super::room::room;
-use super::tree::{DEEPEST, MOST_ENTRIES, create_directory, create_file, open_directory};
+use super::secrets::{Cleaner, protect};
+use super::transfer::publish;
+use super::tree::{DEEPEST, MOST_ENTRIES, create_directory, create_file_like, open_directory};
 use super::window::{WindowId, Windows};
 use crate::discover::Identity;
-use crate::problem::{Cause, Control, Problem, fix};
-use crate::process::Entry;
+use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
+use crate::process::{Credentials, Entry};
 use crate::text::{for_terminal, size};
 
 /// An output directory, for captures that arrive from elsewhere. Those of one window get one number.
@@ -25,6 +27,7 @@ use crate::text::{for_terminal, size};
 pub struct Inbox {
     output: Output,
     windows: Arc<Windows>,
+    cleaner: Option<Cleaner>,
 }
 
 /// A capture that is arriving. As in a local copy, its files are hidden until all are there. Dropping it before that
@@ -34,11 +37,12 @@ pub struct Arrival {
     part: Entry,
     record: CaptureRecord,
     files: Vec<(PathBuf, u64)>,
+    cleaner: Option<Cleaner>,
 }
 
 impl Inbox {
     /// Refuses a directory that cannot take results. Nothing is created.
-    pub fn new(directory: &Path) -> Result<Self, Problem> {
+    pub fn new(directory: &Path, cleaner: Option<Cleaner>) -> Result<Self, Problem> {
         let output = Output::new(directory)?;
         if !output.pattern.as_os_str().is_empty() {
             let message =
@@ -50,7 +54,7 @@ impl Inbox {
         if let Ok(base) = Entry::directory_at(place.writable_base()?) {
             place.check_room(&base)?;
         }
-        Ok(Self { output, windows: Arc::default() })
+        Ok(Self { output, windows: Arc::default(), cleaner })
     }
 
     /// Makes the directory of a capture of so many bytes, named after the process's host.
@@ -70,24 +74,25 @@ impl Inbox {
         let id = record.window_id.or(record.window.map(|number| WindowId { run: 0, cycle: number.into() }));
         let (window, token) = (self.windows.of(&self.output.directory, id), WindowId::new_run().run);
         let claim = place.claim(&parent, &window, token, "", &|_| ())?;
-        let part = create_directory(&claim.directory, claim.part_name(), claim.owner).map_err(|errno| {
+        let part = claim.make_part().map_err(|errno| {
             claim.release();
             Problem::new(
                 Cause::Output,
                 format!("cannot write to {}: {}", for_terminal(claim.path()), errno.desc()),
             )
         })?;
-        Ok(Arrival { claim, part, record, files: Vec::new() })
+        let cleaner = self.cleaner.filter(|_| !record.keeps_environment);
+        Ok(Arrival { claim, part, record, files: Vec::new(), cleaner })
     }
 }
 
 impl Arrival {
     /// Adds a regular file, at a path below the capture's directory that nothing has yet.
-    pub fn add(&mut self, path: &Path, bytes: u64, content: impl Read) -> io::Result<()> {
+    pub fn add(&mut self, path: &Path, (bytes, mode): (u64, u32), content: impl Read) -> io::Result<()> {
         if self.files.len() == MOST_ENTRIES {
             return Err(io::Error::other(format!("it holds over {MOST_ENTRIES} files")));
         }
-        let (file, mut content, mut position) = (self.create(path)?, content.take(bytes), 0);
+        let (file, mut content, mut position) = (self.create(path, mode)?, content.take(bytes), 0);
         while position < bytes {
             position += write_back(&mut content, &file, position, bytes - position)?;
         }
@@ -97,7 +102,7 @@ impl Arrival {
         Ok(())
     }
 
-    fn create(&self, path: &Path) -> io::Result<File> {
+    fn create(&self, path: &Path, mode: u32) -> io::Result<File> {
         let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
         let names: Vec<_> = path.iter().collect();
         let (Some((name, above)), true) =
@@ -112,14 +117,15 @@ impl Arrival {
                 made => made?,
             };
         }
-        Ok(create_file(&directory, name, self.claim.owner)?)
+        Ok(create_file_like(mode, &directory, name, self.claim.owner)?)
     }
 
-    /// Gives the files their names, and writes the capture's record.
+    /// Cleans the files, gives them their names, and writes the capture's record.
     pub fn finish(mut self) -> io::Result<Capture> {
-        for name in self.part.list(MOST_ENTRIES)? {
-            self.part.rename(&name, &self.claim.directory, &name)?;
-        }
+        let (user, mut diagnostics) =
+            (Credentials::plain(self.claim.owner.uid, self.claim.owner.gid), Diagnostics::default());
+        protect((&self.claim, &user), &self.part, self.cleaner, &mut diagnostics)?;
+        publish(&self.claim, &self.part, &self.claim.directory, &user)?;
         self.record.write(&self.claim)?;
         let files = self
             .files
@@ -128,7 +134,7 @@ impl Arrival {
         let (directory, files, record) =
             (self.claim.path().into(), files.collect(), self.record.clone().into());
         self.files.clear();
-        Ok(Capture { directory, files, record, ..Capture::default() })
+        Ok(Capture { directory, files, record, warnings: diagnostics.warnings, ..Capture::default() })
     }
 }
 
@@ -149,18 +155,18 @@ mod tests {
     fn only_new_whole_files_inside_the_capture_are_taken_and_an_unfinished_one_goes() {
         let top = tempfile::tempdir().unwrap();
         let record: CaptureRecord = serde_json::from_str(r#"{"host": "../pod", "pid": 7}"#).unwrap();
-        let inbox = Inbox::new(top.path()).unwrap();
+        let inbox = Inbox::new(top.path(), None).unwrap();
         assert!(inbox.begin(record.clone(), u64::MAX).is_err());
         let mut arrival = inbox.begin(record, 4).unwrap();
         assert_eq!(arrival.claim.path(), top.path().join("_pod-pid7-capture1"));
-        arrival.add("a/b".as_ref(), 2, &b"okay"[..]).unwrap();
+        arrival.add("a/b".as_ref(), (2, 0), &b"okay"[..]).unwrap();
         let outside = top.path().join("outside");
         for path in
             ["a/b", "a/b/c", "../c", "a/../../c", "", ".rocattach-capture.json", outside.to_str().unwrap()]
         {
-            assert!(arrival.add(path.as_ref(), 1, &b"x"[..]).is_err(), "{path}");
+            assert!(arrival.add(path.as_ref(), (1, 0), &b"x"[..]).is_err(), "{path}");
         }
-        assert!(arrival.add("short".as_ref(), 2, &b"x"[..]).is_err());
+        assert!(arrival.add("short".as_ref(), (2, 0), &b"x"[..]).is_err());
         assert_eq!(std::fs::read(arrival.part.path.join("a/b")).unwrap(), b"ok");
         assert!(arrival.claim.exists());
         drop(arrival);

@@ -4,10 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use nix::sys::statfs::TMPFS_MAGIC;
 
-use super::room::{RoomLimit, room};
+use super::room::{LEAST, RoomLimit, room};
 use crate::process::{Credentials, Entry, Process};
-use crate::rocm::Job;
 use crate::rocm::region::Region;
+use crate::rocm::{BUFFER, Job};
+use crate::text::size;
 
 /// What delivery needs to know of a job.
 #[derive(Clone)]
@@ -24,6 +25,8 @@ pub struct JobUser {
     /// The address of its `environ`, which leads to our mapping in it.
     pub environ: u64,
     pub limit: RoomLimit,
+    /// The bytes that its tool writes into the temporary directory at a detach.
+    pub buffers: u64,
 }
 
 impl JobUser {
@@ -41,6 +44,7 @@ impl JobUser {
             process: Some(process.clone()),
             environ: job.libc.environment.address(),
             limit: RoomLimit::default(),
+            buffers: 0,
         }
     }
 
@@ -63,6 +67,17 @@ impl JobUser {
             found => found.is_ok(),
         };
         !self.alive().is_some_and(is_running)
+    }
+
+    /// With less room than this for its buffers, a capture is not begun.
+    pub fn least_room(&self) -> u64 {
+        LEAST.max(self.buffers + LEAST / 2)
+    }
+
+    /// A sentence about that.
+    pub fn why_room(&self) -> String {
+        let (least, each) = (size(self.least_room()), size(BUFFER));
+        format!("It needs {least}: the tool writes {each} for each kind of record, however few there are.")
     }
 
     /// The bytes that it can add below a directory. One that lives in memory has no more than it can be charged for.

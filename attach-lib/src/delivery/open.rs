@@ -1,6 +1,5 @@
 //! A capture between its attach and its delivery.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -10,14 +9,11 @@ use super::flaws::Flaws;
 use super::job_user::JobUser;
 use super::receipt::Receipt;
 use super::record::CaptureRecord;
-use super::room::{FULL, LEAST, room};
 use super::temporary::Temporary;
-use super::watch::{Disk, Usage};
 use super::working::{Survey, Working, is_needed_later};
 use crate::problem::Diagnostics;
-use crate::process::{Entry, Pid, View};
+use crate::process::{Entry, Pid};
 use crate::rocm::LatestCapture;
-use crate::text::{for_terminal, size};
 
 /// An open capture: one that we have begun, or have found through a job or a receipt.
 ///
@@ -75,7 +71,7 @@ impl Staging {
     }
 
     /// The directory that the job writes.
-    fn written(&self) -> Option<&Entry> {
+    pub fn written(&self) -> Option<&Entry> {
         match self {
             Self::InPlace(directory) => directory.as_ref(),
             Self::Straight(claim) => Some(&claim.directory),
@@ -130,81 +126,9 @@ impl OpenCapture {
         }
     }
 
-    /// The sizes of the tool's buffers.
-    pub(super) fn buffers(&self, view: Option<&View>) -> io::Result<Vec<u64>> {
-        let buffers = self.temporary.as_ref().map(|temporary| temporary.buffers(view)).transpose()?;
-        Ok(buffers.into_iter().flatten().map(|(bytes, _)| bytes).collect())
-    }
-
-    /// Looks at what the job has written so far, and at the room for the rest.
-    pub fn usage(&mut self, view: Option<&View>) -> io::Result<Usage> {
-        let (mut sizes, job_user) = (self.buffers(view)?, &self.job_user);
-        let buffered = total(&sizes);
-        let disk = |directory: &Entry, room, buffered, copied| Disk {
-            device: directory.stat.st_dev,
-            place: for_terminal(&directory.path),
-            room,
-            buffered,
-            copied,
-        };
-        let mut disks = Vec::new();
-        disks.extend(
-            self.temporary.as_ref().map(|it| disk(&it.directory, job_user.room(&it.directory), 0, 0)),
-        );
-        disks.extend(self.staging.written().map(|it| disk(it, job_user.room(it), buffered, 0)));
-        if let Staging::Working(claim, Working { held: Some(held), .. }) = &self.staging {
-            let files: Vec<_> =
-                Survey::of(held, &job_user.credentials)?.files.iter().map(|file| file.bytes).collect();
-            if held.path.parent() != claim.path().parent() {
-                let left = room(&claim.directory).min(job_user.limit.below(&claim.directory, false));
-                disks.push(disk(&claim.directory, left, buffered, total(&files)));
-            }
-            sizes.extend(files);
-        }
-        let written = total(&sizes).saturating_sub(self.watch.earlier);
-        Ok(Usage {
-            pid: job_user.pid,
-            written,
-            growth: written.saturating_sub(std::mem::replace(&mut self.watch.written, written)),
-            max_size: self.watch.max_size,
-            file_limit: job_user.alive().and_then(|process| process.file_size_limit()),
-            largest: sizes.into_iter().max().unwrap_or(0),
-            disks,
-        })
-    }
-
-    /// What it had written at the last look.
-    pub fn written(&self) -> u64 {
-        self.watch.written
-    }
-
-    /// A sentence about a disk that the tool writes, if one is full or nearly so.
-    pub fn nearly_full_disk(&self) -> Option<String> {
-        let directories =
-            self.temporary.iter().map(|temporary| &temporary.directory).chain(self.staging.written());
-        let (free, directory) =
-            directories.map(|it| (self.job_user.room(it), it)).min_by_key(|(free, _)| *free)?;
-        (free < LEAST)
-            .then(|| format!("The disk of {} has {} free.", for_terminal(&directory.path), size(free)))
-    }
-
-    /// Notes what the detach will hide: it deletes the buffers, and makes the working directory again.
-    pub fn before_detach(&mut self) {
-        let is_removed = |held: &Entry| held.again().is_ok_and(|now| now.stat.st_nlink == 0);
-        self.note(Flaws {
-            disk_was_full: self.temporary.as_ref().is_some_and(|it| room(&it.directory) < FULL),
-            was_removed: self.staging.working().is_some_and(|it| it.held.as_ref().is_none_or(is_removed)),
-            ..Flaws::default()
-        });
-    }
-
     /// Adds to its flaws. The job remembers them for a later `stop`, since a full disk is the usual one.
     pub(super) fn note(&mut self, flaws: Flaws) {
         self.flaws = self.flaws.and(flaws);
         self.flaws.remember(&self.job_user, self.token);
     }
-}
-
-pub(super) fn total(sizes: &[u64]) -> u64 {
-    sizes.iter().copied().fold(0, u64::saturating_add)
 }

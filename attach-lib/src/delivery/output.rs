@@ -5,6 +5,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::sys::stat::lstat;
+use nix::unistd::{AccessFlags, faccessat};
 
 use super::claim::Claim;
 use super::names::stem;
@@ -14,7 +17,7 @@ use super::tree::{create_directory, open_directory};
 use super::window::{Window, next_number};
 use crate::discover::Identity;
 use crate::problem::{Cause, Control, Problem, fix};
-use crate::process::Entry;
+use crate::process::{Credentials, Entry};
 use crate::rocm::names;
 use crate::text::{for_terminal, size};
 
@@ -59,8 +62,8 @@ impl Output {
     fn split(given: &Path) -> io::Result<Self> {
         let plain = |part: &Component<'_>| !names::has_placeholder(part);
         // A directory that exists is meant as it is spelled.
-        let existing =
-            given.ancestors().find(|path| path.is_dir()).map_or(0, |path| path.components().count());
+        let existing = deepest(given, |path| Entry::directory_at(path).map(drop))
+            .map_or(0, |path| path.components().count());
         let literal = existing + given.components().skip(existing).take_while(plain).count();
         let pattern: PathBuf = given.components().skip(literal).collect();
         if !stays_inside(&pattern) {
@@ -82,6 +85,11 @@ impl Output {
         let rest = path.strip_prefix(path.ancestors().skip(1).find(is_it)?).ok()?;
         Some(rest.strip_prefix(&self.pattern).unwrap_or(rest))
     }
+}
+
+/// The longest start of a path that passes a test.
+fn deepest(path: &Path, test: fn(&Path) -> nix::Result<()>) -> Option<&Path> {
+    path.ancestors().find(|above| Credentials::or_as_sudo_user(|| test(above)).is_ok())
 }
 
 /// An absolute path without links, as far as it exists.
@@ -111,11 +119,10 @@ impl OutputDirectory {
 
     /// The deepest directory of the path that exists, if we can create files in it.
     pub fn writable_base(&self) -> Result<&Path, Problem> {
-        let base = self.path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(&self.path);
-        let writable = nix::unistd::eaccess(
-            &base.join("."),
-            nix::unistd::AccessFlags::W_OK | nix::unistd::AccessFlags::X_OK,
-        );
+        let base = deepest(&self.path, |path| lstat(path).map(drop)).unwrap_or(&self.path);
+        let (inside, wanted) = (base.join("."), AccessFlags::W_OK | AccessFlags::X_OK);
+        let writable =
+            Credentials::or_as_sudo_user(|| faccessat(AT_FDCWD, &inside, wanted, AtFlags::AT_EACCESS));
         writable.map(|()| base).map_err(|errno| self.unwritable(base, errno.into()))
     }
 

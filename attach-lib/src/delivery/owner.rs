@@ -3,7 +3,7 @@
 use nix::fcntl::AtFlags;
 use nix::unistd::{fchownat, getegid, geteuid};
 
-use crate::process::Entry;
+use crate::process::{Credentials, Entry};
 
 /// A user and a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,11 +16,7 @@ impl Owner {
     /// This process's user, or under sudo the user who ran sudo.
     pub fn caller() -> Self {
         let own = Self { uid: geteuid().as_raw(), gid: getegid().as_raw() };
-        if own.uid != 0 || crate::sys::is_secure_execution() {
-            return own;
-        }
-        let id = |name| std::env::var(name).ok()?.parse().ok();
-        Self { uid: id("SUDO_UID").unwrap_or(own.uid), gid: id("SUDO_GID").unwrap_or(own.gid) }
+        Credentials::of_sudo_user().map_or(own, |user| Self { uid: user.uid, gid: user.gid })
     }
 
     /// Gives an entry to this owner. Some file systems have no owners, so it may not work.

@@ -1,8 +1,6 @@
 //! Where in its own root a job can write, and the private directories that are made for it there.
 
 use std::ffi::OsStr;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -10,11 +8,11 @@ use nix::unistd::geteuid;
 
 use super::job_user::JobUser;
 use super::owner::Owner;
-use super::room::{AMPLE, LEAST};
+use super::room::AMPLE;
 use super::tree::{open_directory, open_new_directory};
 use super::trust::may_fill;
 use crate::problem::{Cause, Problem};
-use crate::process::{Access, Credentials, Entry, Process, View, path_of};
+use crate::process::{Access, Credentials, Entry, Process, View};
 use crate::rocm::{Job, names};
 use crate::text::{for_terminal, size};
 
@@ -43,7 +41,7 @@ pub fn choose(job: &Job, view: &View, job_user: &JobUser, avoid: Option<&Path>) 
         if room >= AMPLE && is_outside {
             return Ok(entry);
         }
-        let merit = (room >= LEAST, is_outside, room.min(AMPLE));
+        let merit = (room >= job_user.least_room(), is_outside, room.min(AMPLE));
         if best.as_ref().is_none_or(|(other, _)| merit > *other) {
             best = Some((merit, entry));
         }
@@ -54,6 +52,7 @@ pub fn choose(job: &Job, view: &View, job_user: &JobUser, avoid: Option<&Path>) 
         Some(((true, ..), entry)) => Ok(entry),
         Some(((.., room), entry)) => Err(problem
             .detail(format!("The best place, {} in its root, has {} free.", for_terminal(&entry.path), size(room)))
+            .detail(job_user.why_room())
             .fix("free some space there, or set ROCPROF_TMPDIR to a directory with room, as the job spells it.")),
         None => Err(problem
             .detail(format!(
@@ -70,7 +69,14 @@ pub fn make_private(base: &Entry, name: &OsStr, user: &Credentials) -> nix::Resu
     let us = geteuid();
     if base.is_in_namespace() || us.as_raw() == user.uid {
         make()?;
-        return open_directory(base, name);
+        let directory = open_directory(base, name)?;
+        // Root was refused there, as by NFS, and so would a job of root's be.
+        if user.uid == 0
+            && Credentials::of_sudo_user().is_some_and(|it| it.uid != 0 && it.uid == directory.stat.st_uid)
+        {
+            return base.remove(&directory).and(Err(Errno::EACCES));
+        }
+        return Ok(directory);
     }
     let can_get_back_in =
         Process::ours().is_ok_and(|us| Credentials::of(&us).allow(Access::Create, user.uid, user.gid, 0o700));
@@ -87,10 +93,11 @@ pub fn make_private(base: &Entry, name: &OsStr, user: &Credentials) -> nix::Resu
     }
     make()?;
     let directory = open_new_directory(base, name)?;
-    if !(can_get_back_in && Owner { uid: user.uid, gid: user.gid }.take(&directory)) {
+    if directory.stat.st_uid != user.uid
+        && !(can_get_back_in && Owner { uid: user.uid, gid: user.gid }.take(&directory))
+    {
         // We may trace the job and yet have no say over its files. Others cannot list what is inside.
-        let lent = Permissions::from_mode(0o1733);
-        std::fs::set_permissions(path_of(&directory.descriptor), lent).map_err(|_| Errno::EPERM)?;
+        directory.set_mode(0o1733).map_err(|_| Errno::EPERM)?;
     }
     directory.again()
 }

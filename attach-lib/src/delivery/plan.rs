@@ -11,13 +11,15 @@ use super::buffers::Buffers;
 use super::flaws::Flaws;
 use super::in_place;
 use super::job_user::JobUser;
-use super::open::{OpenCapture, Staging, Watch, total};
+use super::open::{OpenCapture, Staging, Watch};
 use super::output::{Output, OutputChoice, OutputDirectory, stays_inside};
 use super::places::{self, make_private};
 use super::receipt::Receipt;
 use super::record::CaptureRecord;
-use super::room::{AMPLE, RoomLimit};
+use super::room::AMPLE;
+use super::space::total;
 use super::temporary::{Temporary, nearest};
+use super::terms::Terms;
 use super::tree::remove_if_empty;
 use super::window::Windows;
 use super::working::{self, Working};
@@ -26,7 +28,7 @@ use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::ProcessError;
 use crate::process::{Access, Entry, PathError, View};
 use crate::rocm::options::option;
-use crate::rocm::{Job, Request, Settings, Tool, is_true, names};
+use crate::rocm::{Job, Request, Settings, Tool, is_true, names, room_for_buffers};
 use crate::text::for_terminal;
 
 /// What stands for a token in a preview.
@@ -69,10 +71,14 @@ impl Destination {
         (process, origin): (&Identity, Origin),
         request: &Request,
         output_choice: &OutputChoice,
-        (max_size, limit): (Option<u64>, RoomLimit),
+        terms: &Terms,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Problem> {
-        let job_user = JobUser { limit, ..JobUser::of(job) };
+        let mut record = CaptureRecord::of(job, process, Some(request));
+        record.keeps_environment = terms.keeps_environment;
+        let (limit, max_size) = (terms.room_limit.clone(), terms.max_size);
+        let job_user =
+            JobUser { limit, buffers: room_for_buffers(job, &record.collected), ..JobUser::of(job) };
         if job_user.fingerprint.is_empty() {
             let problem =
                 Problem::new(Cause::System, format!("cannot read the pid namespace of pid {}", job_user.pid));
@@ -100,7 +106,6 @@ impl Destination {
         {
             places::choose(job, view_of(job)?, &job_user, None)?;
         }
-        let record = CaptureRecord::of(job, process, Some(request));
         Ok(Self { job_user, tool: request.tool, max_size, buffers, results, record, origin, latest: None })
     }
 
@@ -189,6 +194,10 @@ impl Destination {
             Results::Delivered(delivery) => {
                 delivery.begin(job, windows, &self.origin, &mut capture).map_err(|it| unused(it, &capture))?
             }
+        }
+        if let Err(problem) = capture.reserve() {
+            capture.abandon();
+            return Err(unused(problem, &capture));
         }
         let working = capture.staging.working().map_or("".as_ref(), |working| working.path.as_path());
         self.point(temporary_path.as_deref(), working, settings);

@@ -132,6 +132,7 @@ impl Receipt {
             fingerprint: self.fingerprint.clone(),
             file_limit: self.file_limit,
             limit: RoomLimit::default(),
+            buffers: 0,
             process: None,
             environ: 0,
         }

@@ -61,8 +61,11 @@ pub struct CaptureRecord {
     /// When the detach returned.
     #[serde(with = "time_as_text")]
     pub detached_at: Option<SystemTime>,
+    /// Whether the user wants the files as the tool wrote them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) keeps_environment: bool,
     tool: String,
-    collected: Vec<String>,
+    pub(super) collected: Vec<String>,
     counters: Vec<String>,
     install: String,
     /// What the kernel called that run of the machine.

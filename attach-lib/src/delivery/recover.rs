@@ -11,6 +11,7 @@ use super::output::{Output, OutputChoice, OutputDirectory, resolved};
 use super::outside::open_without_links;
 use super::receipt::{Place, Receipt};
 use super::record::CaptureRecord;
+use super::reserve;
 use super::temporary::{Temporary, nearest};
 use super::transfer::gathered;
 use super::tree::{open_directory, remove_if_empty};
@@ -20,7 +21,7 @@ use super::working::Working;
 use crate::discover::Identity;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Entry, Process, View};
-use crate::rocm::{Job, LatestCapture, names};
+use crate::rocm::{Job, LatestCapture, State, names, room_for_buffers};
 use crate::text::{for_terminal, quoted};
 
 /// Whether a delivery has got all files out of the working directory.
@@ -31,7 +32,8 @@ fn is_gathered(claim: Option<&Claim>, job_user: &JobUser) -> bool {
 impl OpenCapture {
     /// The latest capture of a job, as far as its `mark` can be believed. Finding it changes nothing.
     pub fn from_job(job: &Job, process: &Identity, mark: Option<&LatestCapture>) -> Self {
-        let (job_user, token) = (JobUser::of(job), mark.map_or(0, |mark| mark.token));
+        let (own, token) = (CaptureRecord::of(job, process, None), mark.map_or(0, |mark| mark.token));
+        let job_user = JobUser { buffers: room_for_buffers(job, &own.collected), ..JobUser::of(job) };
         let mut receipt = Receipt::find(token, &job_user.fingerprint);
         let staging = match mark.and_then(|mark| mark.paths.clone()) {
             Some(paths) => locate(job.view.as_ref().ok(), &job_user, token, paths, receipt.as_mut()),
@@ -41,8 +43,7 @@ impl OpenCapture {
             job.view.as_ref().ok().zip(job.environment.filled(names::TMPDIR)).and_then(|(view, path)| {
                 Some(Arc::new(Temporary::new(path.as_ref(), nearest(view, path.as_ref()).ok()?, &job_user)))
             });
-        let mut record =
-            receipt.as_ref().map_or_else(|| CaptureRecord::of(job, process, None), |it| it.record.clone());
+        let mut record = receipt.as_ref().map_or(own, |it| it.record.clone());
         record.window_id = record.window_id.or_else(|| mark?.window.as_ref()?.parse().ok());
         if record.attached_at.is_none() {
             record.began(mark.and_then(|mark| mark.since));
@@ -79,6 +80,15 @@ impl OpenCapture {
         };
         let (record, flaws, watch) = (receipt.record.clone(), Flaws::default(), Watch::default());
         Ok(Self { token, job_user, staging, temporary, record, receipt: Some(receipt), flaws, watch })
+    }
+
+    /// Removes the empty working directory that an earlier capture has left for the tool, which now has another.
+    pub fn retire_earlier(job: &Job, earlier: Option<&LatestCapture>) {
+        if let (Ok(view), Some((_, Some(path)))) = (&job.view, earlier.and_then(|mark| mark.paths.as_ref()))
+            && let Ok(Some(empty)) = Working::find(view, path, false)
+        {
+            remove_if_empty(&empty);
+        }
     }
 
     /// Whether its files are certainly gone.
@@ -215,6 +225,12 @@ pub fn clear_unused_claims(job: &Job, token: Option<u64>) -> Result<(), Problem>
         let (job_user, token) = (JobUser::of(job), receipt.token);
         let paths = (receipt.directory.clone().into(), Some(receipt.working.theirs.clone().into()));
         let staging = locate(job.view.as_ref().ok(), &job_user, token, paths, Some(&mut receipt));
+        staging.written().iter().for_each(|working| reserve::free(working, &job_user));
+        let temporary =
+            receipt.temporary.as_ref().and_then(|place| job.view.as_ref().ok()?.find(&place.theirs).ok());
+        if job.record()?.state == State::Idle {
+            temporary.iter().for_each(|directory| reserve::free(directory, &job_user));
+        }
         let is_empty =
             staging.working().and_then(|working| working.held.as_ref()).is_none_or(remove_if_empty);
         match &staging {
@@ -223,8 +239,8 @@ pub fn clear_unused_claims(job: &Job, token: Option<u64>) -> Result<(), Problem>
             // It may have been made, and not yet claimed.
             _ => _ = open_without_links(&resolved(receipt.directory.as_ref())).map(|it| remove_if_empty(&it)),
         }
-        if let (None, Some(place), Ok(view)) = (&job.first_tool, &receipt.temporary, &job.view) {
-            view.find(&place.theirs).iter().for_each(|unused| _ = remove_if_empty(unused));
+        if job.first_tool.is_none() {
+            temporary.iter().for_each(|unused| _ = remove_if_empty(unused));
         }
         Receipt::remove(token, &job_user.fingerprint);
     }

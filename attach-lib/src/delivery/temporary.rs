@@ -9,7 +9,7 @@ use nix::unistd::geteuid;
 
 use super::job_user::JobUser;
 use super::places::{self, is_token_name, make_private};
-use super::room::LEAST;
+use super::reserve;
 use super::tree::{MOST_ENTRIES, find_directory, remove_if_empty, remove_tree};
 use super::trust::{is_its_own, may_fill};
 use super::working;
@@ -76,13 +76,12 @@ impl Temporary {
                 "remove that",
             ));
         }
-        match job_user.room(&entry) {
-            LEAST.. => Ok(entry),
-            left => Err(refusal(
-                format!("{} has {} free", for_terminal(&entry.path), size(left)),
-                "free some space there",
-            )),
+        let left = job_user.room(&entry).saturating_add(reserve::held(&entry, job_user));
+        if left < job_user.least_room() {
+            let why = format!("{} has {} free", for_terminal(&entry.path), size(left));
+            return Err(refusal(why, "free some space there").detail(job_user.why_room()));
         }
+        Ok(entry)
     }
 
     /// Checks the directory for an attach, and makes it if it is ours and missing.

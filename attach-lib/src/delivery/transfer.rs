@@ -2,14 +2,12 @@
 //!
 //! 1. [`gather`] puts them all into a hidden directory beside the claim. One rename makes that whole;
 //!    until then the originals are untouched, and afterwards they no longer count.
-//! 2. [`publish`] gives them their final names.
+//! 2. They are cleaned there, and [`publish`] gives them their final names.
 //! 3. [`clear`] renames the working directory, so that part of a set is never taken for one, and empties it.
 //! 4. The claim goes.
 
 use std::ffi::OsStr;
-use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
@@ -17,10 +15,12 @@ use nix::errno::Errno;
 use super::claim::{Claim, is_reserved};
 use super::copy::copy_tree;
 use super::job_user::JobUser;
-use super::tree::{DEEPEST, MOST_ENTRIES, create_directory, find_directory, open_directory, walk};
+use super::tree::{
+    DEEPEST, MOST_ENTRIES, create_directory, create_file, find_directory, open_directory, walk,
+};
 use super::trust::{is_its_own, may_fill};
 use super::working::{Survey, is_needed_later, is_result, retired_name};
-use crate::process::{Credentials, Entry, path_of};
+use crate::process::{Credentials, Entry};
 use crate::text::for_terminal;
 
 /// Whether a directory in a capture's may be entered: it is the capture's owner's, and the job, if it
@@ -32,7 +32,9 @@ pub fn is_part_of(claim: &Claim, user: &Credentials, directory: &Entry) -> bool 
 
 /// The directory that an earlier [`gather`] has left, if there is one.
 pub fn gathered(claim: &Claim, user: &Credentials) -> io::Result<Option<Entry>> {
-    Ok(find_directory(&claim.directory, claim.whole_name())?.filter(|whole| is_part_of(claim, user, whole)))
+    let is_marked = claim.directory.child(claim.whole_name()).is_ok_and(|mark| mark.is_file());
+    let name = if is_marked { claim.part_name() } else { claim.whole_name() };
+    Ok(find_directory(&claim.directory, name)?.filter(|whole| is_part_of(claim, user, whole)))
 }
 
 /// Gets all results from `sources` into one hidden directory of the capture's, or none.
@@ -50,11 +52,14 @@ pub fn gather(
     }
     claim.discard_part();
     let mut copy = || {
-        let part = create_directory(&claim.directory, claim.part_name(), claim.owner)?;
+        let part = claim.make_part()?;
         for (source, _) in sources {
             copy_tree(source, &part, user, claim.owner, odd)?;
         }
-        claim.directory.rename(claim.part_name(), &claim.directory, claim.whole_name())?;
+        // An object store, as under gcsfuse, renames no directory that has files.
+        if claim.directory.rename(claim.part_name(), &claim.directory, claim.whole_name()).is_err() {
+            create_file(&claim.directory, claim.whole_name(), claim.owner)?;
+        }
         io::Result::Ok(part)
     };
     copy().inspect_err(|_| claim.discard_part())
@@ -97,10 +102,7 @@ pub fn adopt(claim: &Claim, top: &Entry, user: &Credentials, odd: &mut Vec<PathB
             item.remove();
         } else {
             if stat.st_mode & 0o6000 != 0 {
-                std::fs::set_permissions(
-                    path_of(&entry.descriptor),
-                    Permissions::from_mode(stat.st_mode & 0o777),
-                )?;
+                entry.set_mode(stat.st_mode & 0o777)?;
             }
             if stat.st_nlink == 1 && is_result(item.path) {
                 claim.owner.take(entry);
@@ -110,20 +112,18 @@ pub fn adopt(claim: &Claim, top: &Entry, user: &Credentials, odd: &mut Vec<PathB
     })
 }
 
-/// Moves all that is in `from` into `to`, over what a killed delivery of format 1 has copied there.
+/// Moves all that is in `from` into `to`, beside what a killed delivery has put there.
 pub fn publish(claim: &Claim, from: &Entry, to: &Entry, user: &Credentials) -> io::Result<()> {
     for name in from.list(MOST_ENTRIES)? {
         if is_reserved(name.as_ref()) {
             continue;
         }
-        match from.rename(&name, to, &name) {
-            Err(Errno::ENOTEMPTY | Errno::EEXIST) => {}
-            moved => {
-                moved?;
-                continue;
-            }
-        }
-        let (new, old) = (open_directory(from, &name)?, open_directory(to, &name)?);
+        let Err(errno) = from.rename(&name, to, &name) else { continue };
+        let new = open_directory(from, &name).map_err(|_| errno)?;
+        let old = match create_directory(to, &name, claim.owner) {
+            Err(Errno::EEXIST) => open_directory(to, &name)?,
+            made => made?,
+        };
         let depth = old.path.iter().count().saturating_sub(claim.path().iter().count());
         if !is_part_of(claim, user, &new) || !is_part_of(claim, user, &old) || depth > DEEPEST {
             return Err(io::Error::other(format!("{} is in the way", for_terminal(&old.path))));

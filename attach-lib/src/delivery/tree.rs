@@ -6,8 +6,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::Mode;
 use nix::unistd::geteuid;
 
 use super::owner::Owner;
@@ -40,7 +38,17 @@ pub fn open_new_directory(parent: &Entry, name: impl AsRef<OsStr>) -> nix::Resul
 
 /// Makes a directory in `parent` for `owner`. It is an error if the name is taken.
 pub fn create_directory(parent: &Entry, name: impl AsRef<OsStr>, owner: Owner) -> nix::Result<Entry> {
-    parent.make_directory(&name, 0o777)?;
+    create_directory_with(0o777, parent, name, owner)
+}
+
+/// The same with this mode.
+pub fn create_directory_with(
+    mode: u32,
+    parent: &Entry,
+    name: impl AsRef<OsStr>,
+    owner: Owner,
+) -> nix::Result<Entry> {
+    parent.make_directory(&name, mode)?;
     let directory = open_new_directory(parent, name)?;
     if directory.stat.st_uid != owner.uid && owner.take(&directory) {
         directory.again()
@@ -51,12 +59,21 @@ pub fn create_directory(parent: &Entry, name: impl AsRef<OsStr>, owner: Owner) -
 
 /// Creates a file in `parent` for `owner`. It is an error if the name is taken.
 pub fn create_file(parent: &Entry, name: impl AsRef<OsStr>, owner: Owner) -> nix::Result<File> {
-    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let file = openat(&parent.descriptor, name.as_ref(), flags, Mode::from_bits_truncate(0o666))?;
+    create_file_like(0o666, parent, name, owner)
+}
+
+/// The same for the copy of a file that has this mode, which nobody else can then read who could not read that.
+pub fn create_file_like(
+    mode: u32,
+    parent: &Entry,
+    name: impl AsRef<OsStr>,
+    owner: Owner,
+) -> nix::Result<File> {
+    let file = parent.make_file(name, mode & 0o066 | 0o600)?;
     if owner.uid != geteuid().as_raw() {
         owner.take_open(&file);
     }
-    Ok(file.into())
+    Ok(file)
 }
 
 /// Something in a tree.

@@ -35,6 +35,8 @@ pub(super) struct Disk {
     pub buffered: u64,
     /// The bytes of results that will be copied there.
     pub copied: u64,
+    /// The bytes of buffers that may come at any moment, and that no reserve holds.
+    pub unheld: u64,
 }
 
 /// Why a capture must end now.
@@ -51,7 +53,7 @@ pub fn overruns(usages: &[Usage]) -> Vec<Option<Overrun>> {
     let mut needs = HashMap::<u64, u64>::new();
     for usage in usages {
         for disk in &usage.disks {
-            let parts = [disk.buffered.saturating_mul(EXPANSION), disk.copied, usage.ahead()];
+            let parts = [disk.buffered.saturating_mul(EXPANSION), disk.copied, disk.unheld, usage.ahead()];
             let need = needs.entry(disk.device).or_insert(LEAST / 2);
             *need = parts.into_iter().fold(*need, u64::saturating_add);
         }
@@ -123,6 +125,7 @@ mod tests {
                 room: 100_000_000,
                 buffered: 30_000_000,
                 copied: 0,
+                unheld: 0,
             }],
         };
         let ended: Vec<_> = overruns(&[1, 2, 2].map(usage)).iter().map(Option::is_some).collect();

@@ -1,7 +1,14 @@
 //! What a process's user may do with a file, judged as the kernel judges it.
 
+use std::ffi::CString;
+use std::sync::LazyLock;
+
+use nix::errno::Errno;
+use nix::unistd::{getegid, geteuid, getgrouplist};
+
 use super::Process;
 use super::namespace::IdMap;
+use crate::sys::is_secure_execution;
 
 const CAP_DAC_OVERRIDE: u32 = 1;
 const CAP_DAC_READ_SEARCH: u32 = 2;
@@ -54,6 +61,34 @@ impl Credentials {
     /// A user with one group and no capabilities.
     pub fn plain(uid: u32, gid: u32) -> Self {
         Self { uid, gid, groups: Vec::new(), overrides: false, reads_all: false, reach: None }
+    }
+
+    /// The user who ran sudo, if that is how we came to be root.
+    pub fn of_sudo_user() -> Option<&'static Self> {
+        static USER: LazyLock<Option<Credentials>> = LazyLock::new(|| {
+            let variable =
+                |name| std::env::var(name).ok().filter(|_| geteuid().is_root() && !is_secure_execution());
+            let (uid, gid) =
+                (variable("SUDO_UID")?.parse().ok()?, variable("SUDO_GID").and_then(|it| it.parse().ok()));
+            Some(Credentials::plain(uid, gid.unwrap_or(getegid().as_raw())))
+        });
+        USER.as_ref()
+    }
+
+    /// Runs `call`, and if root is refused, again as the user who ran sudo. NFS takes root for nobody.
+    pub fn or_as_sudo_user<T>(call: impl Fn() -> nix::Result<T>) -> nix::Result<T> {
+        static GROUPS: LazyLock<Option<Vec<u32>>> = LazyLock::new(|| {
+            let name = CString::new(std::env::var("SUDO_USER").ok()?).ok()?;
+            let groups = getgrouplist(&name, Credentials::of_sudo_user()?.gid.into()).ok()?;
+            Some(groups.into_iter().map(Into::into).collect())
+        });
+        match (call(), Self::of_sudo_user()) {
+            (Err(Errno::EACCES), Some(user)) => {
+                let user = Self { groups: GROUPS.clone().unwrap_or_default(), ..user.clone() };
+                user.act(call).map_err(|errno| if errno == Errno::EPERM { Errno::EACCES } else { errno })
+            }
+            (result, _) => result,
+        }
     }
 
     /// Runs `call` as this user, without any capability over files. It takes root.

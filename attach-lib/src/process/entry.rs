@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, open, openat, renameat};
-use nix::sys::stat::{FileStat, Mode, fstat, fstatat, mkdirat};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, open, openat, renameat};
+use nix::sys::stat::{FchmodatFlags, FileStat, Mode, fchmodat, fstat, fstatat, mkdirat};
 use nix::sys::statfs::{Statfs, fstatfs};
-use nix::sys::statvfs::{FsFlags, fstatvfs};
+use nix::sys::statvfs::{FsFlags, Statvfs, fstatvfs};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use super::access::Credentials;
 use super::namespace::Namespace;
 use crate::elf::{Buffered, Source};
 
@@ -59,14 +60,14 @@ impl Entry {
     /// The directory at a path of our own.
     pub fn directory_at(path: &Path) -> nix::Result<Self> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        Self::new(open(path, flags, Mode::empty())?, path.into(), None)
+        Self::new(Credentials::or_as_sudo_user(|| open(path, flags, Mode::empty()))?, path.into(), None)
     }
 
     /// Makes one system call from where the entry can be reached. `call` must not allocate.
     fn call<T>(&self, call: impl Fn() -> nix::Result<T>) -> nix::Result<T> {
         match &self.namespace {
             Some(namespace) => namespace.call(call),
-            None => call(),
+            None => Credentials::or_as_sudo_user(call),
         }
     }
 
@@ -116,7 +117,7 @@ impl Entry {
 
     /// Whether the mount through which it was reached has `flag`, such as read-only or noexec.
     pub fn is_mounted(&self, flag: FsFlags) -> bool {
-        self.call(|| fstatvfs(&self.descriptor)).is_ok_and(|mount| mount.flags().contains(flag))
+        self.space().is_ok_and(|mount| mount.flags().contains(flag))
     }
 
     /// The kind and the use of its file system.
@@ -124,14 +125,28 @@ impl Entry {
         self.call(|| fstatfs(&self.descriptor))
     }
 
+    /// The size and the use of its file system, in units that it names.
+    pub fn space(&self) -> nix::Result<Statvfs> {
+        self.call(|| fstatvfs(&self.descriptor))
+    }
+
     /// Opens it for reading if it is a regular file. A device or a FIFO is never opened.
     pub fn open(&self) -> io::Result<File> {
+        self.open_for(OFlag::O_RDONLY)
+    }
+
+    /// The same, for reading and writing.
+    pub fn open_to_change(&self) -> io::Result<File> {
+        self.open_for(OFlag::O_RDWR)
+    }
+
+    fn open_for(&self, access: OFlag) -> io::Result<File> {
         if !self.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
         let path = c_string(path_of(&self.descriptor))?;
         // Without O_NONBLOCK, a lease on the file would hold us up.
-        let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        let flags = access | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
         Ok(self.call(|| open(path.as_c_str(), flags, Mode::empty()))?.into())
     }
 
@@ -187,6 +202,22 @@ impl Entry {
     pub fn make_directory(&self, name: impl AsRef<OsStr>, mode: u32) -> nix::Result<()> {
         let name = c_string(name)?;
         self.call(|| mkdirat(&self.descriptor, name.as_c_str(), Mode::from_bits_truncate(mode)))
+    }
+
+    /// Makes a file in this directory, for writing. It is an error if the name is taken.
+    pub fn make_file(&self, name: impl AsRef<OsStr>, mode: u32) -> nix::Result<File> {
+        let (name, flags) =
+            (c_string(name)?, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC);
+        Ok(self
+            .call(|| openat(&self.descriptor, name.as_c_str(), flags, Mode::from_bits_truncate(mode)))?
+            .into())
+    }
+
+    /// Sets its permissions. It must not be a link.
+    pub fn set_mode(&self, mode: u32) -> nix::Result<()> {
+        let (path, mode) = (c_string(path_of(&self.descriptor))?, Mode::from_bits_truncate(mode));
+        let set = || fchmodat(AT_FDCWD, path.as_c_str(), mode, FchmodatFlags::FollowSymlink);
+        self.call(|| set().map_err(|errno| if errno == Errno::EPERM { Errno::EACCES } else { errno }))
     }
 
     /// Removes a file or an empty directory from this directory.

@@ -50,6 +50,7 @@ pub use process_ref::ProcessRef;
 pub use shortage::{too_few_descriptors, too_few_threads};
 pub use status::{Stat, Status};
 pub use threads::is_untimed_futex_wait;
+pub use title::without_arguments;
 pub use view::{PathError, View};
 
 /// The longest `/proc` file that is read whole. A mount table with 50,000 entries fits.

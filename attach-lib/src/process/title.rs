@@ -22,6 +22,16 @@ impl Process {
     }
 }
 
+/// The program of a command line, and that one's script or module.
+pub fn without_arguments(words: &[String]) -> Vec<String> {
+    let Some((title, first)) = title_of(words).zip(words.first()) else { return Vec::new() };
+    let mut kept: Vec<_> = title.split(' ').map(String::from).collect();
+    if file_name(first) == kept[0] {
+        kept[0].clone_from(first);
+    }
+    kept
+}
+
 fn title_of(words: &[String]) -> Option<String> {
     let (first, arguments) = words.split_first()?;
     let is_path = first.split_once('/').is_some_and(|(start, _)| !start.contains([' ', ':']));

@@ -27,6 +27,7 @@ pub use record::{
     is_left_behind, region,
 };
 pub use request::Request;
+pub use settings::buffers::{BUFFER, room_for_buffers};
 pub use settings::frozen::FirstAttach;
 pub use settings::kinds::collects;
 pub use settings::tool_options::ToolOptions;

@@ -9,7 +9,7 @@ use super::leak::{self, Leak};
 use super::ready::{Ready, Step};
 use super::target::Target;
 use crate::call::Deadline;
-use crate::delivery::{OpenCapture, Overrun, Receipt, Usage};
+use crate::delivery::{OpenCapture, Overrun, Receipt, Terms, Usage};
 use crate::discover::Identity;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::LockGuard;
@@ -37,6 +37,8 @@ enum Opener {
     We(Box<Ready>),
     /// Another attacher did.
     Another(Target),
+    /// Another attacher did, and will come back for the results. We only watch the disks.
+    Watched(Target),
     /// Our user did, in a process that has exited.
     Exited(Receipt),
 }
@@ -90,6 +92,29 @@ impl Attached {
         }
     }
 
+    /// The same process, to be watched, if its session is open. Ending that leaves the results for a `stop`.
+    pub fn into_watched(self, process: &Identity, terms: &Terms, workers: usize) -> Option<Box<Self>> {
+        let Opener::Another(target) = self.opener else { return None };
+        let record = target.job.record().ok().filter(|record| record.state == State::Attached)?;
+        let mut capture = OpenCapture::from_job(&target.job, process, record.description.mark.as_ref());
+        capture.limit(terms);
+        let leak = (!target.force).then(|| Leak::of(&target.job, record.region, workers));
+        Some(Self { leak, ..*Self::new(Opener::Watched(target), Some(capture)) }.into())
+    }
+
+    /// Whether the session that is watched has ended, or is being ended by somebody else.
+    pub fn is_over(&self) -> bool {
+        let Some((job, capture)) = self.job().zip(self.capture.as_ref()) else { return true };
+        let is_open = |record: SessionRecord| {
+            record.state == State::Attached
+                && record.description.mark.is_some_and(|mark| mark.token == capture.token)
+        };
+        if !job.process().is_alive() {
+            capture.free_reserves();
+        }
+        !job.record().is_ok_and(is_open)
+    }
+
     /// A process that has exited with its session open.
     pub fn of_exited(receipt: Receipt) -> Box<Self> {
         Self::new(Opener::Exited(receipt), None)
@@ -126,6 +151,9 @@ impl Attached {
 
     /// Notes why the capture is about to be ended. Gives a warning, unless its detach will fail for that.
     pub fn overrun(&mut self, overrun: Overrun) -> Option<Problem> {
+        if let (Opener::Watched(_), Some(capture)) = (&self.opener, &mut self.capture) {
+            capture.note_overrun(&overrun);
+        }
         match overrun {
             Overrun::MaxSize(warning) => return Some(warning),
             Overrun::Room(problem) => self.forced = Some(problem),
@@ -148,6 +176,18 @@ impl Attached {
                 format!("the attach in pid {} returned late, so its capture is of another time", process.pid);
             ended = Err(Error::failed(Problem::new(Cause::Status, message), "The profiler is detached."));
         }
+        if let (Opener::Watched(target), Some(capture)) = (&self.opener, &mut self.capture) {
+            if ended.is_ok() {
+                capture.set_aside(target.job.view.as_ref().ok(), step.deadline);
+            }
+            drop(lock);
+            return (ended.is_err().then_some(Stage::Stuck(self)), Vec::new());
+        }
+        match self.capture.as_ref().and_then(OpenCapture::noted_overrun) {
+            Some(Overrun::MaxSize(warning)) => diagnostics.warn(warning),
+            Some(Overrun::Room(problem)) => self.forced = Some(problem),
+            None => {}
+        }
         let is_over = ended.as_ref().err().is_none_or(has_ended_session);
         let mut delivered = None;
         if let (true, Some(capture)) = (is_over, &mut self.capture) {
@@ -164,15 +204,16 @@ impl Attached {
             } else {
                 capture.take_over(step.output_choice, step.windows, diagnostics)
             };
-            let problem =
-                match taken.and_then(|()| capture.deliver(view, failure, step.deadline, diagnostics)) {
-                    Ok((files, problem)) => {
-                        job.iter().for_each(|job| leak::count(job, &files, capture.written()));
-                        delivered = Some(files);
-                        problem
-                    }
-                    Err(problem) => Some(problem),
-                };
+            let problem = match taken
+                .and_then(|()| capture.deliver(view, failure, (step.deadline, step.terms), diagnostics))
+            {
+                Ok((files, problem)) => {
+                    job.iter().for_each(|job| leak::count(job, &files, capture.written()));
+                    delivered = Some(files);
+                    problem
+                }
+                Err(problem) => Some(problem),
+            };
             // If the detach has failed too, that comes first.
             match (problem, &ended) {
                 (Some(problem), Ok(())) => ended = Err(Error::failed(problem, "The profiler is detached.")),
@@ -212,7 +253,7 @@ impl Opener {
     fn target(&self) -> Option<&Target> {
         match self {
             Self::We(ready) => Some(&ready.target),
-            Self::Another(target) => Some(target),
+            Self::Another(target) | Self::Watched(target) => Some(target),
             Self::Exited(_) => None,
         }
     }
@@ -226,7 +267,7 @@ impl Opener {
     ) -> (Option<LockGuard<'_>>, Result<(), Error>) {
         let target = match self {
             Self::We(ready) => &ready.target,
-            Self::Another(target) => target,
+            Self::Another(target) | Self::Watched(target) => target,
             Self::Exited(receipt) => {
                 let gone = Problem::new(Cause::Gone, format!("pid {} has exited", process.pid));
                 let error = match OpenCapture::from_receipt(receipt.clone()) {
@@ -239,7 +280,7 @@ impl Opener {
                 return (None, Err(error));
             }
         };
-        let is_ours = matches!(self, Self::We(_));
+        let is_ours = matches!(self, Self::We(_) | Self::Watched(_));
         let mut attempt = || match target.lock() {
             Ok((lock, record)) => {
                 let mark = record.description.mark.as_ref();
@@ -296,7 +337,10 @@ fn detach(
         return explain::of_ended_session(job, state);
     }
     explain::check_state(job, state, Call::Detach)?;
-    capture.before_detach();
+    let view = job.view.as_ref().ok();
+    capture.before_detach(view);
+    capture.check_room(view).or_else(|problem| Diagnostics::new(target.force).guess(problem))?;
+    capture.free_reserves();
     target.detach(record, deadline)
 }
 

@@ -8,7 +8,7 @@ use super::event::{Event, events_of};
 use super::interrupt::Interrupt;
 use super::options::{DEFAULT_TIMEOUT, Plan};
 use super::ready::{Preview, Ready, Step};
-use crate::delivery::{Expected, Output, OutputChoice, WindowId, WindowPlan, Windows};
+use crate::delivery::{Expected, Output, OutputChoice, Terms, WindowId, WindowPlan, Windows};
 use crate::discover::{Identity, Origin, Ranks, Selected, Selection, Worker};
 use crate::parallel::in_parallel;
 use crate::problem::{Diagnostics, Problem};
@@ -65,6 +65,7 @@ pub struct Group {
     timeout: Duration,
     force: bool,
     output_choice: OutputChoice,
+    pub(super) terms: Terms,
     /// The next window.
     window: WindowPlan,
 }
@@ -77,6 +78,7 @@ impl Default for Group {
             timeout: DEFAULT_TIMEOUT,
             force: false,
             output_choice: OutputChoice::Default,
+            terms: Terms::default(),
             window: WindowPlan { id: WindowId::new_run(), ..WindowPlan::default() },
         }
     }
@@ -133,6 +135,7 @@ impl Group {
             timeout: plan.timeout,
             force: plan.force,
             output_choice: plan.output_choice.clone(),
+            terms: plan.terms.clone(),
             window,
         }
     }
@@ -229,6 +232,7 @@ impl Group {
             members,
             interrupt: self.interrupt.clone(),
             output_choice: self.output_choice.clone(),
+            terms: self.terms.clone(),
             window: self.window.clone(),
             ..*self
         }
@@ -242,8 +246,13 @@ impl Group {
     ) {
         let (deadline, windows, force) =
             (self.interrupt.deadline(self.timeout), &Windows::new(window), self.force);
-        let step =
-            Step { deadline, windows, output_choice: &self.output_choice, workers: self.members.len() };
+        let step = Step {
+            deadline,
+            windows,
+            output_choice: &self.output_choice,
+            terms: &self.terms,
+            workers: self.members.len(),
+        };
         let stepped = in_parallel(self.members.drain(..), |member| {
             let mut diagnostics = Diagnostics::new(force);
             let (stage, events) = work(&member.who, member.stage, &step, &mut diagnostics);

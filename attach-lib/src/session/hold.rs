@@ -41,6 +41,33 @@ impl Group {
         None
     }
 
+    /// Watches the open sessions of a group that was taken over, as [`Self::hold`] does, until all have ended.
+    /// It delivers none. `begun` is called once it needs nothing more of the selection.
+    #[doc(hidden)]
+    pub fn watch(mut self, begun: impl FnOnce()) {
+        let (workers, mut interval) = (self.members.len(), WatchInterval::new());
+        let watched = |Member { who, stage }| match stage {
+            Stage::Attached(it) => {
+                Some(Member { stage: Stage::Attached(it.into_watched(&who, &self.terms, workers)?), who })
+            }
+            _ => None,
+        };
+        self.members = std::mem::take(&mut self.members).into_iter().filter_map(watched).collect();
+        begun();
+        while !self.members.is_empty() {
+            sleep(
+                &Vec::from_iter(self.members.iter().filter_map(Member::attached_process)),
+                Some(interval.next),
+                &[],
+            );
+            self.members.retain(
+                |member| matches!(&member.stage, Stage::Attached(it) | Stage::Stuck(it) if !it.is_over()),
+            );
+            self.retry(|_, _| {});
+            self.end_overruns(&mut interval, &mut |_, _| {});
+        }
+    }
+
     /// Looks at every open capture. If one must end, ends all, so that their windows agree, and says so.
     fn end_overruns(
         &mut self,

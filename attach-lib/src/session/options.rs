@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::delivery::{Output, OutputChoice, RoomLimit};
+use crate::delivery::{Output, OutputChoice, Terms};
 use crate::problem::{Problem, Spelling};
 use crate::rocm::options::{Choices, vet};
 use crate::rocm::{Tool, ToolOptions, names};
@@ -89,10 +89,9 @@ impl Read {
 pub struct Plan {
     pub(crate) tool_options: ToolOptions,
     pub(crate) output_choice: OutputChoice,
-    pub(crate) max_size: Option<u64>,
-    /// Limits on room that no file system shows.
+    /// What only the command sets.
     #[doc(hidden)]
-    pub room_limit: RoomLimit,
+    pub terms: Terms,
     pub(crate) timeout: Duration,
     pub(crate) force: bool,
     pub(crate) api_only: bool,
@@ -208,8 +207,7 @@ impl Options {
         Ok(Plan {
             tool_options,
             output_choice,
-            max_size,
-            room_limit: RoomLimit::default(),
+            terms: Terms { max_size, ..Terms::default() },
             timeout,
             force,
             api_only,

@@ -10,7 +10,7 @@ use super::options::Plan;
 use super::target::Target;
 use super::{explain, guard};
 use crate::call::Deadline;
-use crate::delivery::{Destination, OpenCapture, OutputChoice, Windows, clear_unused_claims};
+use crate::delivery::{Destination, OpenCapture, OutputChoice, Terms, Windows, clear_unused_claims};
 use crate::discover::{Identity, Origin, Worker};
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::Pid;
@@ -39,6 +39,7 @@ pub struct Step<'a> {
     pub windows: &'a Windows,
     /// Where the results of another attacher's session go.
     pub output_choice: &'a OutputChoice,
+    pub terms: &'a Terms,
     /// How many processes the group has.
     pub workers: usize,
 }
@@ -79,9 +80,8 @@ impl Ready {
             let unguarded = request.first.then(|| guard::check(target.job.process(), None).err()).flatten();
             leak.or(unguarded).map_or(Ok(()), |problem| diagnostics.guess(problem))?;
         }
-        let limits = (plan.max_size, plan.room_limit.clone());
         let destination =
-            Destination::check(&target.job, who, &request, &plan.output_choice, limits, diagnostics)?;
+            Destination::check(&target.job, who, &request, &plan.output_choice, &plan.terms, diagnostics)?;
         Ok(Self { target, request, destination, via, latest: None })
     }
 
@@ -111,14 +111,18 @@ impl Ready {
         let (job, refused) = (&self.target.job, |problem: Problem| (problem.into(), None));
         let (_lock, record) = self.target.lock().map_err(refused)?;
         let leak = Leak::of(job, record.region, step.workers);
-        self.clear_the_way(&record, leak, process, step.deadline, diagnostics).map_err(refused)?;
+        self.clear_the_way(&record, leak, process, step, diagnostics).map_err(refused)?;
+        let earlier = record.description.mark.clone();
 
         let mut settings = self.request.settings.clone();
         let mut capture =
             self.destination.begin(job, step.windows, &mut settings, diagnostics).map_err(refused)?;
         let (tool, mark) = (self.request.first_tool(), capture.mark(self.via));
         match self.target.attach(record, tool, &settings, mark, step.deadline, diagnostics) {
-            Ok(()) => Ok((capture, leak)),
+            Ok(()) => {
+                OpenCapture::retire_earlier(job, earlier.as_ref());
+                Ok((capture, leak))
+            }
             Err(error) if error.kind() == ErrorKind::Unknown => Err((error, Some(capture.into()))),
             Err(error) => {
                 capture.discard(job.view.as_ref().ok(), error.problem(), step.deadline);
@@ -133,7 +137,7 @@ impl Ready {
         record: &SessionRecord,
         leak: Leak,
         process: &Identity,
-        deadline: Deadline<'_>,
+        step: &Step<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Result<(), Problem> {
         let (job, mark) = (&self.target.job, record.description.mark.as_ref());
@@ -155,7 +159,12 @@ impl Ready {
         let (is_lost, ended) = (earlier.is_lost(), explain::of_ended_session(job, record.state));
         earlier.take_over(&OutputChoice::Default, &Windows::default(), diagnostics)?;
         let failure = ended.as_ref().err().map(Error::problem);
-        match earlier.deliver(job.view.as_ref().ok(), failure, deadline, &mut Diagnostics::default()) {
+        match earlier.deliver(
+            job.view.as_ref().ok(),
+            failure,
+            (step.deadline, step.terms),
+            &mut Diagnostics::default(),
+        ) {
             Err(problem) if is_lost => {
                 diagnostics.warn(
                     problem.retitled(format!("an earlier session's results of pid {} are gone", process.pid)),

@@ -81,7 +81,7 @@ void restrict_system_calls(bool allows_filters) {
     static const int needed[] = {
         /* files */
         SYS_read, SYS_pread64, SYS_write, SYS_writev, SYS_open, SYS_openat, SYS_close, SYS_fstat,
-        SYS_newfstatat, SYS_fcntl, SYS_access, SYS_getcwd, SYS_mkdir, SYS_unlink, SYS_lseek,
+        SYS_newfstatat, SYS_fcntl, SYS_access, SYS_getcwd, SYS_mkdir, SYS_unlink, SYS_lseek, SYS_statfs,
         /* memory */
         SYS_brk, SYS_mmap, SYS_mprotect, SYS_munmap, SYS_madvise, SYS_getrandom,
         /* threads and processes */

@@ -136,7 +136,7 @@ void misbehave(const char *behaviour) {
     else if (equal(behaviour, "segv")) segfault();
     else if (equal(behaviour, "abort")) abort();
     else if (equal(behaviour, "abort-writing")) abort_while_writing();
-    else if (equal(behaviour, "fill-and-abort")) write_bytes(32 << 20), abort();
+    else if (equal(behaviour, "fill-and-abort")) write_bytes(80 << 20), abort();
     else if (equal(behaviour, "sigill")) __asm__ volatile("ud2");
     else if (equal(behaviour, "sigfpe")) divide_by_zero();
     else if (equal(behaviour, "trap-raise")) trap_and_handle(false);

@@ -1,6 +1,7 @@
 /* The files of a capture: their names, the temporary files behind them, and what is written at exit. */
 #include "tool.h"
 
+#include <sys/statfs.h>
 #include <sys/utsname.h>
 
 #define TRACE_HEADER "Kind,Name,Process_Id,Timestamp\n"
@@ -106,7 +107,23 @@ static void decode_thread_trace(void) {
     if (access(code_object, R_OK)) log_event("code-object-missing", "");
 }
 
+/* ROCm writes a whole buffer for each kind that has any record, and its database's writer aborts without room. */
+static void require_room_for_buffers(const struct capture *capture) {
+    enum { BUFFER = 12000000 };
+    const char *kinds[8];
+    size_t count = 0;
+    for (const struct row *row = capture->rows; row < capture->rows + capture->length; row++) {
+        size_t known = 0;
+        while (known < count && !equal(kinds[known], row->kind)) known++;
+        if (known == count && count < COUNT(kinds)) kinds[count++] = row->kind;
+    }
+    struct statfs disk;
+    if (!strstr(setting("ROCPROF_OUTPUT_FORMAT", "rocpd"), "rocpd") || statfs(setting("ROCPROF_TMPDIR", "."), &disk)) return;
+    if (disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < count * BUFFER) die("no space left for the buffers");
+}
+
 void write_results(const struct capture *capture) {
+    require_room_for_buffers(capture);
     if (is_on("ROCPROF_ADVANCED_THREAD_TRACE")) decode_thread_trace();
     spool_on_another_thread(capture);
     if (writes_real_csv()) write_csv(stem, capture);

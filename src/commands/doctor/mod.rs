@@ -2,8 +2,6 @@
 
 mod text;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use attach_lib::internal::doctor::{
@@ -14,7 +12,7 @@ use attach_lib::{Cause, Options, Problem};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::args::{AS_NODE, DoctorArgs, Task};
+use crate::args::{DoctorArgs, Task};
 use crate::exit::Exit;
 use crate::fleet::Placement;
 use crate::fleet::pods::{self, PodTask};
@@ -172,17 +170,13 @@ fn options(args: &DoctorArgs, pod: InPod<'_>) -> Result<DoctorOptions, Problem> 
     options.timeout = args.timeout;
     options.machine = args.machine_root.clone();
     options.spelling = spelling::rocattach;
-    if let Ok(own) = std::env::current_exe() {
-        options.loader = vec![own.into(), "doctor".into(), "--load-library".into()];
+    if let Ok(own) = crate::ourselves::words() {
+        options.loader = own.into_iter().chain(["doctor".into(), "--load-library".into()]).collect();
     }
     if let Some((_, placement)) = pod {
         let mut selection = placement.narrow(args.selection().unwrap_or_default());
         selection.children = true;
         options.selection = Some(selection);
-        // We may have been started through a loader that came with us.
-        let words = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-        let words = words.split(|byte| *byte == 0).map(OsStr::from_bytes).take_while(|word| *word != AS_NODE);
-        options.loader = words.chain(["doctor", "--load-library"].map(OsStr::new)).map(Into::into).collect();
     }
     Ok(options)
 }

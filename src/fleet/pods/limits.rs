@@ -145,11 +145,6 @@ impl PodUsage {
         self.limits.room(volume, self)
     }
 
-    /// Whether we, who are the job's user, can write a directory of the job's.
-    pub fn is_writable(&self, path: &Path) -> bool {
-        nix::unistd::eaccess(&self.reach(path), nix::unistd::AccessFlags::W_OK).is_ok()
-    }
-
     /// Our way to a path of the job's.
     pub fn reach(&self, path: &Path) -> PathBuf {
         self.root.join(path.strip_prefix("/").unwrap_or(path))

@@ -16,6 +16,6 @@ mod send;
 mod spec;
 
 pub use ask::ask;
-pub use outbox::Outbox;
+pub use outbox::{Outbox, room_limit};
 pub use reach::{PodTask, reach};
 pub use send::PodSink;

@@ -18,8 +18,6 @@ use crate::fleet::wire::Placement;
 /// The output directory of a node in a pod. Dropping it removes it if nothing waits there.
 pub struct Outbox {
     pub directory: PathBuf,
-    /// What the pod's limits leave of room in it, or for the job if that is less.
-    pub allowance: u64,
     /// Holds every capture to the pod's limits.
     pub limit: RoomLimit,
     /// The arguments that point at this pod from outside.
@@ -28,22 +26,28 @@ pub struct Outbox {
     all: Vec<PathBuf>,
 }
 
+fn usage_of(placement: &Placement) -> PodUsage {
+    PodUsage::new(placement.limits.clone(), &placement.container_id, placement.in_ephemeral_container)
+}
+
+/// What holds a capture to the limits of the pod that we run in.
+pub fn room_limit(placement: &Placement) -> RoomLimit {
+    let usage = usage_of(placement);
+    RoomLimit::new(move |path, is_the_jobs| usage.room(path, is_the_jobs))
+}
+
 impl Outbox {
     /// Makes it where there is room.
     pub fn open(placement: &Placement) -> Result<Self, Problem> {
-        let usage = PodUsage::new(
-            placement.limits.clone(),
-            &placement.container_id,
-            placement.in_ephemeral_container,
-        );
+        let usage = usage_of(placement);
         let mut places = placement.limits.places();
         if placement.in_ephemeral_container {
             places = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new).into();
         }
         places.retain(|place| place.is_dir() && eaccess(*place, AccessFlags::W_OK).is_ok());
         let room = |place: &&&Path| {
-            let free =
-                statvfs(**place).map_or(0, |disk| disk.blocks_available().saturating_mul(disk.block_size()));
+            let free = statvfs(**place)
+                .map_or(0, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()));
             free.min(usage.room(place, false)).min(AMPLE)
         };
         let Some(place) = places.iter().rev().max_by_key(room) else {
@@ -56,20 +60,12 @@ impl Outbox {
                 Problem::new(Cause::Output, format!("cannot make {} for results", for_terminal(&directory)));
             return Err(problem.fix("remove what has that name, or free some space there."));
         }
-        let jobs_best = placement
-            .limits
-            .places()
-            .into_iter()
-            .filter(|it| usage.is_writable(it))
-            .map(|it| usage.room(it, true))
-            .max();
-        let allowance = usage.room(place, false).min(jobs_best.unwrap_or(u64::MAX));
         let mut all: Vec<_> = places.iter().map(|place| place.join(&placement.outbox)).collect();
         all.extend(placement.limits.places().iter().map(|place| usage.reach(place).join(&placement.outbox)));
         let mut seen = HashSet::new();
         all.retain(|path| path.metadata().is_ok_and(|stat| seen.insert((stat.dev(), stat.ino()))));
-        let limit = RoomLimit::new(move |path, is_the_jobs| usage.room(path, is_the_jobs));
-        Ok(Self { directory, allowance, limit, selector: placement.selector.clone(), all })
+        let limit = room_limit(placement);
+        Ok(Self { directory, limit, selector: placement.selector.clone(), all })
     }
 
     /// The warning that results wait here, if any do.

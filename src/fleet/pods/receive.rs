@@ -37,7 +37,7 @@ impl Receiver {
                 Message::Capture { record, files, bytes } => {
                     // What could not be ended in the last window may follow it.
                     let (inbox, _) = self.inbox.as_ref().filter(|(_, most)| windows <= *most)?;
-                    Message::Updates(vec![self.receive(inbox, *record, (files, bytes), &mut from)])
+                    Message::Updates(self.receive(inbox, *record, (files, bytes), &mut from))
                 }
                 Message::Updates(mut updates) => {
                     updates.retain_mut(is_credible);
@@ -59,7 +59,7 @@ impl Receiver {
         mut record: CaptureRecord,
         sizes: (u64, u64),
         from: &mut impl Read,
-    ) -> Update {
+    ) -> Vec<Update> {
         record.process.host.clone_from(&self.name);
         let (process, times) = (record.process.clone(), (record.attached_at, record.detached_at));
         let taken = take(inbox, record, sizes, from);
@@ -67,16 +67,20 @@ impl Receiver {
         match taken {
             Ok(mut capture) => {
                 (capture.attached, capture.detached) = (times.0, times.1.or(Some(SystemTime::now())));
-                Update::Event(Some(process), Event::Delivered(capture))
+                let warnings = std::mem::take(&mut capture.warnings).into_iter().map(Event::Warning);
+                warnings
+                    .chain([Event::Delivered(capture)])
+                    .map(|event| Update::Event(Some(process.clone()), event))
+                    .collect()
             }
             Err(why) => {
                 let message = format!("the results of pid {} have not arrived: {}", process.pid, why.message);
                 let problem =
                     Problem::new(Cause::Output, message).details(why.details).detail("The pod keeps them.");
-                Update::failure(
+                vec![Update::failure(
                     &process,
                     problem.fix(format!("`rocattach stop {} -d DIR` fetches them.", self.selector)),
-                )
+                )]
             }
         }
     }
@@ -109,7 +113,7 @@ fn take(
             .ok_or_else(|| failed(io::Error::other("they are larger than was announced")))?;
         let mut content = from.take(file.bytes);
         arrival = arrival.and_then(|mut arrival| {
-            arrival.add(&file.path, file.bytes, &mut content).map(|()| arrival).map_err(failed)
+            arrival.add(&file.path, (file.bytes, file.mode), &mut content).map(|()| arrival).map_err(failed)
         });
         io::copy(&mut content, &mut io::sink()).map_err(failed)?;
     }
@@ -135,13 +139,13 @@ mod tests {
             let capture =
                 json!({"Capture": {"record": {"pid": 7, "title": "\x1b[2J"}, "files": 1, "bytes": 4}});
             let mut stream = frame::lines("any", &capture.to_string()).concat().into_bytes();
-            FileHeader { path: path.into(), bytes: 4 }.write(&mut stream).unwrap();
+            FileHeader { path: path.into(), bytes: 4, mode: 0 }.write(&mut stream).unwrap();
             stream.extend(content.bytes());
 
             let (out, (events, heard)) = (tempfile::tempdir().unwrap(), sync_channel(9));
             let (_link, pipes) = Link::start(&mut Command::new("cat")).unwrap();
             let (downlink, inbox) =
-                (Downlink::open(pipes.to, false).unwrap(), Some((Inbox::new(out.path()).unwrap(), 1)));
+                (Downlink::open(pipes.to, false).unwrap(), Some((Inbox::new(out.path(), None).unwrap(), 1)));
             Receiver { name: "pod".into(), selector: String::new(), downlink, inbox }
                 .read(&stream[..], &events);
 

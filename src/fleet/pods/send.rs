@@ -81,7 +81,7 @@ fn headers(capture: &CaptureDir) -> io::Result<Vec<FileHeader>> {
     Ok(capture
         .files()?
         .into_iter()
-        .map(|(path, stat)| FileHeader { path, bytes: stat.st_size as u64 })
+        .map(|(path, stat)| FileHeader { path, bytes: stat.st_size as u64, mode: stat.st_mode })
         .collect())
 }
 

@@ -1,4 +1,4 @@
-//! The two things that are taken from the environment that a database holds.
+//! What is taken, and what is kept, of the job's environment that a file holds.
 
 use std::collections::BTreeMap;
 
@@ -33,6 +33,33 @@ impl Environment {
     /// The process's rank.
     pub fn rank(&self) -> Option<u32> {
         RANK_VARIABLES.iter().find_map(|name| self.0.get(*name)?.trim().parse().ok())
+    }
+
+    /// The rank, and those settings of ROCm and its libraries that cannot be secrets, as a JSON object.
+    pub fn kept(&self) -> String {
+        const OWNERS: [&str; 11] = [
+            "ROCM",
+            "ROCR",
+            "ROCP",
+            "ROCPROF",
+            "ROCPROFILER",
+            "ROCPROFSYS",
+            "ROCTX",
+            "HIP",
+            "HSA",
+            "RCCL",
+            "NCCL",
+        ];
+        const SIGNS: [&str; 8] = ["TOKEN", "SECRET", "PASS", "KEY", "CRED", "AUTH", "PRIVATE", "CERT"];
+        let is_kept = |(name, value): &(&String, &String)| {
+            let is_setting = name.split_once('_').is_some_and(|(owner, _)| OWNERS.contains(&owner));
+            let is_rank = RANK_VARIABLES.contains(&name.as_str()) || *name == "LOCAL_RANK";
+            let looks_secret =
+                SIGNS.iter().any(|sign| name.to_ascii_uppercase().contains(sign)) || is_secret(name, value);
+            (is_rank && value.trim().parse::<u32>().is_ok()) || (is_setting && !looks_secret)
+        };
+        Value::from_iter(self.0.iter().filter(is_kept).map(|(name, value)| (name.clone(), value.clone())))
+            .to_string()
     }
 
     /// The names of the variables that look like secrets.

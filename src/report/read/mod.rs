@@ -4,6 +4,7 @@
 //! with `#[path]` and call [`Format::of`], [`csv::read`] and [`rocpd::read`].
 
 mod cells;
+pub mod clean;
 mod collector;
 pub mod csv;
 mod database;

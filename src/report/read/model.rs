@@ -11,8 +11,11 @@ pub const MOST_PROCESSES: usize = 4096;
 /// What is wanted of a file. Each task reads what those before it do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Task {
-    /// That its environment be removed.
+    /// That its secrets be removed: from any database, from one that was just written, from JSON, from a timeline.
     Scrub,
+    Clean,
+    CleanJson,
+    CleanPerfetto,
     /// Who the processes are.
     Identity,
     /// How many kernels and calls they have.
@@ -21,6 +24,13 @@ pub enum Task {
     Figures,
     /// Every single record.
     Slices,
+}
+
+impl Task {
+    /// Whether it changes the file.
+    pub fn writes(self) -> bool {
+        self < Self::Identity
+    }
 }
 
 /// Why a file yields nothing.

@@ -11,9 +11,6 @@ use super::database::{Database, bytes, integer};
 use super::environment::Environment;
 use super::model::{Agent, Fault, Kind, MOST_PROCESSES, ProcessTrace, Slice, Task};
 
-/// A database of up to this size is scrubbed without a temporary directory, which a container may lack.
-const REBUILT_IN_MEMORY: i64 = 128 << 20;
-
 /// The processes of a database.
 pub fn read(connection: &Connection, task: Task) -> Result<Vec<ProcessTrace>, Fault> {
     let database = Database::new(connection)?;
@@ -36,41 +33,11 @@ pub fn read(connection: &Connection, task: Task) -> Result<Vec<ProcessTrace>, Fa
     Ok(parts)
 }
 
-/// Removes all of the environment but the rank, and every stale copy of it in the file's free space.
-pub fn scrub(connection: &Connection) -> Result<(), Fault> {
-    let database = Database::new(connection)?;
-    // The file is a copy that is dropped on any failure, so it needs no journal.
-    connection
-        .execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON")?;
-    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
-    if pragma("page_count")? * pragma("page_size")? > REBUILT_IN_MEMORY {
-        connection.execute_batch("PRAGMA temp_store = FILE")?;
-    }
-    for suffix in suffixes(&database)? {
-        let set = Set { database: &database, suffix, task: Task::Identity, process: None };
-        set.check_version()?;
-        let table = set.required("info_process")?;
-        let processes = set.processes()?;
-        connection.execute(&format!("UPDATE {table} SET environment = '{{}}'"), [])?;
-        for (id, part) in processes {
-            if let Some(rank) = part.rank {
-                let kept = format!(r#"{{"RANK":"{rank}"}}"#);
-                connection
-                    .execute(&format!("UPDATE {table} SET environment = ?1 WHERE id = ?2"), (kept, id))?;
-            }
-        }
-    }
-    connection.execute_batch("VACUUM").map_err(|error| {
-        Fault::from(error)
-            .fix("set TMPDIR to a directory that every user can write, with room for a copy of the file.")
-    })
-}
-
-fn too_many_processes() -> Fault {
+pub(super) fn too_many_processes() -> Fault {
     Fault::unreadable(format!("it holds more than {MOST_PROCESSES} processes"))
 }
 
-fn suffixes<'a>(database: &'a Database<'_>) -> Result<Vec<&'a str>, Fault> {
+pub(super) fn suffixes<'a>(database: &'a Database<'_>) -> Result<Vec<&'a str>, Fault> {
     let found: Vec<_> =
         database.tables.iter().filter_map(|name| name.strip_prefix("rocpd_info_process")).collect();
     if !found.is_empty() {
@@ -223,7 +190,7 @@ impl Set<'_> {
 
     fn records(&self, mut part: ProcessTrace) -> Result<ProcessTrace, Fault> {
         match self.task {
-            Task::Scrub | Task::Identity => Ok(part),
+            Task::Scrub | Task::Clean | Task::CleanJson | Task::CleanPerfetto | Task::Identity => Ok(part),
             Task::Counts => {
                 part.tables[Kind::Kernel as usize].count = self.count("kernel_dispatch")?;
                 part.tables[Kind::Call as usize].count = self.count("region")?;

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -19,8 +19,8 @@ use attach_lib::{Cause, Problem};
 use super::explain::described;
 use super::messages::cannot;
 use super::process::Process;
-use super::read::{Fault, Format, Kind, ProcessTrace, Slice, Task, is_communication};
-use super::sandbox::{TimeLimit, format_of, parse_all};
+use super::read::{Fault, Kind, ProcessTrace, Slice, Task, is_communication};
+use super::sandbox::{TimeLimit, parse_all};
 use lanes::Lanes;
 use perfetto::{Begin, Interned, Trace};
 
@@ -33,14 +33,23 @@ pub struct Written {
     pub bytes: u64,
 }
 
-/// Refuses a path at which a timeline would take a trace's place, as after `--timeline *.db`.
+/// Refuses a path at which a timeline would take another file's place, as after `--timeline *.db`.
 pub fn check_timeline_path(path: &Path) -> Result<(), Problem> {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let is_database = || File::open(path).is_ok_and(|file| format_of(&file) == Ok(Format::Rocpd));
-    if path.is_dir() || extension == "db" || extension == "csv" || (path.is_file() && is_database()) {
+    if path.is_dir() || extension == "db" || extension == "csv" {
         let message =
             format!("--timeline names the file to write, and {} looks like one to read", for_terminal(path));
         return Err(Problem::new(Cause::Settings, message).fix("write `--timeline job.pftrace`."));
+    }
+    let mut start = Vec::new();
+    if fs::symlink_metadata(path).is_ok_and(|existing| existing.is_file() && existing.len() > 0)
+        && !File::open(path)
+            .and_then(|file| file.take(6).read_to_end(&mut start))
+            .is_ok_and(|_| start == perfetto::START)
+    {
+        let message =
+            format!("--timeline would replace {}, which is no timeline of rocattach's", for_terminal(path));
+        return Err(Problem::new(Cause::Settings, message).fix("name another file, or remove that one."));
     }
     Ok(())
 }

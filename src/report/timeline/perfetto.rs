@@ -77,6 +77,9 @@ const BEGIN: u64 = 1;
 const END: u64 = 2;
 const INSTANT: u64 = 3;
 
+/// The first packet of every timeline. Perfetto's own library starts otherwise.
+pub const START: [u8; 6] = [1 << 3 | 2, 4, (SEQUENCE_FLAGS << 3) as u8, 1, (SEQUENCE_ID << 3) as u8, 1];
+
 /// A row of the timeline. Its slices must nest.
 #[derive(Clone, Copy, Debug)]
 pub struct Track(u64);

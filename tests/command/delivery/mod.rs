@@ -1,11 +1,14 @@
 //! Exit 0 means every byte, whatever becomes of the disk, the job or rocattach.
 
+mod file_systems;
 mod gone;
 mod record;
 mod resume;
 mod rootless;
+pub mod secrets;
 mod space;
 mod trust;
+mod watcher;
 mod windows;
 
 use std::fs;

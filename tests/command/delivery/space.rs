@@ -4,11 +4,13 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use super::watcher::watcher_of;
 use super::{
     both_outputs, follow, held, job_with_tmpdir, outside, record_in, results, spool, staged_output, working,
 };
 use crate::support::{Gate, capture, listed, need_root, rocattach, start, stop};
 use elf_fixtures::{Install, Job, files_under, scratch_dir, wait_until};
+use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 /// A job whose `TMPDIR` is a small file system that only it has mounted.
@@ -32,7 +34,7 @@ impl SmallDisk {
     }
 
     fn fill(&self) {
-        assert!(fs::write(self.path().join("filler"), vec![1; 32 << 20]).is_err());
+        assert!(fs::write(self.path().join("filler"), vec![1; 128 << 20]).is_err());
     }
 }
 
@@ -55,7 +57,7 @@ fn a_staging_place_with_room_is_chosen() {
 #[test]
 #[ignore = "needs root"]
 fn room_is_checked_before_each_attach() {
-    let disk = SmallDisk::new("8m");
+    let disk = SmallDisk::new("64m");
     capture(&disk.job).env("ROCPROF_TMPDIR", disk.mount.path()).exits(0);
     disk.fill();
     capture(&disk.job).exits(3).says(&["0 B free", "free some space"]);
@@ -67,10 +69,10 @@ fn room_is_checked_before_each_attach() {
 #[test]
 #[ignore = "needs root"]
 fn a_capture_is_ended_before_it_fills_the_jobs_disk() {
-    let disk = SmallDisk::new("12m");
+    let disk = SmallDisk::new("72m");
     let run = rocattach(format!("--pid {}", disk.job.pid())).env("ROCPROF_TMPDIR", disk.mount.path());
     let running = run.spawn().once_it_says("Attached");
-    spool(&disk.job, 5_000_000);
+    spool(&disk.job, 14_000_000);
     let ran = running.exits(1).says(&["ended early: a disk is nearly full", "the files are whole"]);
     assert_eq!(ran.files().len(), 1);
     assert_eq!(disk.job.calls(), ["attach", "detach"]);
@@ -89,9 +91,9 @@ fn a_capture_is_ended_while_it_still_fits_the_output_directory() {
 #[test]
 #[ignore = "needs root"]
 fn a_disk_that_fills_in_the_detach_is_a_failure_and_the_files_are_kept() {
-    let (disk, out) = (SmallDisk::new("8m"), staged_output());
+    let (disk, out) = (SmallDisk::new("64m"), staged_output());
     let run = capture(&disk.job).args("-f csv -d").arg(out.path()).env("ROCPROF_TMPDIR", disk.mount.path());
-    run.env("ROCP_STANDIN_DETACH", "bytes:10000000").exits(1).says(&[
+    run.env("ROCP_STANDIN_DETACH", "bytes:70000000").exits(1).says(&[
         "are incomplete",
         "is empty",
         "was full",
@@ -103,7 +105,7 @@ fn a_disk_that_fills_in_the_detach_is_a_failure_and_the_files_are_kept() {
 #[test]
 #[ignore = "needs root"]
 fn a_full_disk_is_named_when_it_has_crashed_the_detach() {
-    let disk = SmallDisk::new("8m");
+    let disk = SmallDisk::new("64m");
     let run = capture(&disk.job).env("ROCPROF_TMPDIR", disk.mount.path()).arg("-d").arg(disk.path());
     run.env("ROCP_STANDIN_DETACH", "fill-and-abort")
         .exits(1)
@@ -125,8 +127,10 @@ fn a_capture_is_ended_before_its_calls_take_a_tenth_of_the_jobs_memory() {
 #[test]
 #[ignore = "needs root"]
 fn buffers_on_a_full_disk_are_a_failure_though_the_files_look_whole() {
-    let disk = SmallDisk::new("8m");
+    let disk = SmallDisk::new("100m");
     let started = start(&disk.job).args("-f csv").env("ROCPROF_TMPDIR", disk.mount.path()).exits(0);
+    watcher_of(&disk.job).signal(Signal::SIGKILL);
+    spool(&disk.job, 0);
     disk.fill();
     stop(&disk.job).exits(1).says(&["incomplete", "was full"]);
     assert_eq!(started.files().len(), 1);
@@ -216,8 +220,10 @@ fn the_size_limit_ends_the_window_for_all_and_is_no_failure() {
 #[test]
 #[ignore = "needs root"]
 fn a_capture_whose_disk_was_full_stays_cut_for_a_second_stop() {
-    let (disk, out) = (SmallDisk::new("8m"), staged_output());
+    let (disk, out) = (SmallDisk::new("100m"), staged_output());
     start(&disk.job).arg("-d").arg(out.path()).env("ROCPROF_TMPDIR", disk.mount.path()).exits(0);
+    watcher_of(&disk.job).signal(Signal::SIGKILL);
+    spool(&disk.job, 0);
     disk.fill();
     // The buffers' disk has room again by the time of the delivery, which is killed.
     let gate = Gate::new();
@@ -239,4 +245,44 @@ fn a_capture_whose_size_cannot_be_watched_is_ended() {
     fs::create_dir_all(working(&job).join("d/".repeat(100))).unwrap();
     running.exits(1).says(&["its size cannot be watched"]);
     assert_eq!(job.calls(), ["attach", "detach"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_room_that_is_needed_follows_what_is_collected_and_counts_inodes() {
+    let attach =
+        |disk: &SmallDisk, what| capture(&disk.job).args(what).env("ROCPROF_TMPDIR", disk.mount.path());
+    let disk = SmallDisk::new("30m");
+    attach(&disk, "").exits(3).says(&["It needs 62.0 MB", "12.0 MB for each kind of record"]);
+    attach(&disk, "--kernel-trace -f csv").exits(0);
+    attach(&SmallDisk::new("100m,nr_inodes=16"), "").exits(3).says(&["has 0 B free"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_disk_that_something_else_fills_still_has_room_for_the_detach() {
+    let (disk, out) = (SmallDisk::new("100m"), scratch_dir());
+    start(&disk.job).arg("-d").arg(out.path()).env("ROCPROF_TMPDIR", disk.mount.path()).exits(0);
+    watcher_of(&disk.job).signal(Signal::SIGKILL);
+    disk.fill();
+    stop(&disk.job).exits(0);
+    assert_eq!(results(&out).len(), 1);
+    disk.job.assert_healthy();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn without_room_the_detach_is_not_called_until_that_is_freed() {
+    let (disk, out) = (SmallDisk::new("64m"), scratch_dir());
+    let run = rocattach(format!("--pid {} -d", disk.job.pid())).arg(out.path());
+    let running = run.env("ROCPROF_TMPDIR", disk.mount.path()).spawn().once_it_says("Attached");
+    running.signal(Signal::SIGSTOP);
+    disk.fill();
+    running.signal(Signal::SIGCONT);
+    running.exits(1).says(&["has no room to end its capture", "fix: free 20.9 MB there", "rocattach stop"]);
+    stop(&disk.job).exits(3).says(&["no room"]);
+    assert_eq!(disk.job.calls(), ["attach"]);
+    fs::remove_file(disk.path().join("filler")).unwrap();
+    stop(&disk.job).exits(0);
+    assert_eq!(results(&out).len(), 1);
 }

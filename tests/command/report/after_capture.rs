@@ -33,7 +33,7 @@ fn a_database_is_counted_once_and_the_advice_on_its_secrets_works() {
     let (_started, working) = open(&job);
     mixed().database(&working, 1);
     mixed().csv(&working, 1);
-    let ran = stop(&job).args("--json").exits(0);
+    let ran = stop(&job).args("--json --keep-environment").exits(0);
     let ran = ran.says(&[&format!("pid {}: 4 kernels, 4 calls", job.pid()), "with HF_TOKEN"]);
     assert!(!ran.stderr.contains(SECRET) && !ran.stdout.contains(SECRET), "{ran:?}");
     let contents = &ran.json()["processes"][0]["captures"][0]["contents"];

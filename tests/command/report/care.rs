@@ -155,8 +155,8 @@ fn a_scrub_that_fails_changes_nothing_and_one_that_leaves_copies_says_so() {
     let dir = scratch_dir();
     let path = mixed().database(dir.path(), 7);
     fs::hard_link(&path, dir.path().join("backup")).unwrap();
-    report(&path).arg("--scrub").exits(0).says(&["other hard links"]);
-    edit(&path, "UPDATE rocpd_metadata@ SET value = '9'");
+    report(&path).arg("--scrub").exits(1).says(&["other hard links"]);
+    edit(&path, "ALTER TABLE rocpd_info_process@ DROP COLUMN command");
     let before = fs::read(&path).unwrap();
     report(&path).arg("--scrub").exits(1).says(&["cannot scrub", "unchanged"]);
     assert_eq!((fs::read(&path).unwrap(), files_under(dir.path()).len()), (before, 2));
@@ -182,7 +182,7 @@ fn a_capture_does_not_wait_long_for_a_slow_file() {
     let job = elf_fixtures::Install::new().job().spawn();
     let (_started, working) = super::after_capture::open(&job);
     slow_database(&working);
-    crate::support::stop(&job).exits(0).says(&["not counted", "HF_TOKEN"]);
+    crate::support::stop(&job).args("--keep-environment").exits(0).says(&["not counted", "HF_TOKEN"]);
 }
 
 #[test]

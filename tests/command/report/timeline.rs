@@ -133,7 +133,7 @@ fn a_timeline_never_replaces_a_trace_and_leaves_nothing_when_it_fails() {
     let renamed = dir.path().join("renamed");
     fs::copy(&first, &renamed).unwrap();
     for path in [&first, &renamed] {
-        report(&second).arg("--timeline").arg(path).exits(2).says(&["looks like one to read"]);
+        report(&second).arg("--timeline").arg(path).exits(2).says(&["--timeline"]);
         assert!(holds(path, "SQLite format"));
     }
     let link = dir.path().join("link.pftrace");

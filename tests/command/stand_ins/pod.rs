@@ -8,7 +8,8 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::with_scripts;
-use crate::delivery::{captures, record_in, record_of, working};
+use crate::delivery::secrets::{assert_clean, plant};
+use crate::delivery::{captures, record_in, record_of, spool, working};
 use crate::support::{Run, Running, rocattach, unique_number};
 
 pub struct Pod {
@@ -99,4 +100,14 @@ fn a_waiting_capture_whose_record_has_no_outcome_is_not_whole() {
 fn a_fix_names_the_pod() {
     let pod = Pod::new();
     pod.run("stop").exits(3).says(&["`rocattach list --pod default/vllm`"]);
+}
+
+#[test]
+fn a_watcher_stays_after_start_and_the_files_arrive_clean() {
+    let pod = Pod::new();
+    assert!(!pod.run("start --max-size 1MB").exits(0).stderr.contains("warning"));
+    plant(&working(&pod.job));
+    spool(&pod.job, 2_000_000);
+    pod.job.wait_for_events("detached", 1);
+    assert_clean(&pod.run("stop").exits(0).says(&["was ended early"]).cwd());
 }

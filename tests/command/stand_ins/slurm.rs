@@ -6,7 +6,8 @@ use elf_fixtures::{Install, Job, scratch_dir};
 use nix::sys::signal::Signal;
 
 use super::{SCRIPTS, with_scripts};
-use crate::delivery::{captures, record_of};
+use crate::delivery::secrets::{assert_clean, plant};
+use crate::delivery::{captures, record_of, spool, working};
 use crate::support::{Run, rocattach, unique_number};
 
 pub struct Cluster {
@@ -78,4 +79,16 @@ fn nodes_detach_when_their_lead_is_killed() {
     let running = cluster.run("").spawn().once_it_says("Attached to 2");
     running.signal(Signal::SIGKILL);
     cluster.ranks.iter().for_each(|rank| rank.wait_for_events("detached", 1));
+}
+
+#[test]
+fn a_step_of_its_own_watches_after_start_and_each_node_delivers_clean() {
+    let (cluster, out) = (Cluster::new(&["n1", "n2"]), scratch_dir());
+    let ran = cluster.run(&format!("start --max-size 1MB -d {}", out.path().display())).exits(0);
+    assert!(!ran.stderr.contains("warning"), "{ran:?}");
+    plant(&working(&cluster.ranks[1]));
+    spool(&cluster.ranks[1], 2_000_000);
+    cluster.ranks[1].wait_for_events("detached", 1);
+    cluster.run("stop").exits(0).says(&["n2: ", "was ended early"]);
+    assert_clean(out.path());
 }

@@ -165,7 +165,7 @@ fn output(cx: &Context<'_>) -> CheckResult {
         (&Default::default(), Default::default()),
         &request,
         &cx.options.plan.output_choice,
-        Default::default(),
+        &cx.options.plan.terms,
         &mut diagnostics,
     ) {
         // If the output directory is at fault, both checks give filesystem.output's problem, so it shows once.

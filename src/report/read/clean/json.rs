@@ -1,0 +1,96 @@
+//! Cleans the tool's JSON. A value is replaced by a shorter one and spaces, so that nothing else has to move.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use attach_lib::internal::without_arguments;
+use memchr::memmem;
+
+use super::super::environment::Environment;
+use super::super::model::Fault;
+
+/// The keys of rocprofv3's tool, and of rocprof-sys.
+const KEYS: [&str; 3] = ["\"environment\"", "\"command\"", "\"command_line\""];
+const BLOCK: usize = 1 << 20;
+/// By how much two blocks overlap: a key, and the spaces around its colon.
+const OVERLAP: usize = 256;
+/// A job's environment has at most half of this.
+const LONGEST_VALUE: usize = 64 << 20;
+
+/// Whether a file that starts so is one that AMD's profilers wrote.
+pub fn is_amds(head: &[u8]) -> bool {
+    let first_key = head.split(|byte| *byte == b'"').nth(1).unwrap_or_default();
+    head.trim_ascii_start().starts_with(b"{")
+        && ["rocprof", "timemory"].iter().any(|it| first_key.starts_with(it.as_bytes()))
+}
+
+/// Cleans every environment and command line in a file.
+pub fn clean(file: &File) -> Result<(), Fault> {
+    let (mut block, length) = (vec![0; BLOCK + OVERLAP], file.metadata()?.len());
+    for position in (0..length).step_by(BLOCK) {
+        let block = &mut block[..(length - position).min((BLOCK + OVERLAP) as u64) as usize];
+        file.read_exact_at(block, position)?;
+        for key in KEYS {
+            for at in memmem::find_iter(block, key).take_while(|at| *at < BLOCK) {
+                let value = block[at + key.len()..]
+                    .trim_ascii_start()
+                    .strip_prefix(b":")
+                    .map(<[u8]>::trim_ascii_start);
+                if let Some(value @ [b'{' | b'[' | b'"', ..]) = value {
+                    replace(file, position + (block.len() - value.len()) as u64, key == KEYS[0])?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn replace(file: &File, position: u64, is_environment: bool) -> Result<(), Fault> {
+    let old = value_at(file, position)?;
+    let words = |text: String| Vec::from_iter(text.split(' ').map(String::from));
+    let (text, empty) = match old.first() {
+        Some(b'{') => (is_environment.then(|| Environment::parse(&old).kept()), "{}"),
+        Some(b'[') => (
+            serde_json::from_slice(&old)
+                .ok()
+                .map(|it: Vec<_>| serde_json::json!(without_arguments(&it)).to_string()),
+            "[]",
+        ),
+        _ => (
+            serde_json::from_slice(&old)
+                .ok()
+                .map(|it| serde_json::json!(without_arguments(&words(it)).join(" ")).to_string()),
+            "\"\"",
+        ),
+    };
+    let is_usable = |text: &String| text.len() <= old.len() && is_environment == (empty == "{}");
+    let mut new = text.filter(is_usable).unwrap_or(empty.into()).into_bytes();
+    new.resize(old.len(), b' ');
+    Ok(file.write_all_at(&new, position)?)
+}
+
+/// The object, array or string that starts at a place. In a file that is cut, it is all the rest.
+fn value_at(mut file: &File, position: u64) -> Result<Vec<u8>, Fault> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(position))?;
+    let (mut value, mut depth, mut in_string, mut is_escaped) = (Vec::new(), 0, false, false);
+    for byte in io::BufReader::new(file).bytes() {
+        let byte = byte?;
+        value.push(byte);
+        match (in_string, is_escaped, byte) {
+            (_, true, _) => is_escaped = false,
+            (true, _, b'\\') => is_escaped = true,
+            (_, _, b'"') => in_string = !in_string,
+            (false, _, b'{' | b'[') => depth += 1,
+            (false, _, b'}' | b']') => depth -= 1,
+            _ => {}
+        }
+        if depth <= 0 && !in_string {
+            break;
+        }
+        if value.len() > LONGEST_VALUE {
+            return Err(Fault::unreadable("its environment or command line is longer than 64 MB"));
+        }
+    }
+    Ok(value)
+}
