@@ -54,11 +54,10 @@ pub mod internal {
         AMPLE, Arrival, CaptureDir, CaptureRecord, Cleaner, Expected, Inbox, LEAST, Outcome, RoomLimit,
         Terms, WindowId, WindowPlan, database_length, is_own_name, may_hold_secrets,
     };
-    pub use crate::discover::{host_name, node_name};
+    pub use crate::discover::{RANK_VARIABLES, host_name, node_name};
     pub use crate::parallel::in_parallel_on;
     pub use crate::problem::Diagnostics;
     pub use crate::process::without_arguments;
-    pub use crate::rocm::RANK_VARIABLES;
     pub use crate::session::{ListState, Listed, Listing, list};
 
     pub mod doctor {

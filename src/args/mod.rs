@@ -281,7 +281,7 @@ pub struct CaptureArgs {
     #[arg(long, requires = "cycles", help_heading = WHEN, hide_short_help = true)]
     pub follow: bool,
     /// Remove all but the newest N windows of this run.
-    #[arg(long, value_name = "N", value_parser = count, requires = "cycles", help_heading = RESULTS)]
+    #[arg(long, value_name = "N", value_parser = count, requires = "cycles", conflicts_with = "flat", help_heading = RESULTS)]
     #[arg(hide_short_help = true)]
     pub keep: Option<u32>,
     /// Run this once all are attached, and detach when it ends.
@@ -396,6 +396,9 @@ pub struct CommonArgs {
     #[arg(value_parser = PathBufValueParser::new().try_map(directory))]
     #[serde(skip)]
     pub output_directory: Option<PathBuf>,
+    /// Put the files straight into that directory, under the tool's own names, as rocprofv3 does.
+    #[arg(long, help_heading = RESULTS, hide_short_help = true)]
+    pub flat: bool,
     /// Leave the job's environment and arguments in the files, which only you can then read.
     #[arg(long, help_heading = RESULTS, hide_short_help = true)]
     pub keep_environment: bool,

@@ -58,7 +58,7 @@ fn lead(
     terminal.command =
         workload.filter(|_| outline.has_command()).map(|workload| (workload, interrupts.clone()));
     let Some((roster, nodes)) = reach(task, outline, options, &interrupts).map_err(refused)? else {
-        let files = Files::new(outline.capture.and_then(|it| it.keep), outline.windows() == 1);
+        let files = Files::new(outline, outline.windows() == 1);
         let open = cycle::run(
             Runner::new(&interrupts, terminal, spelling::rocattach, Some(files)),
             outline,

@@ -44,7 +44,7 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
             let called = match pod.as_ref().zip(outbox.as_ref()) {
                 Some((pod, outbox)) => in_pod(outline, &options, (pod, outbox), &interrupts, uplink),
                 None => outline.plan(&options, report::clean).map(|plan| {
-                    let files = Files::new(outline.capture.and_then(|it| it.keep), false);
+                    let files = Files::new(outline, false);
                     let runner = Runner::new(&interrupts, &mut uplink, spelling::rocattach, Some(files));
                     cycle::run(runner, outline, outline.common.selection(), &plan);
                 }),

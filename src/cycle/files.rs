@@ -11,6 +11,7 @@ use attach_lib::internal::text::{for_json, for_terminal};
 use attach_lib::{Capture, Cause, Event, Identity, Problem};
 use nix::sys::stat::FileStat;
 
+use super::plan::RunPlan;
 use crate::interrupts::Interrupts;
 use crate::results::Update;
 use crate::{progress, render, report};
@@ -19,6 +20,8 @@ use crate::{progress, render, report};
 pub struct Files {
     /// How many windows stay, unless all.
     keep: Option<usize>,
+    /// Whether they go into the output directory itself.
+    is_flat: bool,
     /// Whether no other window or node has results beside these.
     is_alone: bool,
     /// The captures with files in the window that is not over yet.
@@ -41,17 +44,29 @@ fn stamp(stat: &FileStat) -> Stamp {
 }
 
 impl Files {
-    pub fn new(keep: Option<u32>, is_alone: bool) -> Self {
-        Self { keep: keep.map(|most| most as usize), is_alone, delivered: Vec::new(), kept: VecDeque::new() }
+    pub fn new(outline: RunPlan<'_>, is_alone: bool) -> Self {
+        let (keep, is_flat) = (outline.capture.and_then(|it| it.keep), outline.common.flat);
+        Self {
+            keep: keep.map(|most| most as usize),
+            is_flat,
+            is_alone,
+            delivered: Vec::new(),
+            kept: VecDeque::new(),
+        }
     }
 
-    /// Notes the capture that an update delivers, if it does.
-    pub fn note(&mut self, update: &Update) {
-        if let Update::Event(Some(process), Event::Delivered(capture)) = update
-            && !capture.files.is_empty()
-        {
-            self.delivered.push((process.clone(), capture.clone()));
+    /// Takes the capture that an update delivers, if it does. Gives the failure of one that cannot be made flat.
+    pub fn note(&mut self, update: &mut Update) -> Option<Update> {
+        let Update::Event(Some(process), Event::Delivered(capture)) = update else { return None };
+        if capture.files.is_empty() {
+            return None;
         }
+        // One that is cut keeps its directory, so that no script takes it for whole.
+        if (self.is_flat || capture.record.is_flat) && capture.record.flaw().is_none() {
+            return capture.flatten().err().map(|problem| Update::failure(process, problem));
+        }
+        self.delivered.push((process.clone(), capture.clone()));
+        None
     }
 
     /// Ends the window of a cycle. One without files does not count for `--keep`.

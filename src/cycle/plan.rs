@@ -49,6 +49,7 @@ impl<'a> RunPlan<'a> {
     pub fn plan(&self, options: &Options, cleaner: Cleaner) -> Result<Plan, Problem> {
         let mut plan = options.plan()?;
         (plan.terms.cleaner, plan.terms.keeps_environment) = (Some(cleaner), self.common.keep_environment);
+        plan.terms.is_flat = self.common.flat;
         Ok(plan)
     }
 

@@ -74,7 +74,9 @@ impl Outgoing<'_> {
             }
             updates.push(Update::Event(process, event.worded(self.spelling)));
         }
-        self.files.iter_mut().for_each(|files| updates.iter().for_each(|update| files.note(update)));
+        let failures =
+            Vec::from_iter(updates.iter_mut().filter_map(|update| self.files.as_mut()?.note(update)));
+        updates.extend(failures);
         self.sink.send(updates);
     }
 }

@@ -227,12 +227,14 @@ impl Lead<'_> {
             return self.absent.extend(is_failure.then_some((host, update)));
         }
         if self.roster.has_pods {
-            let (streams, keep) = (self.outline.streams(), self.outline.capture.and_then(|it| it.keep));
+            let streams = self.outline.streams();
             let files = self
                 .files
                 .entry(if streams { host.clone() } else { String::new() })
-                .or_insert_with(|| Files::new(keep, !streams));
-            files.note(&update);
+                .or_insert_with(|| Files::new(self.outline, !streams));
+            if let Some(failure) = files.note(&mut update) {
+                return [update, failure].iter().for_each(|it| self.terminal.apply(&host, it));
+            }
             if let (Update::WindowEnded(cycle), true) = (&update, streams) {
                 return files
                     .finish_window(*cycle, self.interrupts)

@@ -50,9 +50,10 @@ pub fn reach(nodes: &Nodes, request: Request) -> Result<Roster, Problem> {
 pub fn command(nodes: &Nodes) -> io::Result<Command> {
     let count = nodes.names.len();
     let mut srun = Command::new("srun");
-    // An allocation that we happen to be in would shape the step.
+    // An allocation that we happen to be in would shape the step. On Slingshot, no step starts without its network.
     let is_ambient = |name: &[u8]| {
-        (name.starts_with(b"SLURM_") && !name.starts_with(b"SLURM_CONF")) || name.starts_with(b"SRUN_")
+        (name.starts_with(b"SLURM_") && !name.starts_with(b"SLURM_CONF") && name != b"SLURM_NETWORK")
+            || name.starts_with(b"SRUN_")
     };
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_ambient(name.as_encoded_bytes())) {
         srun.env_remove(name);

@@ -163,7 +163,8 @@ impl Process {
         };
         self.container = recorded.container.clone();
         if is_alone || (self.pid.is_some() && self.pid == inner_pid.or(pid)) {
-            self.rank = recorded.rank.or(self.rank);
+            // A variable that the process had merely inherited is no rank. Only a record with an outcome knows.
+            self.rank = recorded.rank.or(self.rank.filter(|_| capture.record.outcome.is_none()));
             self.pid = pid.or(self.pid);
             self.title = known(&recorded.title).or(self.title.take());
         }

@@ -149,14 +149,16 @@ fn rocprof_sys_attach_takes_its_flags_and_leaves_results_in_place() {
     }
     let both =
         sys_attach(&job, &format!("-p {} -F rocpd --detach-after 0.01 -o", second.pid())).arg(out.path());
-    assert!(both.env("ROCPROFSYS_OUTPUT_PATH", "/no/such").exits(0).stdout.contains("after 0.01 second(s)"));
-    assert_eq!(files_under(out.path()).len(), 2);
+    let both = both.env("ROCPROFSYS_OUTPUT_PATH", "/no/such").exits(0).says(&["keeps its first output path"]);
+    assert!(both.stdout.contains("after 0.01 second(s)"));
+    assert_eq!((files_under(out.path()).len(), ran.files().len()), (1, 2));
     assert_eq!(
         ["ROCPROFSYS_TRACE", "ROCPROFSYS_USE_ROCPD"].map(|name| job.getenv(name).unwrap()),
         ["false", "true"]
     );
-    sys_attach(&job, "").env("ROCPROFSYS_OUTPUT_PATH", out.path()).exits(0);
-    assert_eq!(files_under(out.path()).len(), 3);
+    sys_attach(&second, "").env("ROCPROFSYS_OUTPUT_PATH", out.path()).exits(0);
+    assert_eq!(files_under(out.path()).len(), 2);
+    crate::support::capture(&job).exits(3).says(&["keeps the output path of its first attach"]);
 }
 
 #[test]

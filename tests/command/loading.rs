@@ -369,7 +369,7 @@ fn every_obstacle_is_named_so_that_one_restart_is_enough() {
     capture(&rocm.job().spawn()).exits(0);
 
     let job = Install::new().job().not_opted_in().torch().spawn();
-    capture(&job).exits(3).says(&["did not opt in", "libtorch_cpu.so exports", "without RTLD_GLOBAL"]);
+    capture(&job).exits(3).says(&["did not opt in", "libtorch_cpu.so exports", "`rocattach run -- COMMAND`"]);
 }
 
 #[test]

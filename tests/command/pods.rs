@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::delivery::secrets::{assert_clean, plant};
+use crate::launch::{server, vllm};
 use crate::support::{BINARY, Ran, Run, Running, rocattach};
 
 const MANUAL: &str = include_str!("../../docs/kubernetes.md");
@@ -434,8 +435,8 @@ fn a_refusal_is_told_at_once_and_a_pod_that_hangs_holds_up_no_other() {
 fn a_capture_ends_before_it_passes_a_limit_of_the_pods() {
     let space = Namespace::new("limits");
     let volumes = json!([
-        {"name": "tmp", "emptyDir": {"sizeLimit": "125Mi"}},
-        {"name": "shm", "emptyDir": {"sizeLimit": "90Mi", "medium": "Memory"}},
+        {"name": "tmp", "emptyDir": {"sizeLimit": "160Mi"}},
+        {"name": "shm", "emptyDir": {"sizeLimit": "100Mi", "medium": "Memory"}},
     ]);
     let (tmp, shm) =
         (json!({"name": "tmp", "mountPath": "/tmp"}), json!({"name": "shm", "mountPath": "/dev/shm"}));
@@ -445,7 +446,7 @@ fn a_capture_ends_before_it_passes_a_limit_of_the_pods() {
             "volume",
             with(with(restricted(), "image", "localhost/shell:1"), "volumeMounts", json!([tmp, shm])),
             "/tmp",
-            30,
+            40,
         ),
         (
             "storage",
@@ -453,7 +454,7 @@ fn a_capture_ends_before_it_passes_a_limit_of_the_pods() {
             "/tmp",
             40,
         ),
-        ("memory", limited(restricted(), json!({"memory": "1Gi"})), "/dev/shm", 30),
+        ("memory", limited(restricted(), json!({"memory": "1Gi"})), "/dev/shm", 16),
     ] {
         let job = space.pod_of(name, json!({"containers": [container], "volumes": volumes}));
         let running = space.run(&format!("--pod {name}")).spawn().once_it_says("Attached to 1 process");
@@ -490,4 +491,24 @@ fn no_secret_leaves_a_pod() {
     plant(&working.unwrap().path());
     running.signal(Signal::SIGINT);
     assert_clean(&running.exits(0).cwd());
+}
+
+#[test]
+#[ignore = "needs Kubernetes and AMD's register library"]
+fn one_rank_of_a_job_of_vllms_shape_is_captured_by_the_manuals_recipe() {
+    let (space, root) = (Namespace::new("vllm"), server::image());
+    succeed(Command::new("import-image").arg("localhost/vllm:1").arg(root.path()), "");
+    let container = json!({
+        "name": "main", "image": "localhost/vllm:1",
+        "command": ["/usr/bin/rocattach", "run", "--", "/usr/bin/python3", "/serve.py"],
+        "env": [{"name": "LIBTORCH", "value": "/torch/libtorch_cpu.so"}],
+    });
+    let spec = json!({"containers": [container], "nodeName": "localhost", "dnsPolicy": "Default"});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "vllm"}, "spec": spec});
+    space.kubectl("create -f -", &pod.to_string());
+    space.kubectl("wait --for=condition=Ready --timeout=2m pod/vllm", "");
+    vllm::assert_rank_1(&slowly_exits(
+        space.run("--pod vllm --ranks 1 --wait 1m --duration 0s --json").spawn(),
+        0,
+    ));
 }

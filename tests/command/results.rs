@@ -155,3 +155,18 @@ fn a_file_that_the_job_could_not_read_is_not_read_for_it() {
     stop(&job).exits(0).says(&["left an entry", "secret"]);
     assert!(started.files().len() == 1 && !staging.exists());
 }
+
+#[test]
+fn flat_results_lie_where_rocprofv3_puts_them_and_overwrite_nothing() {
+    let (job, out) = (Install::new().job().launcher(2).spawn(), scratch_dir());
+    start(&job).args("--flat -o %pid% -d").arg(out.path()).exits(0);
+    let json = stop(&job).args("--json").exits(0).json();
+    let mut files =
+        Vec::from_iter(job.workers().iter().map(|it| out.path().join(format!("{}_trace.csv", it.pid()))));
+    assert_eq!(json["processes"][0]["captures"][0]["files"][0]["path"], files[0].to_str().unwrap());
+    files.sort();
+    assert!(files_under(&out) == files && crate::delivery::captures(&out).is_empty());
+
+    let ran = capture(&job).args("--flat -o same").exits(5).says(&["the results stay in", "File exists"]);
+    assert_eq!((ran.files().len(), crate::delivery::captures(ran.cwd()).len()), (2, 1));
+}

@@ -270,3 +270,16 @@ fn a_start_time_gives_separate_commands_one_window() {
         assert!(since("attach") < since("detach") && since("detach").as_millis() >= 99);
     }
 }
+
+#[test]
+fn a_rank_comes_from_other_launchers_and_from_the_variable_that_is_named() {
+    let rocm = Install::new();
+    for name in ["PALS_RANKID", "FLUX_TASK_RANK", "MV2_COMM_WORLD_RANK"] {
+        capture(&rocm.job().env(name, "5").env("SLURM_PROCID", "0").spawn()).args("--ranks 5").exits(0);
+    }
+    let job = rocm.job().env("RANK", "1").env("MY_RANK", "7").env("MY_SIZE", "8").spawn();
+    capture(&job)
+        .args("--ranks 7 --mpi-world-rank-variable MY_RANK --mpi-world-size-variable MY_SIZE")
+        .exits(0);
+    assert_eq!(crate::support::listed(&job)["rank"], 7);
+}

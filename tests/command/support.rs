@@ -94,6 +94,7 @@ impl Run {
                 command.env_remove(name);
             }
         }
+        command.env("XDG_DATA_HOME", env!("CARGO_TARGET_TMPDIR"));
         let log = |name| File::create(directory.path().join(name)).unwrap();
         command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr"));
         let cwd = directory.path().join("cwd");

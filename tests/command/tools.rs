@@ -205,3 +205,42 @@ fn a_dry_run_prints_the_plan_and_touches_nothing() {
     assert_eq!((job.ask("rank 0 environ"), job.calls().len()), (before, 0));
     capture(&job).args("--dry-run -t /no/such.so").exits(3);
 }
+
+#[test]
+fn every_capture_of_the_systems_profiler_arrives_and_is_checked() {
+    let rocm = Install::new();
+    add_systems_profiler(rocm.lib());
+    let job = rocm.job().spawn();
+    for _ in 0..2 {
+        assert_eq!(capture(&job).args("--tool rocprof-sys --cycles 2").exits(0).files().len(), 2);
+    }
+    capture(&job).env("ROCP_STANDIN_DETACH", "cut").exits(1).says(&["ends in the middle of a packet"]);
+}
+
+#[test]
+fn the_systems_profiler_is_found_in_its_wheel_and_refused_where_it_cannot_be_stopped() {
+    let old = Install::builder().rocm_7_2().build();
+    add_systems_profiler(old.lib());
+    capture(&old.job().spawn()).args("--tool rocprof-sys").exits(3).says(&["cannot be stopped"]);
+
+    let (rocm, site) = (Install::new(), elf_fixtures::scratch_dir());
+    let core = site.path().join("_rocm_sdk_core");
+    fs::create_dir(&core).unwrap();
+    assert!(
+        std::process::Command::new("cp").arg("-a").arg(rocm.lib()).arg(&core).status().unwrap().success()
+    );
+    add_systems_profiler(site.path().join("_rocm_profiler/lib"));
+    let job = rocm.job().env("LD_PRELOAD", core.join("lib/librocprofiler-register.so.0")).spawn();
+    assert_eq!(capture(&job).args("--tool rocprof-sys").exits(0).files().len(), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_systems_profiler_is_refused_where_selinux_would_make_it_exit() {
+    let rocm = Install::new();
+    add_systems_profiler(rocm.lib());
+    let script = r#"mount -t tmpfs none /sys/fs && mkdir /sys/fs/selinux && printf 1 >/sys/fs/selinux/enforce && exec "$@""#;
+    let job = rocm.job().wrapper(["unshare", "--mount", "sh", "-c", script, "sh"]).spawn();
+    capture(&job).args("--tool rocprof-sys").exits(3).says(&["calls exit at its start"]);
+    capture(&job).exits(0);
+}

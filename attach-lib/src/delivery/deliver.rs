@@ -69,6 +69,7 @@ impl OpenCapture {
         };
         self.free_reserves();
         self.record.keeps_environment |= terms.keeps_environment;
+        self.record.is_flat |= terms.is_flat;
         let cleaner = terms.cleaner.filter(|_| !self.record.keeps_environment);
         let (delivery, mut findings) =
             (Delivery { view, failure, deadline, cleaner, only_gathers: false }, Findings::default());

@@ -11,6 +11,7 @@ mod copy;
 mod deliver;
 mod directory;
 mod findings;
+mod flat;
 mod flaws;
 mod format1;
 mod in_place;

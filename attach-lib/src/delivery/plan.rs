@@ -20,7 +20,7 @@ use super::room::AMPLE;
 use super::space::total;
 use super::temporary::{Temporary, nearest};
 use super::terms::Terms;
-use super::tree::remove_if_empty;
+use super::tree::{open_directory, remove_if_empty};
 use super::window::Windows;
 use super::working::{self, Working};
 use crate::discover::{Identity, Origin};
@@ -62,6 +62,10 @@ struct Delivery {
     is_direct: bool,
     /// The directory of the job's that the user named for staging.
     named: Option<PathBuf>,
+    /// Whether the tool reads its output path only once, as rocprof-sys does.
+    keeps_path: bool,
+    /// The working directory that it has then.
+    fixed: Option<PathBuf>,
 }
 
 impl Destination {
@@ -75,7 +79,7 @@ impl Destination {
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Problem> {
         let mut record = CaptureRecord::of(job, process, Some(request));
-        record.keeps_environment = terms.keeps_environment;
+        (record.keeps_environment, record.is_flat) = (terms.keeps_environment, terms.is_flat);
         let (limit, max_size) = (terms.room_limit.clone(), terms.max_size);
         let job_user =
             JobUser { limit, buffers: room_for_buffers(job, &record.collected), ..JobUser::of(job) };
@@ -93,10 +97,21 @@ impl Destination {
             OutputChoice::Default => Some(Output::new(".")?),
             OutputChoice::InPlace => None,
         };
-        let results = match &output {
+        let mut results = match &output {
             Some(output) => Results::Delivered(Delivery::check(job, request, output, &job_user, process)?),
             None => Results::InPlace(in_place::path(job, request)),
         };
+        if let Results::InPlace(path) = &results {
+            let first = job
+                .environment
+                .get(names::SYSTEMS_OUTPUT_PATH)
+                .filter(|first| !request.first && first != path);
+            if let Some(first) = first.filter(|_| request.tool == Tool::RocprofSys) {
+                let message = format!("rocprof-sys keeps its first output path, {}", for_terminal(first));
+                diagnostics.warn(Problem::new(Cause::Output, message));
+                results = Results::InPlace(first.into());
+            }
+        }
         if let Results::InPlace(path) = &results {
             in_place::check(job, path.as_ref(), request.tool.output_variable(), &job_user, diagnostics)?;
         }
@@ -201,6 +216,9 @@ impl Destination {
         }
         let working = capture.staging.working().map_or("".as_ref(), |working| working.path.as_path());
         self.point(temporary_path.as_deref(), working, settings);
+        if let Results::Delivered(delivery @ Delivery { keeps_path: true, .. }) = &mut self.results {
+            delivery.fixed = Some(working.into());
+        }
         if let Some(path) = temporary_path {
             self.buffers = Buffers::In { path, is_final: true };
         }
@@ -241,14 +259,16 @@ impl Delivery {
             Temporary::check(view, path, job_user, false)?;
         }
         let directory = OutputDirectory::new(process, output);
-        let mut is_direct = false;
+        let (keeps_path, mut is_direct) = (request.tool == Tool::RocprofSys, false);
+        let fixed = (keeps_path && !request.first).then(|| first_working_directory(job)).transpose()?;
         if let Ok(base) = Entry::directory_at(directory.writable_base()?) {
             directory.check_room(&base)?;
             // Thread trace reads its code objects again in later captures, when this directory may be gone.
-            is_direct =
-                can_write(view, &directory, &base) && !is_true(request.effective(job, names::THREAD_TRACE));
+            is_direct = !keeps_path
+                && can_write(view, &directory, &base)
+                && !is_true(request.effective(job, names::THREAD_TRACE));
         }
-        Ok(Self { output: directory, wanted: output.clone(), file_name, is_direct, named })
+        Ok(Self { output: directory, wanted: output.clone(), file_name, is_direct, named, keeps_path, fixed })
     }
 
     /// Makes the working directory and the capture's. The receipt comes before the claim, so that a claim is never
@@ -299,6 +319,14 @@ impl Delivery {
         temporary: Option<&Temporary>,
     ) -> Result<Entry, Problem> {
         let view = view_of(job)?;
+        if let Some((above, name)) = self.fixed.as_ref().and_then(|path| path.parent().zip(path.file_name()))
+        {
+            let base = Temporary::check(view, above, job_user, true)?;
+            // The previous capture has left it, empty.
+            open_directory(&base, name).iter().for_each(|empty| _ = remove_if_empty(empty));
+            return make_private(&base, name, &job_user.credentials)
+                .map_err(|errno| places::unmade(job_user.pid, above, errno));
+        }
         // The output directory may have been replaced or closed since it was checked.
         if self.is_direct
             && view.leads_to(&output.path, output)
@@ -326,6 +354,16 @@ impl Delivery {
         }
         make(usual)
     }
+}
+
+/// The working directory of a job's first capture with rocprof-sys.
+fn first_working_directory(job: &Job) -> Result<PathBuf, Problem> {
+    let path = Path::new(job.environment.get(names::SYSTEMS_OUTPUT_PATH).unwrap_or_default());
+    path.ancestors().find(|above| working::is_named_so(above)).map(Into::into).ok_or_else(|| {
+        Problem::new(Cause::Output, format!("the results of pid {} cannot be delivered", job.process().pid()))
+            .detail(format!("rocprof-sys keeps the output path of its first attach, {}.", for_terminal(path)))
+            .fix("attach as `rocprof-sys-attach` again, which leaves them there.")
+    })
 }
 
 /// Refuses a name for the files that leads out of a capture. Gives an absolute one's relative spelling.

@@ -64,6 +64,9 @@ pub struct CaptureRecord {
     /// Whether the user wants the files as the tool wrote them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) keeps_environment: bool,
+    /// Whether the user wants the files in the output directory itself. The record then goes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_flat: bool,
     tool: String,
     pub(super) collected: Vec<String>,
     counters: Vec<String>,

@@ -83,8 +83,9 @@ impl OpenCapture {
     }
 
     /// Removes the empty working directory that an earlier capture has left for the tool, which now has another.
-    pub fn retire_earlier(job: &Job, earlier: Option<&LatestCapture>) {
+    pub fn retire_earlier(&self, job: &Job, earlier: Option<&LatestCapture>) {
         if let (Ok(view), Some((_, Some(path)))) = (&job.view, earlier.and_then(|mark| mark.paths.as_ref()))
+            && self.staging.working().is_none_or(|own| own.path != *path)
             && let Ok(Some(empty)) = Working::find(view, path, false)
         {
             remove_if_empty(&empty);

@@ -13,4 +13,6 @@ pub struct Terms {
     pub cleaner: Option<Cleaner>,
     /// Whether the user wants them kept, whoever delivers it.
     pub keeps_environment: bool,
+    /// Whether the user wants its files in the output directory itself.
+    pub is_flat: bool,
 }

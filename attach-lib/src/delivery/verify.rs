@@ -32,7 +32,7 @@ pub fn flaw(entry: &Entry, circumstances: Circumstances) -> io::Result<Option<&'
     let is_read = size <= ALWAYS_READ || ends_with_a_block || circumstances.was_interrupted;
     let extension = entry.path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
     let (is_whole, flaw) = match extension {
-        "csv" | "db" | "json" | "pftrace" if size == 0 => (false, "is empty"),
+        "csv" | "db" | "json" | "pftrace" | "proto" if size == 0 => (false, "is empty"),
         "csv" => (tail(&entry.open()?, size, 1)? == b"\n", "ends in the middle of a line"),
         "db" => (is_whole_database(&entry.open()?, size)?, "is shorter than its header says"),
         "db-journal" => (size == 0, "shows that a database was left half written"),
@@ -41,7 +41,9 @@ pub fn flaw(entry: &Entry, circumstances: Circumstances) -> io::Result<Option<&'
             let end = tail(&entry.open()?, size, 64)?;
             (matches!(end.trim_ascii_end(), [.., b'}' | b']']), "ends before its JSON does")
         }
-        "pftrace" if is_read => (is_whole_trace(entry.open()?, size)?, "ends in the middle of a packet"),
+        "pftrace" | "proto" if is_read => {
+            (is_whole_trace(entry.open()?, size)?, "ends in the middle of a packet")
+        }
         _ => (true, ""),
     };
     if !is_whole {

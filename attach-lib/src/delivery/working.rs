@@ -23,6 +23,11 @@ pub fn name(token: &str) -> String {
     format!("{PREFIX}{token}")
 }
 
+/// Whether a path ends in the name of a working directory.
+pub fn is_named_so(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| is_token_name(name, PREFIX) || is_token_name(name, FORMAT_1))
+}
+
 /// The name under which a working directory is emptied.
 pub fn retired_name(name: &OsStr) -> OsString {
     [name, RETIRED.as_ref()].into_iter().collect()
@@ -57,7 +62,7 @@ impl Working {
         retired: bool,
     ) -> io::Result<Option<Entry>> {
         let name = path.file_name().unwrap_or_default();
-        if !is_token_name(name, PREFIX) && !is_token_name(name, FORMAT_1) {
+        if !is_named_so(path) {
             return Ok(None);
         }
         let mut found = if retired { find_directory(parent, retired_name(name))? } else { None };

@@ -8,6 +8,7 @@ mod instance;
 mod launch;
 mod name;
 mod pods;
+mod rank;
 mod ranks;
 mod scope;
 mod siblings;
@@ -17,6 +18,7 @@ mod survey;
 mod tree;
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,6 +30,7 @@ use hints::hidden_processes;
 pub use hints::{maps_of, pid_of};
 pub use name::NamePattern;
 pub use pods::pod_names;
+pub use rank::{NAMING_VARIABLE, RANK_VARIABLES};
 pub use ranks::Ranks;
 pub use slurm::SlurmJob;
 
@@ -58,6 +61,8 @@ pub struct Selection {
     pub wait: Option<Duration>,
     /// How many processes there must be on this machine, in place of what their launcher announces.
     pub expect: Option<u32>,
+    /// The variable that holds a rank, if the user has named one.
+    pub(crate) rank_variable: Option<OsString>,
     /// Keeps a later look, with this selection or a clone of it, from taking a stranger for a named pid.
     pub(crate) pins: scope::Pins,
     /// Whether processes count that an earlier attach reached through these pids, wherever they are now.
@@ -132,6 +137,8 @@ pub struct Found {
     /// It, if it listens for an attach, or else why not.
     pub worker: Result<Worker, Problem>,
     seen: ProcessRef,
+    /// Whether it does not listen, though it has started its GPU runtime.
+    has_gpu: bool,
     slot: Option<launch::LaunchSlot>,
 }
 
@@ -193,7 +200,13 @@ fn is_out_of_descriptors(problem: &Problem) -> bool {
 
 impl Identity {
     /// The identity of a process, which is `job` if that could be inspected, and in `container` if that is known.
-    pub(crate) fn of(process: &Process, job: Option<&Job>, container: Option<Container>) -> Self {
+    pub(crate) fn of(
+        process: &Process,
+        job: Option<&Job>,
+        container: Option<Container>,
+        selection: &Selection,
+    ) -> Self {
+        let title = process.title();
         let container = container.or_else(|| Container::of(process));
         Self {
             host: host_name(),
@@ -201,8 +214,8 @@ impl Identity {
             inner_pid: process.status().inner_pid,
             container: container.as_ref().map(ToString::to_string),
             container_id: container.and_then(|container| container.id),
-            rank: job.and_then(Job::rank).map(|(rank, _)| rank),
-            title: process.title(),
+            rank: job.and_then(|job| rank::rank_of(job, &title, selection.rank_variable.as_deref())),
+            title,
         }
     }
 }

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::rank::RANK_VARIABLES;
 use crate::process::{Environment, Process, ProcessError, ProcessRef};
-use crate::rocm::RANK_VARIABLES;
 
 /// A process that has run for this long is not starting.
 const LONGEST_START: Duration = Duration::from_secs(300);
@@ -109,7 +109,11 @@ impl WorkerTraits {
             && traits.ranks.iter().any(Option::is_some)
             && !self.ranks.contains(&traits.ranks);
         // A fork has its parent's command and variables, whatever it is for.
-        if !sibling.is_fork && (self.commands.contains(&traits.command) || (has_own_rank && same_program)) {
+        // All that Python's `multiprocessing` spawns has one command, a manager or a pool too.
+        let is_telling = memchr::memmem::find(&traits.command, b"from multiprocessing.").is_none();
+        if !sibling.is_fork
+            && ((is_telling && self.commands.contains(&traits.command)) || (has_own_rank && same_program))
+        {
             Similarity::Twin
         } else if (same_program || has_own_rank) && sibling.age() < LONGEST_START {
             Similarity::Possible

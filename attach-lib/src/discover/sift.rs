@@ -9,7 +9,7 @@ use super::{Found, Identity, Selected, Selection, Worker, cannot_look, hints};
 use crate::parallel::in_parallel;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Environment, Maps, ProcessError, ProcessRef, unless_gone};
-use crate::rocm::{Job, Listener};
+use crate::rocm::{Job, Listener, has_started_gpu};
 
 /// What a look at one member shows.
 enum Examined {
@@ -53,7 +53,12 @@ impl Scope {
         }
 
         // A rank that nobody else stands for is missed in the trace.
-        let ranks: HashSet<_> = workers.iter().map(|found| found.identity.rank).collect();
+        // Their launcher and its helpers have the variables that the workers have inherited.
+        let inherited = workers
+            .iter()
+            .filter_map(|found| found.worker.as_ref().ok())
+            .map(|it| super::rank::by_variables(&it.job));
+        let ranks: HashSet<_> = workers.iter().map(|found| found.identity.rank).chain(inherited).collect();
         let parents: HashSet<_> = workers.iter().map(|found| found.seen.parent).collect();
         others.retain(|found| !found.seen.is_fork);
         workers.extend(others.extract_if(.., |found| {
@@ -163,13 +168,20 @@ impl Scope {
 
     fn explain(
         &self,
-        others: Vec<Found>,
+        mut others: Vec<Found>,
         selection: &Selection,
         selected: &mut Selected,
     ) -> Result<(), Problem> {
         let is_not_listening = |found: &Found| found.cause().is_some_and(Cause::is_not_listening);
+        // A launcher that has only loaded ROCm would seem to be starting.
+        let is_to_blame = |found: &mut Found| found.has_gpu && is_not_listening(found) && !found.seen.is_fork;
+        let before = selected.found.len();
+        selected.found.extend(others.extract_if(.., is_to_blame));
+        if selected.found.len() > before {
+            return Ok(());
+        }
         let mut found = match (
-            others.into_iter().min_by_key(|it| (!is_not_listening(it), it.seen.is_fork)),
+            others.into_iter().min_by_key(|it| (!is_not_listening(it), !it.has_gpu, it.seen.is_fork)),
             &self.root,
         ) {
             (Some(best), _) => best,
@@ -211,7 +223,7 @@ impl Scope {
         {
             return Ok(Examined::Nothing);
         }
-        let identity = Identity::of(&process, job.as_ref().ok(), self.container.clone());
+        let identity = Identity::of(&process, job.as_ref().ok(), self.container.clone(), selection);
         // A process that could not be looked into has no rank, and its problem is the reason.
         if let Some(ranks) = &selection.ranks
             && !identity.rank.map_or(job.is_err(), |rank| ranks.contains(rank))
@@ -223,11 +235,13 @@ impl Scope {
             Some(root) if self.members.len() > 1 => Some((root.pid, root.start)),
             _ => None,
         };
+        let mut has_gpu = false;
         let worker = job.and_then(|job| {
             let may_be_absent = selection.api_only || (selection.orphans && job.is_late_started());
             let listener = if may_be_absent { Listener::or_absent } else { Listener::of };
-            Ok(Worker { listener: listener(&job, diagnostics)?, job, via })
+            let listener = listener(&job, diagnostics).inspect_err(|_| has_gpu = has_started_gpu(&job))?;
+            Ok(Worker { listener, job, via })
         });
-        Ok(Examined::Found(Box::new(Found { identity, worker, seen: *member, slot })))
+        Ok(Examined::Found(Box::new(Found { identity, worker, seen: *member, has_gpu, slot })))
     }
 }

@@ -170,6 +170,11 @@ impl Library {
         self.word_at(import.slot)
     }
 
+    /// What an exported variable of one word holds, unless that is 0.
+    pub fn variable(&self, name: &str) -> Result<Option<u64>, ResolveError> {
+        self.image.symbol(name)?.map_or(Ok(None), |symbol| self.word_at(symbol.address))
+    }
+
     fn word_at(&self, slot: u64) -> Result<Option<u64>, ResolveError> {
         let mut word = [0; 8];
         self.image.read(slot, &mut word, "global offset table")?;

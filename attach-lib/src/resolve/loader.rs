@@ -92,23 +92,6 @@ impl<'a> Loader<'a> {
         loader
     }
 
-    /// The loader of `program` once that has started with `variables`, less their preloads, and the
-    /// program itself. Only files are looked for: no symbol is checked.
-    pub fn starting(
-        program: &Path,
-        view: &'a View,
-        variables: &Environment,
-        symbols: &'a [&'static str],
-    ) -> Result<(Self, Opened), LoadError> {
-        let read = || Facts::on_disk(view, &find(view, program)?, program).map_err(|unfit| unfit.at(program));
-        let facts = read()?;
-        let is_musl = |name: &OsString| name == "libc.so" || name.as_bytes().starts_with(b"libc.musl");
-        let musl = facts.needs.libraries.iter().any(is_musl);
-        let mut loader = Self::around(Some(facts), view, variables.clone(), musl, symbols);
-        let opened = loader.load(Rc::new(read()?), true, &Requester::default())?;
-        Ok((loader, opened))
-    }
-
     fn around(
         program: Option<Facts>,
         view: &'a View,
@@ -244,11 +227,6 @@ impl<'a> Loader<'a> {
             roots.extend(object.map(Rc::new).or_else(|| self.present(&preload)));
         }
         self.with_dependencies(roots)
-    }
-
-    /// Whether the library at `path` came with the program's start, rather than by `dlopen`.
-    pub fn is_linked_in(&mut self, path: &Path) -> bool {
-        self.linked_in().iter().any(|library| library.path == path)
     }
 
     /// `libraries` and what they depend on, as far as that is loaded.

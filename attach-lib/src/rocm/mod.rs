@@ -18,8 +18,8 @@ mod tool;
 pub use attach_status::AttachStatus;
 pub use hardware::decoder::{Decoder, DecoderSearch};
 pub use hardware::devices;
-pub use job::inspect::{Job, RANK_VARIABLES, choose_register, explain, load};
-pub use job::late_start::can_start_late;
+pub use job::inspect::{Job, choose_register, explain, load};
+pub use job::late_start::{can_start_late, has_started_gpu};
 pub use job::listener::Listener;
 pub use loading::first_tool::confirm_tool_loaded;
 pub use record::{

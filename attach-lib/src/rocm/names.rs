@@ -2,6 +2,10 @@
 
 /// The library that exports the two entry points.
 pub const REGISTER_LIBRARY: &str = "librocprofiler-register.so";
+/// The library that `rocattach run` preloads.
+pub const LISTEN_LIBRARY: &str = "librocattach-listen.so";
+/// Its variable that leads to the register library.
+pub const LISTEN_TARGET: &str = "rocattach_register_in_use";
 /// The library that a job loads at start-up when it opts in.
 pub const ATTACH_LIBRARY: &str = "librocprofiler-sdk-attach.so";
 /// The library that the first attach loads.

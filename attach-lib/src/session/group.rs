@@ -9,7 +9,7 @@ use super::interrupt::Interrupt;
 use super::options::{DEFAULT_TIMEOUT, Plan};
 use super::ready::{Preview, Ready, Step};
 use crate::delivery::{Expected, Output, OutputChoice, Terms, WindowId, WindowPlan, Windows};
-use crate::discover::{Identity, Origin, Ranks, Selected, Selection, Worker};
+use crate::discover::{Identity, NAMING_VARIABLE, Origin, Ranks, Selected, Selection, Worker};
 use crate::parallel::in_parallel;
 use crate::problem::{Diagnostics, Problem};
 
@@ -92,8 +92,10 @@ impl Group {
         interrupt: &Interrupt,
         report: impl FnMut(Option<&Identity>, Event),
     ) -> Self {
-        let selected = Selection { force: plan.force, api_only: plan.api_only, ..selection.clone() }
-            .find(&|| interrupt.must_finish());
+        let rank_variable = plan.tool_options.settings.get(NAMING_VARIABLE).map(Into::into);
+        let selected =
+            Selection { force: plan.force, api_only: plan.api_only, rank_variable, ..selection.clone() }
+                .find(&|| interrupt.must_finish());
         let check = |worker: Worker, process: &Identity, diagnostics: &mut _| {
             let origin = Origin::of(&worker, selection);
             Ready::check(worker, (process, origin), plan, diagnostics).map(|ready| Stage::Ready(ready.into()))

@@ -120,7 +120,7 @@ impl Ready {
         let (tool, mark) = (self.request.first_tool(), capture.mark(self.via));
         match self.target.attach(record, tool, &settings, mark, step.deadline, diagnostics) {
             Ok(()) => {
-                OpenCapture::retire_earlier(job, earlier.as_ref());
+                capture.retire_earlier(job, earlier.as_ref());
                 Ok((capture, leak))
             }
             Err(error) if error.kind() == ErrorKind::Unknown => Err((error, Some(capture.into()))),

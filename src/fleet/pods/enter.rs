@@ -18,6 +18,8 @@ use super::spec::{HELPER, Helper, JobContainer, User};
 use crate::fleet::link::{Link, Pipes, read_line};
 
 const SCRIPT: &str = include_str!("start.sh");
+/// Its whole name, since CRI-O may refuse a short one.
+const IMAGE: &str = "docker.io/library/busybox";
 /// How long the upload of this program may take, and the pull of an image.
 const LONGEST_STEP: Duration = Duration::from_secs(300);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -144,7 +146,7 @@ impl Entrance<'_> {
 
     /// A running ephemeral container of `user`. One is added only if none will do, since none can be removed.
     fn helper_of(&self, user: User, helpers: &[Helper<'_>]) -> Result<String, Problem> {
-        let (pod, image) = (self.pod(), self.image.unwrap_or("busybox"));
+        let (pod, image) = (self.pod(), self.image.unwrap_or(IMAGE));
         let will_do = |helper: &&Helper<'_>| {
             let has_the_image = helper.image == image || (self.image.is_none() && is_running(helper));
             helper.user == Some(user) && has_the_image && helper.state.terminated.is_none()

@@ -72,10 +72,12 @@ impl Kubectl<'_> {
             after(" resource \"", '"'),
             after(" in the namespace \"", '"'),
         ) {
+            // kubectl asks for a WebSocket with `get`, and falls back to `create`.
+            let verbs = if resource == "pods/exec" { "get,create" } else { verb };
             let role = quoted(format!("rocattach-{verb}-{}", resource.replace('/', "-")));
             let message =
                 format!("cannot {what}: RBAC does not let {user} {verb} {resource} in namespace {namespace}");
-            let [user, verb, resource, namespace] = [user, verb, resource, namespace].map(quoted);
+            let [user, verb, resource, namespace] = [user, verbs, resource, namespace].map(quoted);
             return Problem::new(Cause::Permission, message).fix(format!(
                 "have an administrator run `kubectl -n {namespace} create role {role} --verb={verb} \
                  --resource={resource}` and `kubectl -n {namespace} create rolebinding {role}-{user} \

@@ -52,7 +52,7 @@ objects! {
         security_context: Value,
     }
     Named { name: String }
-    Resources { limits: HashMap<String, String> }
+    Resources { limits: HashMap<String, String>, claims: Vec<Named> }
     Mount { name: String, mount_path: PathBuf, sub_path: Option<String>, sub_path_expr: Option<String> }
     PodVolume { name: String, empty_dir: Option<EmptyDir>, persistent_volume_claim: Option<Value>, ephemeral: Option<Value> }
     EmptyDir { medium: String, size_limit: String }

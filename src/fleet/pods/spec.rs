@@ -62,6 +62,7 @@ impl Pod {
                 .limits
                 .iter()
                 .any(|(name, count)| name.starts_with("amd.com/") && count != "0")
+                || !container.resources.claims.is_empty()
                 || container.env.iter().any(|variable| variable.name == "ROCP_TOOL_ATTACH")
         };
         let mut names: Vec<_> =

@@ -111,3 +111,9 @@ fn a_watcher_stays_after_start_and_the_files_arrive_clean() {
     pod.job.wait_for_events("detached", 1);
     assert_clean(&pod.run("stop").exits(0).says(&["was ended early"]).cwd());
 }
+
+#[test]
+fn flat_results_arrive_in_the_output_directory_itself() {
+    let ran = Pod::new().run("--duration 0s --flat -o run").exits(0);
+    assert_eq!(ran.files(), [ran.cwd().join("run_trace.csv")]);
+}

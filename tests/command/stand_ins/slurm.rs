@@ -92,3 +92,13 @@ fn a_step_of_its_own_watches_after_start_and_each_node_delivers_clean() {
     cluster.run("stop").exits(0).says(&["n2: ", "was ended early"]);
     assert_clean(out.path());
 }
+
+#[test]
+#[ignore = "needs Python with setproctitle"]
+fn one_rank_of_a_job_of_vllms_shape_is_captured_in_a_task() {
+    let (mut cluster, rocm) = (Cluster::new(&[]), Install::new());
+    cluster.nodes = "n1".into();
+    let server = crate::launch::server::Server::new(&rocm);
+    let _job = server.start(&format!("env SLURM_JOB_ID={} SLURM_PROCID=0 $RUN $PYTHON serve.py", cluster.id));
+    crate::launch::vllm::assert_rank_1(&cluster.run("--ranks 1 --duration 0s --json").exits(0));
+}

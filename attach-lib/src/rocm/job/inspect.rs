@@ -15,9 +15,6 @@ use crate::rocm::record::region::Region;
 use crate::rocm::record::{FirstTool, SessionRecord, State};
 use crate::text::{for_terminal, quoted};
 
-/// Where launchers put a process's rank. One started by another, as torchrun by srun, comes first.
-pub const RANK_VARIABLES: [&str; 6] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID", "SLURM_PROCID"];
 /// How many items of a list that a job controls are shown.
 const MOST_SHOWN: usize = 12;
 
@@ -173,13 +170,6 @@ impl Job {
             .take(2)
             .find(|directory| directory.ends_with("lib") || directory.ends_with("lib64"));
         lib.unwrap_or(&register).parent().unwrap_or(&register).into()
-    }
-
-    /// Its rank in a parallel job, and the variable that says so.
-    pub fn rank(&self) -> Option<(u32, &'static str)> {
-        RANK_VARIABLES
-            .into_iter()
-            .find_map(|name| Some((self.environment.get(name)?.to_str()?.trim().parse().ok()?, name)))
     }
 }
 

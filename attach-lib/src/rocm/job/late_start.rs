@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 
-use super::obstacles::{has_started_sdk, is_disabled, own_profiler, startup_variables, uses_gpu};
+use super::obstacles::{disabling_variables, has_started_sdk, own_profiler, startup_variables, uses_gpu};
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::{Maps, Pid, Process};
 use crate::resolve::Library;
@@ -31,7 +31,7 @@ pub fn obstacle(job: &Job) -> Option<&'static str> {
     if job.is_late_started() {
         return None;
     }
-    if is_disabled(environment) {
+    if !disabling_variables(environment).is_empty() {
         return Some("its runtime has not told the register library of itself");
     }
     if own_profiler(job).is_some() || !startup_variables(job).is_empty() || has_started_sdk(job) {
@@ -70,6 +70,11 @@ fn has_registered(process: &Process, register: &Library) -> bool {
         let mut name = [0; 4];
         process.read_memory(pointer, &mut name).is_ok() && name == *b"hsa\0"
     })
+}
+
+/// Whether a job has started its GPU runtime, as its launcher has not.
+pub fn has_started_gpu(job: &Job) -> bool {
+    uses_gpu(job) || has_registered(job.process(), &job.register)
 }
 
 fn parent_has_registered(job: &Job) -> bool {

@@ -1,7 +1,6 @@
 //! Why ROCm in a job does not listen. Every reason is named at once, since a restart is dear.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use super::in_use::MOST_OBJECTS;
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
@@ -10,7 +9,7 @@ use crate::resolve::{Library, preloads, start_environment};
 use crate::rocm::hardware::devices::{DXG, KFD};
 use crate::rocm::loading::libraries::{Libraries, entries};
 use crate::rocm::{Job, is_true, names};
-use crate::text::{clipped, for_terminal, quoted};
+use crate::text::{clipped, for_terminal};
 
 /// A runtime opens the driver early in the job's life.
 const MOST_DESCRIPTORS: usize = 4096;
@@ -31,8 +30,8 @@ enum Remedy {
     OptIn,
     /// How else to start it, as in "without X".
     Start(String),
-    /// This preload, as a shell word, which `rocattach run` makes too.
-    Preload(String),
+    /// That `rocattach run` starts it.
+    Run,
     /// A step to take first.
     Step(String),
 }
@@ -59,18 +58,16 @@ fn restart(obstacles: &[Obstacle]) -> String {
     if let [Obstacle { remedy: Remedy::OptIn, .. }] = obstacles {
         return format!("start the job {OPTED_IN}; it cannot be turned on later.");
     }
-    let (mut steps, mut ways, mut preload) = (String::new(), String::new(), String::new());
+    let (mut steps, mut ways, mut last) = (String::new(), String::new(), OPTED_IN);
     for obstacle in obstacles {
         match &obstacle.remedy {
             Remedy::OptIn => {}
             Remedy::Start(way) => ways += &format!("{way}, and "),
-            Remedy::Preload(word) => {
-                preload = format!(" and `{word}`, as `rocattach run -- COMMAND` does");
-            }
+            Remedy::Run => last = "with `rocattach run -- COMMAND`",
             Remedy::Step(step) => steps += &format!("{step}, then "),
         }
     }
-    format!("{steps}start the job {ways}{OPTED_IN}{preload}.")
+    format!("{steps}start the job {ways}{last}.")
 }
 
 /// The variables with which a job started, as far as they can be told from what the SDK set later.
@@ -94,9 +91,12 @@ pub fn blocking_variables(environment: &Environment) -> Vec<&'static str> {
     variables
 }
 
-/// Whether `environment` turns the register library off.
-pub fn is_disabled(environment: &Environment) -> bool {
-    environment.filled(names::REGISTER_ENABLED).is_some_and(|value| !is_true(Some(value)))
+/// The variables in `environment` that keep the runtime from registering.
+pub fn disabling_variables(environment: &Environment) -> Vec<&'static str> {
+    const BY_HSA: &str = "HSA_TOOLS_DISABLE_REGISTER";
+    let is_off = environment.filled(names::REGISTER_ENABLED).is_some_and(|value| !is_true(Some(value)));
+    let by_hsa = environment.get(BY_HSA).is_some_and(|value| value == "1");
+    [is_off.then_some(names::REGISTER_ENABLED), by_hsa.then_some(BY_HSA)].into_iter().flatten().collect()
 }
 
 /// The SDK sets this variable when a program starts it.
@@ -194,35 +194,11 @@ fn startup_tool(job: &Job) -> Option<Obstacle> {
     Some(Obstacle::new("was started under a profiling tool, which rules out attaching", details, remedy))
 }
 
-/// Whether `LD_PRELOAD` can name `path`: it has no quoting, and expands `$`.
-pub fn can_be_preloaded(path: &Path) -> bool {
-    !path.as_os_str().as_encoded_bytes().iter().any(|b| b" :$".contains(b))
-}
-
-/// The `LD_PRELOAD` of `environment` with `library` added. Sanitizers must stay first.
-pub fn with_preload(environment: &Environment, library: &Path) -> OsString {
-    let mut list = environment.get("LD_PRELOAD").unwrap_or_default().to_owned();
-    if !preloads(environment).is_empty() {
-        list.push(":");
-    }
-    list.push(library);
-    list
-}
-
-/// The step that gives `register` a path that `LD_PRELOAD` can name.
-pub fn preload_by_link(register: &Path) -> String {
-    let (directory, name) = (register.parent().unwrap_or(register), register.file_name().unwrap_or_default());
-    format!(
-        "make a link to {} whose path has no space, colon or $, put LINK/{} in LD_PRELOAD",
-        quoted(directory),
-        for_terminal(name)
-    )
-}
-
 /// A library such as PyTorch's, which the register library takes for a tool if it can see it.
-fn lookalike(job: &Job, libraries: Option<&mut Libraries<'_>>, has_struck: bool) -> Option<Obstacle> {
+fn lookalike(job: &Job, has_struck: bool) -> Option<Obstacle> {
     let file = |tool: &OsString| Some(job.view.as_ref().ok()?.find(tool).ok()?.path);
-    let named = entries(job.environment.get(names::TOOL_LIBRARIES).unwrap_or_default());
+    let mut named = entries(job.environment.get(names::TOOL_LIBRARIES).unwrap_or_default());
+    named.extend(job.first_tool.iter().flat_map(|tool| entries(&tool.libraries)));
     let named: Vec<_> = named.iter().take(64).filter_map(file).collect();
     let is_tool = |object: &&Object| {
         // A tool that came by the variable goes with it.
@@ -230,14 +206,16 @@ fn lookalike(job: &Job, libraries: Option<&mut Libraries<'_>>, has_struck: bool)
             && Library::of(&job.maps, object).is_ok_and(|library| library.function(names::CONFIGURE).is_ok())
     };
     let tool = job.maps.objects().iter().take(MOST_OBJECTS).find(is_tool)?;
-    let (is_global, is_preloaded) = libraries
-        .map(|libraries| (libraries.is_linked_in(&tool.file), libraries.is_linked_in(&job.register.file)))
-        .unwrap_or_default();
-    // A register library that came with the program does not see what is opened locally.
-    if is_preloaded && !is_global && !has_struck {
+    let is_it = |entry: &OsString| file(entry).is_some_and(|path| path == job.spelled(&tool.file.path));
+    let is_preloaded = preloads(&job.environment).iter().take(64).any(is_it);
+    // Our library hides every other.
+    if job.loaded(names::LISTEN_LIBRARY).is_some()
+        && !is_preloaded
+        && is_true(job.environment.get(names::OPT_IN))
+    {
         return None;
     }
-    let (path, register) = (for_terminal(job.spelled(&tool.file.path)), job.spelled(&job.register.file.path));
+    let path = for_terminal(job.spelled(&tool.file.path));
     let mut details = vec![format!("{path} exports {}.", names::CONFIGURE)];
     let title = if has_struck {
         details.push("Up to ROCm 10.0.1 that turns attaching off, in spite of ROCP_TOOL_ATTACH=1.".into());
@@ -246,15 +224,8 @@ fn lookalike(job: &Job, libraries: Option<&mut Libraries<'_>>, has_struck: bool)
         details.push("Up to ROCm 10.0.1 that can turn attaching off when the GPU runtime starts.".into());
         "has a library that ROCm may take for a start-up tool"
     };
-    let remedy = if is_global {
-        Remedy::Start("without that library linked in or preloaded, or on a later ROCm".into())
-    } else if is_preloaded {
-        Remedy::Start("so that it opens that library without RTLD_GLOBAL, or on a later ROCm".into())
-    } else if can_be_preloaded(&register) {
-        Remedy::Preload(format!("LD_PRELOAD={}", quoted(with_preload(&job.environment, &register))))
-    } else {
-        Remedy::Step(preload_by_link(&register))
-    };
+    let remedy =
+        if is_preloaded { Remedy::Start("without that library in LD_PRELOAD".into()) } else { Remedy::Run };
     Some(Obstacle::new(title, details, remedy))
 }
 
@@ -280,9 +251,9 @@ pub fn has_started_sdk(job: &Job) -> bool {
 /// Why a job has not loaded the attach library.
 pub fn why_not_listening(job: &Job) -> Problem {
     let (mut certain, mut possible) = (Vec::new(), Vec::new());
-    if is_disabled(&job.environment) {
-        let name = names::REGISTER_ENABLED;
-        let details = vec![format!("{name} is false in its environment.")];
+    for name in disabling_variables(&job.environment) {
+        let value = clipped(&for_terminal(job.environment.get(name).unwrap_or_default()), 40);
+        let details = vec![format!("It has {name}={value}, so waiting does not help.")];
         let remedy = Remedy::Start(format!("without {name}"));
         certain.push(Obstacle::new("has ROCm's register library disabled", details, remedy));
     }
@@ -293,11 +264,10 @@ pub fn why_not_listening(job: &Job) -> Problem {
     }
     certain.extend(startup_tool(job));
 
-    let mut libraries = Libraries::of(job);
-    let lack = libraries.as_mut().and_then(|libraries| libraries.check_attach_library().err());
+    let lack = Libraries::of(job).and_then(|mut libraries| libraries.check_attach_library().err());
     let is_only_suspect = certain.is_empty() && lack.is_none() && job.loaded(names::SDK_LIBRARY).is_some();
     let has_struck = (!is_explained && has_started_sdk(job)) || (is_only_suspect && uses_gpu(job));
-    let lookalike = lookalike(job, libraries.as_mut(), has_struck);
+    let lookalike = lookalike(job, has_struck);
     if has_struck {
         certain.extend(lookalike)
     } else {

@@ -10,7 +10,7 @@ use crate::process::{Maps, Object};
 use crate::resolve::{check_room, copies_of};
 use crate::rocm::job::obstacles::check_sdk_is_idle;
 use crate::rocm::options::option;
-use crate::rocm::{Job, Listener, Settings, ToolOptions, names, region};
+use crate::rocm::{Job, Listener, Settings, Tool, ToolOptions, names, region};
 use crate::text::for_terminal;
 
 /// The tools that the user named. A bare name is left to the job's loader.
@@ -34,8 +34,11 @@ fn choose_tools(
     diagnostics: &mut Diagnostics,
 ) -> Result<(Vec<OsString>, Fix), Problem> {
     let tool = tool_options.named_tool();
-    let places: Vec<_> =
-        tool_options.library_directories(job).iter().map(|lib| lib.join(tool.library())).collect();
+    let mut directories = tool_options.library_directories(job);
+    // AMD's wheels have rocprof-sys in a package of its own.
+    let core = directories.iter().find_map(|lib| lib.parent().filter(|top| top.ends_with("_rocm_sdk_core")));
+    directories.extend(core.map(|core| core.with_file_name("_rocm_profiler/lib")));
+    let places: Vec<_> = directories.iter().map(|lib| lib.join(tool.library())).collect();
     let own = places.iter().find_map(|place| any_version(job.view.as_ref().ok()?, place));
     let install = format!("install the {} of the job's ROCm release where the job runs", tool.package());
     let fix = match (&named, &own, &tool_options.rocm_root) {
@@ -71,6 +74,9 @@ pub fn first_tool_path(
     diagnostics: &mut Diagnostics,
 ) -> Result<OsString, Problem> {
     check_sdk_is_idle(job, diagnostics)?;
+    if tool_options.named_tool() == Tool::RocprofSys {
+        check_systems_profiler(job, listener)?;
+    }
     let (tools, fix) = choose_tools(job, tool_options, named, diagnostics)?;
     if let Some(tool) = tools.iter().find(|tool| tool.as_bytes().contains(&b':')) {
         let message = format!("the path {} holds a colon, at which ROCm would split it", for_terminal(tool));
@@ -111,6 +117,22 @@ pub fn first_tool_path(
         path.push(":");
     }
     Ok(path)
+}
+
+/// Refuses rocprof-sys where it would end the job, or could not be stopped.
+fn check_systems_profiler(job: &Job, listener: Listener) -> Result<(), Problem> {
+    const SELINUX: &str = "/sys/fs/selinux/enforce";
+    let enforces = || Some(job.view.as_ref().ok()?.find(SELINUX).ok()?.read_start(1).ok()? == b"1");
+    let why = if enforces() == Some(true) {
+        format!("It calls exit at its start where {SELINUX} is 1.")
+    } else if listener != Listener::Absent && listener.is_of_an_early_release(job) {
+        "On ROCm 7.1 and 7.2 it cannot be stopped again.".into()
+    } else {
+        return Ok(());
+    };
+    let problem =
+        Problem::new(Cause::Library, format!("pid {} cannot take rocprof-sys", job.process().pid()));
+    Err(problem.detail(why).fix("use rocprofv3's tool, which is the default."))
 }
 
 /// Confirms that a first attach which returned success has loaded every tool of `tool_path`.

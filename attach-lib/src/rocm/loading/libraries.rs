@@ -8,7 +8,7 @@ use super::release::JobRelease;
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::process::{MappedFile, PathError, View};
 use crate::resolve::{Added, LoadError, Loader, Opened};
-use crate::rocm::{Job, names};
+use crate::rocm::{Job, install, names};
 use crate::text::{for_terminal, quoted};
 
 const SYMBOLS: [&str; 5] =
@@ -66,7 +66,7 @@ pub struct NoAttachLibrary {
 }
 
 /// Opens the attach library for `register`. It gives nothing where that cannot be told.
-pub fn open_attach_library(
+fn open_attach_library(
     loader: &mut Loader<'_>,
     view: &View,
     register: &Opened,
@@ -111,12 +111,35 @@ impl<'a> Libraries<'a> {
 
     /// Why the job's register library would not get the attach library, if it would not.
     pub fn check_attach_library(&mut self) -> Result<(), NoAttachLibrary> {
-        open_attach_library(&mut self.loader, self.view, &self.register).map(drop)
-    }
-
-    /// Whether a file from the job's maps came with its start, rather than by `dlopen`.
-    pub fn is_linked_in(&mut self, file: &MappedFile) -> bool {
-        self.loader.is_linked_in(&self.job.spelled(&file.path))
+        let Err(mut lack) = open_attach_library(&mut self.loader, self.view, &self.register) else {
+            return Ok(());
+        };
+        // pytorch.org's wheels bring a register library, and neither the attach library nor the tool.
+        if lack.is_certain && self.register.path.parent().is_some_and(|lib| lib.ends_with("torch/lib")) {
+            let (variables, is_complete) = (&self.job.environment, |lib: &PathBuf| {
+                self.view.find(lib.join(names::ATTACH_LIBRARY)).is_ok()
+            });
+            lack.step = match install::search(self.view, variables, Path::new("/"))
+                .map(|(it, _)| it.lib)
+                .filter(is_complete)
+            {
+                Some(lib) => {
+                    let list = install::listed(variables, "LD_LIBRARY_PATH")
+                        .into_iter()
+                        .chain([lib])
+                        .map(OsString::from);
+                    format!(
+                        "run `export LD_LIBRARY_PATH={}`",
+                        quoted(Vec::from_iter(list).join(":".as_ref()))
+                    )
+                }
+                None => {
+                    "install the ROCm release that PyTorch was built for, and add its lib to LD_LIBRARY_PATH"
+                        .into()
+                }
+            };
+        }
+        Err(lack)
     }
 
     /// Chooses the SDK and checks that it would load. Gives what to send as `ROCPROFILER_REGISTER_LIBRARY`.
