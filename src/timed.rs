@@ -2,19 +2,18 @@
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::process::ChildStdout;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 /// A pipe whose reads end at a deadline.
-pub struct Timed {
-    pub pipe: ChildStdout,
+pub struct Timed<R> {
+    pub pipe: R,
     pub deadline: Instant,
 }
 
-impl Read for Timed {
+impl<R: Read + AsFd> Read for Timed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let left = self.deadline.saturating_duration_since(Instant::now());

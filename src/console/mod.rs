@@ -51,9 +51,24 @@ pub fn print(text: &str) {
     STDOUT.write(fitted(text, &io::stdout()));
 }
 
-/// Writes the result as one JSON document.
+/// Stdout, for what is written piece by piece.
+struct Pieces;
+
+impl io::Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        STDOUT.write(bytes.into());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes the result as one JSON document, which need not fit into memory.
 pub fn print_json(value: &impl serde::Serialize) {
-    print_serialised(serde_json::to_vec_pretty(value));
+    let written = serde_json::to_writer_pretty(io::BufWriter::with_capacity(1 << 16, Pieces), value);
+    print_serialised(written.map(|()| Vec::new()));
 }
 
 /// Writes one JSON object on one line.

@@ -11,12 +11,14 @@ use attach_lib::internal::text::{counted, some_of};
 use attach_lib::{Cause, Problem};
 use serde::{Deserialize, Serialize};
 
+use super::files::{Piece, is_foreign, read_once};
 use super::find::{Sought, Source, find, prefix_of};
-use super::load::{Window, is_foreign, read_once};
+use super::frame::Part;
 use super::process::assemble;
-use super::read::{Kind, ProcessTrace, Task};
+use super::read::{Kind, Task};
 use super::sandbox::{TimeLimit, parse_all};
-use super::text::{self, Layout};
+use super::screen::{self, Layout};
+use super::window::{Window, WindowFiles};
 
 /// The longest that a capture waits for the counts, and again for the first lines.
 const READING: Duration = Duration::from_secs(3);
@@ -53,24 +55,31 @@ pub fn may_be_trace(path: &Path) -> bool {
 /// The processes in some captures' traces, and the traces that could not be read in time.
 #[derive(Default)]
 struct Reading {
-    parts: Vec<(Arc<Source>, ProcessTrace)>,
-    unread: Vec<Source>,
+    parts: Vec<Piece>,
+    unread: Vec<Arc<Source>>,
 }
 
-/// Reads the traces of each capture directory.
-fn read(captures: &[PathBuf], task: Task) -> Vec<Reading> {
-    let mut sources = find(captures, Sought::Traces, &mut Diagnostics::default()).sources;
-    sources.retain(|source| may_be_trace(&source.path));
+/// The traces in some capture directories.
+fn traces(captures: &[PathBuf]) -> WindowFiles {
+    let found = find(captures, Sought::Traces, &mut Diagnostics::default());
+    let sources =
+        found.sources.into_iter().filter(|source| may_be_trace(&source.path)).map(Arc::new).collect();
+    WindowFiles { sources, captures: found.captures, ..WindowFiles::default() }
+}
+
+/// Counts the records in the traces of each capture directory.
+fn count(captures: &[PathBuf]) -> Vec<Reading> {
     let mut all: Vec<_> = captures.iter().map(|_| Reading::default()).collect();
-    for (source, answer) in read_once(sources, task, TimeLimit::Until(Instant::now() + READING)) {
+    for (source, answer) in read_once(
+        &traces(captures).sources,
+        |_| Task::Counts.into(),
+        TimeLimit::Until(Instant::now() + READING),
+    ) {
         let Some(index) = captures.iter().position(|capture| source.path.starts_with(capture)) else {
             continue;
         };
         match answer {
-            Ok(found) => {
-                let source = Arc::new(source);
-                all[index].parts.extend(found.into_iter().map(|part| (source.clone(), part)));
-            }
+            Ok(found) => all[index].parts.extend(found.into_iter().map(|part| (source.clone(), part))),
             Err(fault) if is_foreign(&source, &fault) => {}
             Err(_) => all[index].unread.push(source),
         }
@@ -78,9 +87,9 @@ fn read(captures: &[PathBuf], task: Task) -> Vec<Reading> {
     all
 }
 
-/// The contents of each capture directory, or `None` where it has no trace in rocpd or CSV.
+/// The contents of each capture directory, or `None` where it has no trace that can be read.
 pub fn contents(captures: &[PathBuf]) -> Vec<Option<Contents>> {
-    let readings = read(captures, Task::Counts);
+    let readings = count(captures);
     let limit = TimeLimit::Until(Instant::now() + ENVIRONMENTS);
     let mut all = Vec::new();
     for Reading { parts, unread } in readings {
@@ -88,8 +97,8 @@ pub fn contents(captures: &[PathBuf]) -> Vec<Option<Contents>> {
             all.push(None);
             continue;
         }
-        let databases: Vec<_> = unread.iter().filter(|source| source.is_database()).collect();
-        let identities = parse_all(&databases, Task::Identity, limit);
+        let databases: Vec<_> = unread.iter().filter(|source| source.is_database()).map(|it| &**it).collect();
+        let identities = parse_all(&databases, |_| Task::Identity.into(), limit);
         let known = parts.iter().map(|(_, part)| part).chain(identities.iter().flatten().flatten());
         let secrets: BTreeSet<_> = known.flat_map(|part| part.secrets.clone()).collect();
         let mut contents = Contents { secrets: secrets.into_iter().collect(), ..Contents::default() };
@@ -117,9 +126,9 @@ pub fn secrets_warning(names: &[String], paths: &str) -> Problem {
 /// The start of the report on the captures of one window, styled, for a terminal of this width.
 /// `None` if they hold no kernel, or if a file could not be read: ranks are compared all or not at all.
 pub fn first_lines(captures: &[PathBuf], width: usize) -> Option<String> {
-    let mut parts = Vec::new();
-    for reading in read(captures, Task::Figures) {
-        parts.extend(reading.unread.is_empty().then_some(reading.parts)?);
-    }
-    text::first_lines(&Window::new(None, parts), Layout { width, top: None })
+    let deadline = Instant::now() + READING;
+    let (window, messages) =
+        Window::read(&traces(captures), Part::default(), TimeLimit::Until(deadline), captures);
+    let is_all_read = messages.errors.is_empty() && Instant::now() < deadline;
+    screen::first_lines(&window, Layout { width, top: None }).filter(|_| is_all_read)
 }

@@ -1,7 +1,7 @@
 //! The process that parses one file, which it gets as its standard input, with no rights to speak of.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufWriter};
+use std::io::{self, BufRead, BufReader, BufWriter};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -14,19 +14,22 @@ use rusqlite::{Connection, OpenFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
-use super::read::{self, Fault, Format, Task, clean};
+use super::read::{self, Ask, Fault, Format, Task, clean};
 use super::wire::{self, Answer};
 
 const NOBODY: u32 = 65534;
 const MOST_MEMORY: u64 = 2 << 30;
 
-/// Does `task` and writes the answer to standard output.
-pub fn serve(task: Task) {
-    let _ = wire::send(&work(task), &mut BufWriter::with_capacity(1 << 16, io::stdout().lock()));
+/// Reads what is asked from standard output, which is a socket, and writes the answer to it.
+pub fn serve() {
+    let _ = wire::send(&work(), &mut BufWriter::with_capacity(1 << 16, io::stdout().lock()));
 }
 
-fn work(task: Task) -> Answer {
-    let file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+fn work() -> Answer {
+    let mut line = Vec::new();
+    BufReader::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)).read_until(b'\n', &mut line)?;
+    let ask: Ask = serde_json::from_slice(&line).map_err(Fault::unreadable)?;
+    let (task, file) = (ask.task, File::from(io::stdin().as_fd().try_clone_to_owned()?));
     let metadata = file.metadata()?;
     if matches!(task, Task::CleanJson | Task::CleanPerfetto) {
         confine(task, &metadata)?;
@@ -36,8 +39,11 @@ fn work(task: Task) -> Answer {
     let mut head = [0; read::HEAD];
     let length = file.read_at(&mut head, 0)?;
     match Format::of(&head[..length], metadata.len())? {
-        Format::Csv if task.writes() => return Err(Fault::Foreign("it is no SQLite database".into())),
-        Format::Csv => return confine(task, &metadata).and_then(|()| read::csv::read(file, task)),
+        Format::Csv | Format::Json if task.writes() => {
+            return Err(Fault::Foreign("it is no SQLite database".into()));
+        }
+        Format::Csv => return confine(task, &metadata).and_then(|()| read::csv::read(file, &ask)),
+        Format::Json => return confine(task, &metadata).and_then(|()| read::json::read(file, &ask)),
         // These bytes choose the journal. With a write-ahead log SQLite would need further files.
         Format::Rocpd if task.writes() && head[18..20] != [1, 1] => file.write_all_at(&[1, 1], 18)?,
         Format::Rocpd => {}
@@ -47,7 +53,7 @@ fn work(task: Task) -> Answer {
     if task.writes() {
         return clean::database::clean(&connection, &file, task == Task::Clean).map(|()| Vec::new());
     }
-    read::rocpd::read(&connection, task)
+    read::rocpd::read(&connection, &ask)
 }
 
 /// Gives SQLite the file on standard input.

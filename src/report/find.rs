@@ -17,9 +17,13 @@ const MOST_ENTRIES: usize = 1_000_000;
 /// How far above a path its capture's directory may be.
 const CAPTURE_ABOVE: usize = 4;
 
-/// How rocprofv3's names for the files that are read end. The start is the same for one process.
-const ENDINGS: [&str; 12] = [
+/// How rocprofv3's names for its traces end. The start is the same for one process.
+const ENDINGS: [&str; 16] = [
     "results.db",
+    "results.json",
+    "results.pftrace",
+    "memory_allocation_trace.csv",
+    "scratch_memory_trace.csv",
     "kernel_trace.csv",
     "counter_collection.csv",
     "memory_copy_trace.csv",
@@ -73,7 +77,36 @@ pub struct Source {
     pub capture: Option<Arc<FoundCapture>>,
 }
 
+/// When a file is read. A format is read only if the process has no readable file in an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Database,
+    /// CSV that may hold kernels.
+    KernelCsv,
+    OtherCsv,
+    Json,
+    /// It is never read, only named.
+    Perfetto,
+}
+
 impl Source {
+    /// When it is read, by its name.
+    pub fn stage(&self) -> Stage {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        match name.rsplit('.').next().unwrap_or_default() {
+            "db" => Stage::Database,
+            "json" => Stage::Json,
+            "pftrace" | "proto" => Stage::Perfetto,
+            _ if self.prefix().is_some()
+                && name.ends_with("_trace.csv")
+                && !name.ends_with("kernel_trace.csv") =>
+            {
+                Stage::OtherCsv
+            }
+            _ => Stage::KernelCsv,
+        }
+    }
+
     /// Opens it, without following a link that has taken its place, or waiting for a pipe.
     pub fn open(&self) -> io::Result<File> {
         let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
@@ -257,7 +290,8 @@ impl Search<'_> {
             let sought = self.sought;
             let is_trace = |name: &str| match sought {
                 Sought::Traces => {
-                    name.ends_with(".db") || (name.ends_with(".csv") && !name.ends_with("_stats.csv"))
+                    [".db", "results.json", ".pftrace", ".proto"].iter().any(|ending| name.ends_with(ending))
+                        || (name.ends_with(".csv") && !name.ends_with("_stats.csv"))
                 }
                 Sought::Secrets => may_hold_secrets(name.as_ref()),
             };

@@ -13,8 +13,8 @@ use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use serde::Serialize;
 
+use super::files::is_foreign;
 use super::find::{Sought, Source, find};
-use super::load::is_foreign;
 use super::messages::cannot;
 use super::read::clean::json::is_amds;
 use super::read::{Fault, Format, HEAD, Task};
@@ -22,7 +22,7 @@ use super::sandbox::{TimeLimit, ask_child, on_all_cores};
 
 /// Cleans a file that is being delivered, in place.
 pub fn clean(path: &Path, file: File) -> Result<(), String> {
-    match ask_child(file, task_by_name(path).unwrap_or(Task::Clean), TimeLimit::Thorough) {
+    match ask_child(file, &task_by_name(path).unwrap_or(Task::Clean).into(), TimeLimit::Thorough) {
         Ok(_) | Err(Fault::Foreign(_) | Fault::Stub) => Ok(()),
         Err(Fault::Unreadable { why, .. }) => Err(why),
     }
@@ -93,8 +93,10 @@ fn task_for(source: &Source, file: &File) -> Result<Option<Task>, Fault> {
         (_, Some(task)) => {
             Ok((head[0] == b'\n' && head.iter().any(|byte| *byte < b'\t' || *byte >= 0x80)).then_some(task))
         }
-        (Ok(Format::Csv) | Err(Fault::Stub), _) if !source.is_database() => Ok(None),
-        (Ok(Format::Csv) | Err(Fault::Stub), _) => Err(Fault::Foreign("it is no SQLite database".into())),
+        (Ok(Format::Csv | Format::Json) | Err(Fault::Stub), _) if !source.is_database() => Ok(None),
+        (Ok(Format::Csv | Format::Json) | Err(Fault::Stub), _) => {
+            Err(Fault::Foreign("it is no SQLite database".into()))
+        }
         (Err(fault), _) => Err(fault),
     }
 }
@@ -136,7 +138,7 @@ fn scrub_file(source: &Source, serial: usize) -> Result<Option<u64>, Fault> {
                     .fix("run it as the file's owner, or with sudo.")
             })?;
         }
-        ask_child(copy.try_clone()?, task, TimeLimit::Thorough)?;
+        ask_child(copy.try_clone()?, &task.into(), TimeLimit::Thorough)?;
         copy.set_permissions(before.permissions())?;
         copy.sync_all()?;
         let now = fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW).map_err(io::Error::from)?;

@@ -1,6 +1,6 @@
 //! What passes between rocattach and the child that parses a file for it.
 //!
-//! The answer is a line of JSON. The slices of each table follow it, if they were asked for.
+//! They share a socket, which is the child's standard output. The child is sent one line of JSON. The answer is a line of JSON. The slices of each table follow it, if they were asked for.
 
 use std::io::{self, BufRead, Read, Write};
 use std::time::Duration;
@@ -37,7 +37,11 @@ pub fn receive(task: Task, input: &mut impl BufRead) -> io::Result<Answer> {
     let mut line = Vec::new();
     input.take(LONGEST_JSON).read_until(b'\n', &mut line)?;
     let mut answer: Answer = serde_json::from_slice(&line)?;
-    if task != Task::Slices {
+    for table in answer.iter_mut().flatten().flat_map(|part| &mut part.tables) {
+        let histograms = std::mem::take(&mut table.histograms);
+        table.rows.iter_mut().zip(histograms).for_each(|(row, histogram)| row.histogram = histogram);
+    }
+    if task < Task::Sample {
         return Ok(answer);
     }
     let mut room = MOST_SLICES;

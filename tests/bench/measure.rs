@@ -113,3 +113,14 @@ pub fn report_peak_memory() {
     time(command);
     println!("{}", getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss());
 }
+
+/// The optimised binary of the last release, if `ROCATTACH_TEST_RELEASED` has it.
+pub fn earlier_build() -> Option<PathBuf> {
+    let released = std::env::var_os("ROCATTACH_TEST_RELEASED");
+    if released.is_none() {
+        println!(
+            "  not compared: that needs ROCATTACH_TEST_RELEASED, from `.ci/build-released DIR --release`"
+        );
+    }
+    Some(PathBuf::from(released?).join("b276f4f/rocattach"))
+}

@@ -8,11 +8,19 @@ use std::time::{Duration, Instant};
 use elf_fixtures::scratch_dir;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::measure::{Bench, Measurement, compare, medians, peak_memory, time};
+use crate::measure::{Bench, Measurement, compare, earlier_build, medians, peak_memory, time};
 use crate::release;
 
-pub const ALL: [Measurement; 2] =
-    [("a report on a million kernels", speed), ("a report's memory at ten million kernels", memory)];
+pub const ALL: [Measurement; 3] = [
+    ("a report on a million kernels", speed),
+    ("a report's memory at ten million kernels", memory),
+    ("a report's memory for many ranks and many windows", many),
+];
+
+fn kernels_table(connection: &Connection) -> String {
+    let name = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'rocpd_kernel_dispatch%'";
+    connection.query_row(name, [], |row| row.get(0)).unwrap()
+}
 
 /// A database of `count` kernels in `directory`, if the test data is there.
 fn database(directory: &Path, count: u64) -> Option<PathBuf> {
@@ -32,8 +40,7 @@ fn database(directory: &Path, count: u64) -> Option<PathBuf> {
             .success()
     );
     let connection = Connection::open(&path).unwrap();
-    let name = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'rocpd_kernel_dispatch%'";
-    let table: String = connection.query_row(name, [], |row| row.get(0)).unwrap();
+    let table = kernels_table(&connection);
     let script = format!(
         r#"PRAGMA foreign_keys = OFF; PRAGMA journal_mode = OFF; PRAGMA temp_store = MEMORY;
            CREATE TEMP TABLE round AS SELECT * FROM {table}"#
@@ -71,6 +78,11 @@ fn speed(_: &Bench) {
     };
     let [view, one] = medians(5, [&mut view, &mut || time(report(&binary, &path))]);
     compare(("the view top_kernels", view), ("the report", one));
+    if let Some(earlier) = earlier_build() {
+        let [now, before] =
+            medians(9, [&mut || time(report(&binary, &path)), &mut || time(report(&earlier, &path))]);
+        compare(("this build", now), ("the earlier one", before));
+    }
     for rank in 1..4 {
         std::fs::copy(&path, path.with_file_name(format!("{rank}_results.db"))).unwrap();
     }
@@ -87,5 +99,28 @@ fn memory(_: &Bench) {
         let Some(path) = database(directory.path(), count) else { return };
         let (memory, time) = (peak_memory(&report(&binary, &path)), time(report(&binary, &path)));
         println!("  {count} kernels: {memory:.1} MB, {time:.2?}");
+    }
+}
+
+/// The ranks and the windows are links to one file, which has every 16th of the real kernels and each of their names.
+fn many(_: &Bench) {
+    let (binary, directory) = (release::binary(), scratch_dir());
+    let Some(path) = database(directory.path(), 0) else { return };
+    let connection = Connection::open(&path).unwrap();
+    let table = kernels_table(&connection);
+    let firsts = format!("SELECT min(id) FROM {table} GROUP BY kernel_id");
+    connection
+        .execute_batch(&format!("DELETE FROM {table} WHERE id % 16 > 0 AND id NOT IN ({firsts})"))
+        .unwrap();
+    for (ranks, windows) in [(2560, 1), (8, 1), (8, 1000)] {
+        let output = directory.path().join(format!("{ranks}-{windows}"));
+        for (pid, window) in (1..=ranks).flat_map(|pid| (1..=windows).map(move |window| (pid, window))) {
+            let capture = output.join(format!("node-pid{pid}-capture{window}"));
+            std::fs::create_dir_all(&capture).unwrap();
+            std::fs::hard_link(&path, capture.join("1_results.db")).unwrap();
+        }
+        let mut command = report(&binary, &output);
+        command.args(["--json", "--window", "all"]);
+        println!("  {ranks} ranks in {windows} windows: {:.0} MB", peak_memory(&command));
     }
 }

@@ -56,12 +56,7 @@ fn whole_command(bench: &Bench) {
 }
 
 fn beside_the_release(bench: &Bench) {
-    let Some(released) = std::env::var_os("ROCATTACH_TEST_RELEASED") else {
-        return println!(
-            "  not measured: it needs ROCATTACH_TEST_RELEASED, from `.ci/build-released DIR --release`"
-        );
-    };
-    let released = std::path::Path::new(&released).join("b276f4f/rocattach");
+    let Some(released) = crate::measure::earlier_build() else { return };
     let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
     let elsewhere = format!("--duration 0s -d {}", in_memory.path().display());
     for (name, options) in [("a repeat capture", "--duration 0s"), ("with -d on a tmpfs", &elsewhere)] {

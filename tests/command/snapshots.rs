@@ -19,7 +19,7 @@ fn snapshot_path(name: &str) -> PathBuf {
 }
 
 #[track_caller]
-fn assert_snapshot(name: &str, actual: String) {
+pub fn assert_snapshot(name: &str, actual: String) {
     let expected = Data::read_from(&snapshot_path(name), Some(snapbox::data::DataFormat::Text));
     snapbox::assert_data_eq!(actual, expected.raw());
 }

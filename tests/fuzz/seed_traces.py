@@ -1,5 +1,6 @@
 """Usage: seed_traces.py FROM TO. Copies the first rows of each trace below FROM into TO."""
 
+import json
 import pathlib
 import shutil
 import sqlite3
@@ -17,3 +18,13 @@ for number, path in enumerate(sorted(source.rglob("*.db"))):
         elif kind == "table":
             database.execute(f'DELETE FROM "{name}" WHERE rowid NOT IN (SELECT rowid FROM "{name}" LIMIT 12)')
     database.executescript("PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM")
+
+
+def shortened(value):
+    if isinstance(value, dict):
+        return {key: shortened(inner) for key, inner in value.items() if key not in ("config", "args", "callback_records")}
+    return [shortened(inner) for inner in value[:6]] if isinstance(value, list) else value
+
+
+for number, path in enumerate(sorted(source.rglob("*_results.json"))):
+    (corpus / f"{number}.json").write_text(json.dumps(shortened(json.loads(path.read_text()))))

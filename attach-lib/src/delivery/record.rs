@@ -58,6 +58,9 @@ pub struct CaptureRecord {
     /// When the attach returned.
     #[serde(with = "time_as_text")]
     pub attached_at: Option<SystemTime>,
+    /// When the detach was called. Nothing is recorded from then on.
+    #[serde(with = "time_as_text", skip_serializing_if = "Option::is_none")]
+    pub ending_at: Option<SystemTime>,
     /// When the detach returned.
     #[serde(with = "time_as_text")]
     pub detached_at: Option<SystemTime>,

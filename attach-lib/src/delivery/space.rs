@@ -169,6 +169,7 @@ impl OpenCapture {
 
     /// Notes what the detach will hide: it deletes the buffers, and makes the working directory again.
     pub fn before_detach(&mut self, view: Option<&View>) {
+        self.record.ending_at = Some(std::time::SystemTime::now());
         // Until the tool has begun a buffer's file, all records are in memory.
         let has_written = !self.buffers(view).is_ok_and(|sizes| sizes.is_empty());
         let is_removed = |held: &Entry| held.again().is_ok_and(|now| now.stat.st_nlink == 0);

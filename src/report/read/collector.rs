@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use attach_lib::internal::text::for_json;
 
-use super::intervals::{Intervals, union};
-use super::model::{Counter, Fault, GpuTime, Kind, MOST_SLICES, ProcessTrace, Slice, Task, Timing};
+use super::communication::is_communication;
+use super::gpu::{Gpu, time_of};
+use super::histogram::Histogram;
+use super::model::{Ask, Counter, Fault, Kind, MOST_SLICES, ProcessTrace, SAMPLE, Slice, Task, Timing};
 
 const MOST_NAMES: usize = 1_000_000;
 const MOST_NAME_BYTES: usize = 128 << 20;
@@ -15,31 +19,8 @@ const MOST_GPUS: usize = 256;
 /// No clock gets this far, and two such times add up without overflow.
 const END_OF_TIME: u64 = 1 << 62;
 
-/// Whether a kernel moves data between ranks: RCCL's, and those that inference servers bring.
-pub fn is_communication(kernel: &str) -> bool {
-    const SIGNS: [&str; 8] = [
-        "nccl",
-        "rccl",
-        "msccl",
-        "cross_device_reduce",
-        "allgather_vec",
-        "quickreduce",
-        "quick_reduce",
-        "deep_ep",
-    ];
-    // A parameter's type says nothing of what the kernel does.
-    let name = kernel.replace("(anonymous namespace)", "");
-    let name = name.split('(').next().unwrap_or_default();
-    let (bytes, lower) = (name.as_bytes(), name.to_ascii_lowercase());
-    // `FuncClamp` holds "nccl".
-    let starts_a_word = |at: usize| {
-        at == 0
-            || !bytes[at - 1].is_ascii_alphabetic()
-            || (bytes[at - 1].is_ascii_lowercase() && bytes[at].is_ascii_uppercase())
-    };
-    SIGNS.iter().any(|sign| lower.match_indices(sign).any(|(at, _)| starts_a_word(at)))
-        || lower.split([' ', ':']).any(|word| word.starts_with("ar_ll"))
-}
+/// The tool records from a little before the attach returns, so a kernel that began no earlier than this is whole.
+const ATTACH_NS: u64 = 10_000_000;
 
 /// Text from a file.
 pub fn text(bytes: &[u8]) -> String {
@@ -50,7 +31,9 @@ pub fn text(bytes: &[u8]) -> String {
 #[derive(Default)]
 struct Sums {
     timing: Timing,
-    is_communication: bool,
+    histogram: Histogram,
+    /// Whether it is a call that launches kernels.
+    launches: bool,
     /// Deviations are summed from the first duration, which keeps their squares small.
     origin: f64,
     deviations: f64,
@@ -68,6 +51,7 @@ impl Sums {
         timing.total_ns = timing.total_ns.saturating_add(duration);
         timing.min_ns = timing.min_ns.min(duration);
         timing.max_ns = timing.max_ns.max(duration);
+        self.histogram.add(duration);
         let deviation = duration as f64 - self.origin;
         self.deviations += deviation;
         self.squares += deviation * deviation;
@@ -78,33 +62,10 @@ impl Sums {
         let variance = (self.squares - self.deviations * self.deviations / calls) / (calls - 1.0).max(1.0);
         Timing {
             mean_ns: self.timing.total_ns as f64 / calls,
+            median_ns: self.histogram.median().clamp(self.timing.min_ns as f64, self.timing.max_ns as f64),
             stddev_ns: variance.max(0.0).sqrt(),
             ..self.timing
         }
-    }
-}
-
-#[derive(Default)]
-struct Gpu {
-    agent: u32,
-    compute: Intervals,
-    communication: Intervals,
-}
-
-fn time_of(gpus: &[Gpu]) -> GpuTime {
-    let all = union(gpus.iter().flat_map(|gpu| [&gpu.compute, &gpu.communication]));
-    let communication_ns = union(gpus.iter().map(|gpu| &gpu.communication)).covered;
-    let compute_ns = match communication_ns {
-        0 => all.covered,
-        _ => union(gpus.iter().map(|gpu| &gpu.compute)).covered,
-    };
-    GpuTime {
-        span_ns: all.span,
-        busy_ns: all.covered,
-        idle_ns: all.span - all.covered,
-        compute_ns,
-        communication_ns,
-        exposed_communication_ns: all.covered - compute_ns,
     }
 }
 
@@ -113,7 +74,10 @@ fn time_of(gpus: &[Gpu]) -> GpuTime {
 pub struct Collector {
     /// What the parser knows of the process besides its records.
     pub part: ProcessTrace,
-    keeps_slices: bool,
+    task: Task,
+    began: u64,
+    only: Option<Range<u64>>,
+    collectives: Vec<Arc<str>>,
     names: [HashMap<Box<[u8]>, u32>; 4],
     name_bytes: usize,
     sums: [Vec<Sums>; 4],
@@ -125,9 +89,35 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// A collector with no records yet.
-    pub fn new(task: Task) -> Self {
-        Self { keeps_slices: task == Task::Slices, ..Self::default() }
+    /// A collector with no records yet, for the process with this [`ProcessTrace::key`].
+    pub fn new(ask: &Ask, key: String) -> Self {
+        let focus = ask.processes.get(&key).cloned().unwrap_or_default();
+        Self {
+            part: ProcessTrace { key, gaps: focus.gaps, ..ProcessTrace::default() },
+            task: ask.task,
+            began: ask.began,
+            only: focus.part,
+            collectives: ask.collectives.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether some of a record lies in the time that is asked for.
+    #[inline]
+    pub fn wants(&self, slice: &Slice) -> bool {
+        self.only.as_ref().is_none_or(|only| {
+            slice.start < only.end && (slice.end > only.start || slice.start >= only.start)
+        })
+    }
+
+    /// The first moment that is asked for.
+    pub fn earliest(&self) -> u64 {
+        self.only.as_ref().map_or(0, |only| only.start.min(END_OF_TIME))
+    }
+
+    /// Whether it has all that is asked for, so that the rest of the file need not be read.
+    pub fn is_full(&self) -> bool {
+        self.task == Task::Sample && self.part.table(Kind::Kernel).count >= SAMPLE
     }
 
     fn make_room(&mut self, names: usize, bytes: usize) -> Result<(), Fault> {
@@ -146,37 +136,75 @@ impl Collector {
         let index = self.sums[kind as usize].len();
         self.make_room(index, name.len())?;
         self.names[kind as usize].insert(name.into(), index as u32);
-        let timing = Timing { name: text(name), ..Timing::default() };
-        let is_communication = kind == Kind::Kernel && is_communication(&timing.name);
-        self.sums[kind as usize].push(Sums { timing, is_communication, ..Sums::default() });
+        let name: Arc<str> = text(name).into();
+        let is_communication =
+            kind == Kind::Kernel && (is_communication(&name) || self.collectives.contains(&name));
+        let launches = kind == Kind::Call && name.contains("Launch");
+        let timing = Timing { name, is_communication, ..Timing::default() };
+        self.sums[kind as usize].push(Sums { timing, launches, ..Sums::default() });
         Ok(index as u32)
     }
 
-    /// Adds a record.
+    /// Adds a record, or that part of it which is asked for.
     #[inline]
-    pub fn add(&mut self, kind: Kind, slice: Slice) -> Result<(), Fault> {
-        let Slice { start, end, .. } = slice;
-        if end < start || end >= END_OF_TIME {
+    pub fn add(&mut self, kind: Kind, mut slice: Slice) -> Result<(), Fault> {
+        if slice.end < slice.start || slice.end >= END_OF_TIME {
             self.impossible += 1;
             return Ok(());
         }
+        if !self.wants(&slice) || (self.task == Task::Sample && (kind != Kind::Kernel || self.is_full())) {
+            return Ok(());
+        }
+        let leeway = if kind >= Kind::Kernel { ATTACH_NS } else { 0 };
+        if slice.start + leeway < self.began && self.began < slice.end {
+            slice.start = self.began;
+        }
+        if let Some(only) = &self.only {
+            slice.end = slice.end.min(only.end);
+            slice.start = slice.start.max(only.start).min(slice.end);
+        }
+        let Slice { start, end, .. } = slice;
         let (first, last) = self.part.extent.unwrap_or((start, end));
         self.part.extent = Some((first.min(start), last.max(end)));
         let sums = &mut self.sums[kind as usize][slice.name as usize];
         sums.add(end - start);
         if kind == Kind::Kernel {
-            let is_communication = sums.is_communication;
-            let gpu = self.gpu(slice.place)?;
-            if is_communication { &mut gpu.communication } else { &mut gpu.compute }.add(start, end);
+            let is_communication = sums.timing.is_communication;
+            self.gpu(slice.place)?.add(slice, is_communication);
+        } else {
+            self.cover_gaps(kind, slice);
         }
         self.part.tables[kind as usize].count += 1;
-        if self.keeps_slices {
+        if self.task >= Task::Sample {
             if self.part.tables.iter().map(|table| table.count).sum::<u64>() > MOST_SLICES {
                 return Err(Fault::unreadable(format!("it has more than {MOST_SLICES} records")));
             }
             self.part.tables[kind as usize].slices.push(slice);
         }
         Ok(())
+    }
+
+    /// Notes a call, a marker or a copy in the gaps that it overlaps.
+    fn cover_gaps(&mut self, kind: Kind, Slice { start, end, name, place, .. }: Slice) {
+        let sums = &self.sums[kind as usize][name as usize];
+        // The shortest says most, but HSA's calls are only the inside of HIP's.
+        let misfit = end - start + END_OF_TIME * u64::from(sums.timing.name.starts_with("hsa_"));
+        for (_, gaps) in self.part.gaps.iter_mut().filter(|(agent, _)| kind != Kind::Copy || *agent == place)
+        {
+            let first = gaps.partition_point(|gap| gap.end <= start);
+            for gap in gaps[first..].iter_mut().take_while(|gap| gap.start < end) {
+                let overlap = end.min(gap.end) - start.max(gap.start);
+                gap.has_launch |= sums.launches;
+                let best = if kind == Kind::Marker { &mut gap.marker } else { &mut gap.call };
+                if kind == Kind::Copy {
+                    gap.copy_ns = gap.copy_ns.saturating_add(overlap);
+                } else if 2 * overlap >= gap.end - gap.start
+                    && best.as_ref().is_none_or(|best| misfit < best.0)
+                {
+                    *best = Some((misfit, sums.timing.name.clone()));
+                }
+            }
+        }
     }
 
     #[inline]
@@ -186,7 +214,7 @@ impl Collector {
             return Err(Fault::unreadable(format!("it has kernels on more than {MOST_GPUS} GPUs")));
         }
         if index == self.gpus.len() {
-            self.gpus.push(Gpu { agent, ..Gpu::default() });
+            self.gpus.push(Gpu::new(agent));
         }
         Ok(&mut self.gpus[index])
     }
@@ -215,22 +243,33 @@ impl Collector {
         Ok((counter, index))
     }
 
+    /// Works out the GPUs' figures once all kernels are there, so that later records can be placed in their gaps.
+    pub fn close_kernels(&mut self) {
+        let (mut gpus, part) = (std::mem::take(&mut self.gpus), &mut self.part);
+        let has_several = gpus.len() > 1;
+        gpus.sort_by_key(|gpu| gpu.agent);
+        for gpu in &mut gpus {
+            let (mut trace, gaps) =
+                gpu.finish(|name| self.sums[Kind::Kernel as usize][name as usize].timing.name.clone());
+            if !has_several {
+                (part.time, trace.loads) = (trace.time, Vec::new());
+            }
+            part.gaps.push((gpu.agent, gaps));
+            part.gpus.push(trace);
+        }
+        if has_several {
+            part.time = time_of(&gpus);
+        }
+    }
+
     /// The figures of all that was added.
     pub fn finish(mut self) -> ProcessTrace {
+        self.close_kernels();
         let mut part = self.part;
         for (table, sums) in part.tables.iter_mut().zip(self.sums) {
+            table.histograms = sums.iter().map(|sums| sums.histogram.pack()).collect();
             table.rows = sums.into_iter().map(Sums::finish).collect();
         }
-        self.gpus.sort_by_key(|gpu| gpu.agent);
-        for gpu in &mut self.gpus {
-            gpu.compute.pack();
-            gpu.communication.pack();
-            part.gpus.push((gpu.agent, time_of(std::slice::from_ref(gpu))));
-        }
-        part.time = match part.gpus[..] {
-            [(_, only)] => only,
-            _ => time_of(&self.gpus),
-        };
         for counter in self.counters.into_values() {
             if counter.total.is_finite() {
                 part.counters.push(counter);
@@ -246,28 +285,5 @@ impl Collector {
             ));
         }
         part
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn communication_is_told_by_the_kernels_own_name() {
-        for name in [
-            "ncclDevKernel_Generic_1(ncclDevKernelArgsStorage<4096ul>)",
-            "void rcclGenericKernel<2, false>(ncclDevKernelArgsStorage<4096ul>)",
-            "void (anonymous namespace)::mscclKernel_Sum_half(int)",
-            "_ZN5aiter26cross_device_reduce_1stageIDF16bLi8EEEvPNS_8RankDataE",
-            "void aiter::ar_ll128<8>(int)",
-        ] {
-            assert!(is_communication(name), "{name}");
-        }
-        for name in
-            ["__amd_rocclr_copyBuffer", "linear_llama", "reduce_kernel<4>(int)", "cast(ncclDataType_t)"]
-        {
-            assert!(!is_communication(name), "{name}");
-        }
     }
 }

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
 
-use attach_lib::internal::text::clipped;
+use attach_lib::internal::text::{clipped, counted};
 use csv::{ByteRecord, ReaderBuilder};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::cells::{self, BadNumber};
 use super::collector::{Collector, text};
 use super::header::{Column, Content, Header};
-use super::model::{Agent, Fault, Kind, MOST_PROCESSES, ProcessTrace, Slice, Task};
+use super::model::{Agent, Ask, Fault, Kind, MOST_PROCESSES, ProcessTrace, Slice};
 
 /// The header stands within this many bytes.
 const HEAD: u64 = 64 << 10;
@@ -24,11 +24,11 @@ const BY_TYPE: u32 = 1 << 31;
 const USE_THE_ORIGINAL: &str = "use the file as the profiler wrote it.";
 
 /// The processes of a CSV file.
-pub fn read(input: impl Read, task: Task) -> Result<Vec<ProcessTrace>, Fault> {
+pub fn read(input: impl Read, ask: &Ask) -> Result<Vec<ProcessTrace>, Fault> {
     let mut input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut head = Vec::new();
     input.by_ref().take(HEAD).read_to_end(&mut head)?;
-    read_rows(&head, &mut input, task)
+    read_rows(&head, &mut input, ask)
 }
 
 /// Keeps a row whose quote never closes from filling the memory, and notes how the input ends.
@@ -51,7 +51,7 @@ impl<R: Read> Read for Watched<R> {
     }
 }
 
-fn read_rows(head: &[u8], rest: &mut dyn Read, task: Task) -> Result<Vec<ProcessTrace>, Fault> {
+fn read_rows(head: &[u8], rest: &mut dyn Read, ask: &Ask) -> Result<Vec<ProcessTrace>, Fault> {
     let header = Header::find(head)?;
     let input = Watched { input: head[header.offset..].chain(rest), pending: 0, last: b'\n' };
     let mut reader = ReaderBuilder::new()
@@ -79,19 +79,21 @@ fn read_rows(head: &[u8], rest: &mut dyn Read, task: Task) -> Result<Vec<Process
         let guid = row.cell(Column::Guid);
         if !processes.contains_key(guid) {
             if processes.len() == MOST_PROCESSES {
-                return Err(Fault::unreadable(format!("it holds more than {MOST_PROCESSES} processes")));
+                return Err(Fault::too_many_processes());
             }
-            processes.insert(guid.to_vec(), Process::new(task, guid));
+            processes.insert(guid.to_vec(), Process::new(ask, guid));
         }
-        if let Some(process) = processes.get_mut(guid)
-            && let Err(fault) = row.check_width().and_then(|()| process.add(&row, &mut digits))
-        {
+        let Some(process) = processes.get_mut(guid) else { continue };
+        if let Err(fault) = row.check_width().and_then(|()| process.add(&row, &mut digits)) {
             broken = Some((fault, row.number));
+        }
+        if process.collector.is_full() {
+            break;
         }
     }
     let ends_in_a_row = !matches!(reader.get_ref().last, b'\n' | b'\r');
     if processes.is_empty() {
-        processes.insert(Vec::new(), Process::new(task, b""));
+        processes.insert(Vec::new(), Process::new(ask, b""));
     }
     let mut parts: Vec<_> = processes.into_values().map(|process| process.collector.finish()).collect();
     let first = &mut parts[0];
@@ -104,6 +106,10 @@ fn read_rows(head: &[u8], rest: &mut dyn Read, task: Task) -> Result<Vec<Process
             first.warnings.push("its last row has no line end, so it may be cut short".into())
         }
         None => {}
+    }
+    if header.counters > 0 {
+        let columns = counted(header.counters, "column");
+        first.warnings.push(format!("it has {columns} of counters, which are not read; `rocprof-compute analyze` shows those of its own files"));
     }
     if !header.is_quoted && digits.are_rounded() {
         first
@@ -230,10 +236,12 @@ struct Process {
 }
 
 impl Process {
-    fn new(task: Task, guid: &[u8]) -> Self {
-        let mut collector = Collector::new(task);
-        collector.part.key = text(guid);
-        Self { collector, dispatches: HashSet::new(), values: HashSet::new() }
+    fn new(ask: &Ask, guid: &[u8]) -> Self {
+        Self {
+            collector: Collector::new(ask, text(guid)),
+            dispatches: HashSet::new(),
+            values: HashSet::new(),
+        }
     }
 
     fn add(&mut self, row: &Row<'_>, digits: &mut Digits) -> Result<(), Fault> {
@@ -275,6 +283,10 @@ impl Process {
     /// Adds a counter's value, and tells whether it is its dispatch's first.
     fn add_counter(&mut self, row: &Row<'_>) -> Result<bool, Fault> {
         let dispatch = row.whole(Column::Dispatch)?;
+        let (start, end) = (row.id(Column::Start)?, row.id(Column::End)?);
+        if !self.collector.wants(&Slice { start, end, correlation: 0, name: 0, place: 0 }) {
+            return Ok(false);
+        }
         let value = cells::real(row.cell(Column::Value), row.header.delimiter == b',')
             .map_err(|bad| row.refuse(Column::Value, bad))?;
         let kernel = self.collector.name(Kind::Kernel, &row.name(Column::Kernel)?)?;

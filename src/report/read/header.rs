@@ -30,10 +30,11 @@ pub enum Column {
     Product,
     Name,
     Total,
+    Operation,
 }
 
 /// In the order of [`Column`].
-const TITLES: [&str; 22] = [
+const TITLES: [&str; 23] = [
     "Guid",
     "Kind",
     "Start_Timestamp",
@@ -56,7 +57,12 @@ const TITLES: [&str; 22] = [
     "Product_Name",
     "Name",
     "TotalDurationNs",
+    "Operation",
 ];
+
+/// What the first rocprof and rocprof-compute call some of them.
+const OLDER_TITLES: [(&str, Column); 4] =
+    [("BeginNs", Column::Start), ("EndNs", Column::End), ("GPU_ID", Column::Agent), ("pid", Column::Process)];
 
 impl Column {
     /// Its title, as AMD spells it.
@@ -86,7 +92,15 @@ pub struct Header {
     pub width: usize,
     /// Whether the titles are in quotes, as AMD writes them and spreadsheets do not.
     pub is_quoted: bool,
+    /// How many of a kernel trace's columns are counters, as in `SQ_WAVES`.
+    pub counters: usize,
     places: [Option<usize>; TITLES.len()],
+}
+
+fn is_counter(title: &[u8]) -> bool {
+    let title = title.trim_ascii().strip_prefix(b"\"").unwrap_or(title.trim_ascii());
+    let is_capital = |word: &[u8]| word.len() > 1 && !word.iter().any(u8::is_ascii_lowercase);
+    title.split(|byte| *byte == b'_').take(2).filter(|word| is_capital(word)).count() == 2
 }
 
 /// The letters and digits of a title, in lower case.
@@ -117,7 +131,8 @@ impl Header {
             return Err(Fault::Stub);
         }
         Err(Fault::Foreign(
-            "it is neither a rocpd database nor a CSV file with the columns of rocprofv3's traces".into(),
+            "it is neither a rocpd database, nor JSON, nor a CSV file with the columns of rocprofv3's traces"
+                .into(),
         ))
     }
 
@@ -125,16 +140,22 @@ impl Header {
         use Column::*;
         let mut places = [None; TITLES.len()];
         let mut repeated = None;
-        let mut width = 0;
+        let (mut width, mut counters, mut older) = (0, 0, Vec::new());
         for (place, cell) in line.split(|byte| *byte == delimiter).enumerate() {
             if letters(cell).next().is_some() {
                 width = place + 1;
             }
-            if let Some(known) = TITLES.iter().position(|title| letters(title.as_bytes()).eq(letters(cell)))
-                && places[known].replace(place).is_some()
-            {
-                repeated = Some(TITLES[known]);
+            let is_titled = |title: &str| letters(title.as_bytes()).eq(letters(cell));
+            if let Some(known) = TITLES.into_iter().position(is_titled) {
+                repeated = places[known].replace(place).map(|_| TITLES[known]).or(repeated);
+            } else if let Some((_, column)) = OLDER_TITLES.iter().find(|(title, _)| is_titled(title)) {
+                older.push((*column, place));
+            } else {
+                counters += usize::from(is_counter(cell));
             }
+        }
+        for (column, place) in older {
+            places[column as usize].get_or_insert(place);
         }
         let has = |column: Column| places[column as usize].is_some();
         let (content, needed): (_, &[_]) = if has(Counter) {
@@ -147,6 +168,10 @@ impl Header {
             (Content::Copies, &[Start, End])
         } else if has(AgentType) && has(Node) {
             (Content::Agents, &[])
+        } else if has(Kind) && has(Operation) && has(Start) {
+            return Err(Fault::Foreign(
+                "it holds allocations of memory or scratch, which a report leaves out".into(),
+            ));
         } else if has(Name) && has(Total) {
             return Err(Fault::Foreign(
                 "it holds statistics, and the trace is in the files beside it".into(),
@@ -161,7 +186,8 @@ impl Header {
             return Err(Fault::unreadable(format!("it has two columns {title}")));
         }
         let is_quoted = line.starts_with(b"\"");
-        Ok(Some(Self { content, delimiter, offset: 0, lines_above: 0, width, is_quoted, places }))
+        let counters = if content == Content::Kernels { counters } else { 0 };
+        Ok(Some(Self { content, delimiter, offset: 0, lines_above: 0, width, is_quoted, counters, places }))
     }
 
     /// Where a column is, if the file has it.

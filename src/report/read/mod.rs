@@ -1,21 +1,29 @@
 //! The parsers, from the bytes of one file to the figures of its processes.
 //!
 //! This folder opens no file and uses nothing else of the command, so a fuzz target can include it
-//! with `#[path]` and call [`Format::of`], [`csv::read`] and [`rocpd::read`].
+//! with `#[path]` and call [`Format::of`] and the `read` of each format.
 
 mod cells;
 pub mod clean;
 mod collector;
+mod communication;
 pub mod csv;
 mod database;
 mod environment;
+mod gpu;
 mod header;
+mod histogram;
 mod intervals;
+pub mod json;
 mod model;
 pub mod rocpd;
+mod varint;
 
-pub use collector::is_communication;
-pub use model::{Agent, Counter, Fault, GpuTime, Kind, MOST_SLICES, ProcessTrace, Slice, Task, Timing};
+pub use histogram::Histogram;
+pub use model::{
+    Activity, Agent, Ask, Counter, Fault, Focus, Gap, GpuTime, GpuTrace, Kind, MOST_SLICES, ProcessTrace,
+    Slice, Task, Timing,
+};
 
 /// How many of a file's first bytes [`Format::of`] needs.
 pub const HEAD: usize = 100;
@@ -25,6 +33,7 @@ pub const HEAD: usize = 100;
 pub enum Format {
     Rocpd,
     Csv,
+    Json,
 }
 
 impl Format {
@@ -43,7 +52,7 @@ impl Format {
             ));
         }
         if !head.starts_with(SQLITE) {
-            return Ok(Self::Csv);
+            return Ok(if head.trim_ascii_start().starts_with(b"{") { Self::Json } else { Self::Csv });
         }
         if let Some(whole) = attach_lib::internal::database_length(head).filter(|whole| length < *whole) {
             return Err(Fault::unreadable(format!("it is cut short, at {length} of {whole} bytes"))

@@ -9,18 +9,18 @@ use rusqlite::{Connection, Row};
 use super::collector::{Collector, text};
 use super::database::{Database, bytes, integer};
 use super::environment::Environment;
-use super::model::{Agent, Fault, Kind, MOST_PROCESSES, ProcessTrace, Slice, Task};
+use super::model::{Agent, Ask, Fault, Kind, MOST_PROCESSES, ProcessTrace, SAMPLE, Slice, Task};
 
 /// The processes of a database.
-pub fn read(connection: &Connection, task: Task) -> Result<Vec<ProcessTrace>, Fault> {
+pub fn read(connection: &Connection, ask: &Ask) -> Result<Vec<ProcessTrace>, Fault> {
     let database = Database::new(connection)?;
     let mut parts = Vec::new();
     for suffix in suffixes(&database)? {
-        let mut set = Set { database: &database, suffix, task, process: None };
+        let mut set = Set { database: &database, suffix, ask, process: None };
         set.check_version()?;
         let processes = set.processes()?;
         if parts.len() + processes.len() > MOST_PROCESSES {
-            return Err(too_many_processes());
+            return Err(Fault::too_many_processes());
         }
         let is_shared = processes.len() > 1;
         for (id, part) in processes {
@@ -31,10 +31,6 @@ pub fn read(connection: &Connection, task: Task) -> Result<Vec<ProcessTrace>, Fa
         }
     }
     Ok(parts)
-}
-
-pub(super) fn too_many_processes() -> Fault {
-    Fault::unreadable(format!("it holds more than {MOST_PROCESSES} processes"))
 }
 
 pub(super) fn suffixes<'a>(database: &'a Database<'_>) -> Result<Vec<&'a str>, Fault> {
@@ -108,7 +104,7 @@ fn optional(bytes: &[u8]) -> Option<String> {
 struct Set<'a> {
     database: &'a Database<'a>,
     suffix: &'a str,
-    task: Task,
+    ask: &'a Ask,
     /// The process whose rows are wanted, if the set has several.
     process: Option<i64>,
 }
@@ -163,7 +159,7 @@ impl Set<'_> {
         let mut processes = Vec::new();
         self.database.each(&sql, |row| {
             if processes.len() == MOST_PROCESSES {
-                return Err(too_many_processes());
+                return Err(Fault::too_many_processes());
             }
             let id = integer(row, 0).unwrap_or(0);
             let environment = Environment::parse(bytes(row, 3));
@@ -189,7 +185,7 @@ impl Set<'_> {
     }
 
     fn records(&self, mut part: ProcessTrace) -> Result<ProcessTrace, Fault> {
-        match self.task {
+        match self.ask.task {
             Task::Scrub | Task::Clean | Task::CleanJson | Task::CleanPerfetto | Task::Identity => Ok(part),
             Task::Counts => {
                 part.tables[Kind::Kernel as usize].count = self.count("kernel_dispatch")?;
@@ -200,13 +196,15 @@ impl Set<'_> {
                 })?;
                 Ok(part)
             }
-            Task::Figures | Task::Slices => {
-                part.agents = self.agents()?;
-                let mut collector = Collector::new(self.task);
-                collector.part = part;
+            Task::Figures | Task::Sample | Task::Slices => {
+                let mut collector = Collector::new(self.ask, part.key.clone());
+                collector.part = ProcessTrace { agents: self.agents()?, ..part };
                 self.kernels(&mut collector)?;
-                self.calls(&mut collector)?;
-                self.copies(&mut collector)?;
+                collector.close_kernels();
+                if self.ask.task != Task::Sample {
+                    self.calls(&mut collector)?;
+                    self.copies(&mut collector)?;
+                }
                 Ok(collector.finish())
             }
         }
@@ -235,7 +233,7 @@ impl Set<'_> {
 
     /// The column that ties the work in table `t` to its launch. Only a timeline needs it.
     fn correlation(&self) -> Result<String, Fault> {
-        if self.task < Task::Slices {
+        if self.ask.task < Task::Slices {
             return Ok("NULL".into());
         }
         Ok(format!("(SELECT stack_id FROM {} e WHERE e.id = t.event_id)", self.required("event")?))
@@ -250,10 +248,13 @@ impl Set<'_> {
             None => false,
         };
         // Each further column costs a tenth of the time, so the usual report asks for four.
-        let is_plain = !has_counters && self.task < Task::Slices;
+        let is_plain = !has_counters && self.ask.task < Task::Slices;
         let more = if is_plain { String::new() } else { format!(", {}, event_id", self.correlation()?) };
-        let sql =
+        let mut sql =
             format!(r#"SELECT start, "end", agent_id, kernel_id{more} FROM {table} t {}"#, self.filter("t"));
+        if self.ask.task == Task::Sample {
+            sql = format!("SELECT * FROM ({sql}) WHERE start >= {} LIMIT {SAMPLE}", collector.earliest());
+        }
         let mut names = Seen::new();
         let mut events = Vec::new();
         self.database.each(&sql, |row| {
@@ -261,10 +262,14 @@ impl Set<'_> {
             let name = names.get(id, || {
                 collector.name(Kind::Kernel, &self.look_up(&symbols, "display_name, kernel_name", id)?)
             })?;
-            if has_counters && let Some(event) = integer(row, 5) {
+            let kernel = slice(row, name, if is_plain { None } else { integer(row, 4) });
+            if has_counters
+                && collector.wants(&kernel)
+                && let Some(event) = integer(row, 5)
+            {
                 events.push((event, name));
             }
-            collector.add(Kind::Kernel, slice(row, name, if is_plain { None } else { integer(row, 4) }))
+            collector.add(Kind::Kernel, kernel)
         })?;
         if has_counters {
             events.sort_unstable();

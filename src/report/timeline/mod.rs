@@ -1,6 +1,5 @@
 //! One Perfetto trace of all processes: kernels by GPU, calls and markers by thread, and arrows between them.
 
-mod clocks;
 mod lanes;
 mod perfetto;
 
@@ -16,11 +15,12 @@ use attach_lib::internal::Diagnostics;
 use attach_lib::internal::text::for_terminal;
 use attach_lib::{Cause, Problem};
 
-use super::explain::described;
+use super::clocks;
 use super::messages::cannot;
 use super::process::Process;
-use super::read::{Fault, Kind, ProcessTrace, Slice, Task, is_communication};
+use super::read::{Ask, Fault, Focus, Kind, ProcessTrace, Slice, Task};
 use super::sandbox::{TimeLimit, parse_all};
+use super::screen::described;
 use lanes::Lanes;
 use perfetto::{Begin, Interned, Trace};
 
@@ -71,7 +71,7 @@ pub fn write(processes: &[&Process], path: &Path, messages: &mut Diagnostics) ->
     messages.warnings.extend(guess);
     let fill = |file: File| {
         let mut timeline = Timeline::new(BufWriter::with_capacity(1 << 16, file))?;
-        let mut file = Loaded::default();
+        let mut file = Loaded::new(processes);
         for (process, offset) in processes.iter().zip(&offsets) {
             timeline.add(process, &file.parts_of(process).map_err(Failure::Reading)?, *offset)?;
         }
@@ -105,19 +105,39 @@ pub fn write(processes: &[&Process], path: &Path, messages: &mut Diagnostics) ->
 
 /// The parts that files held besides those asked for, so that a merged file is read only once.
 #[derive(Default)]
-struct Loaded(BTreeMap<PathBuf, Vec<ProcessTrace>>);
+struct Loaded {
+    asks: BTreeMap<PathBuf, Ask>,
+    held: BTreeMap<PathBuf, Vec<ProcessTrace>>,
+}
 
 impl Loaded {
+    fn new(processes: &[&Process]) -> Self {
+        let mut loaded = Self::default();
+        for (process, origin) in
+            processes.iter().flat_map(|it| it.origins.iter().map(move |origin| (it, origin)))
+        {
+            let ask = loaded.asks.entry(origin.source.real.clone()).or_insert(Task::Slices.into());
+            ask.processes
+                .insert(origin.key.clone(), Focus { part: process.part.clone(), ..Focus::default() });
+        }
+        loaded
+    }
+
     /// The records of a process.
     fn parts_of(&mut self, process: &Process) -> Result<Vec<ProcessTrace>, Problem> {
         let mut sources: Vec<_> = process.origins.iter().map(|origin| &*origin.source).collect();
-        sources.retain(|source| !self.0.contains_key(&source.real));
-        for (source, answer) in sources.iter().zip(parse_all(&sources, Task::Slices, TimeLimit::Thorough)) {
-            self.0.insert(source.real.clone(), answer.map_err(|fault| cannot("read", &source.path, fault))?);
+        sources.retain(|source| !self.held.contains_key(&source.real));
+        for (source, answer) in sources.iter().zip(parse_all(
+            &sources,
+            |source| self.asks[&source.real].clone(),
+            TimeLimit::Thorough,
+        )) {
+            self.held
+                .insert(source.real.clone(), answer.map_err(|fault| cannot("read", &source.path, fault))?);
         }
         let mut parts = Vec::new();
         for origin in &process.origins {
-            let held = self.0.entry(origin.source.real.clone()).or_default();
+            let held = self.held.entry(origin.source.real.clone()).or_default();
             let Some(place) = held.iter().position(|part| part.key == origin.key) else {
                 return Err(cannot(
                     "read",
@@ -178,8 +198,8 @@ impl<W: Write> Timeline<W> {
             items.extend(table.slices.iter().map(|slice| Item { slice, kind, table: names.len() as u32 }));
             let mut interned = Vec::new();
             for row in &table.rows {
-                let communicates = kind == Kind::Kernel && is_communication(&row.name);
-                let category = self.categories[if communicates { Kind::ALL.len() } else { kind as usize }];
+                let category =
+                    self.categories[if row.is_communication { Kind::ALL.len() } else { kind as usize }];
                 interned.push((self.trace.name(&row.name)?, category));
             }
             names.push(interned);

@@ -24,7 +24,9 @@ fn the_record_says_whose_a_capture_is_and_nothing_else_of_the_jobs() {
 
     let mut take = |key| record.as_object_mut().unwrap().remove(key).unwrap();
     assert!(take("window_id").as_str().unwrap().ends_with("-1"));
+    let ending = take("ending_at");
     let (clock, times) = (take("clock"), [take("attached_at"), take("detached_at")]);
+    assert!([times[0].as_str(), ending.as_str(), times[1].as_str()].is_sorted(), "{ending}");
     for (index, name) in ["boottime_ns", "realtime_ns"].into_iter().enumerate() {
         assert!((before[index]..after[index]).contains(&clock[name].as_u64().unwrap()), "{clock}");
     }

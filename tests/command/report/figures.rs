@@ -32,7 +32,7 @@ fn both_formats_give_the_same_exact_figures() {
             "{format}"
         );
         let gemm = json!({"name": "void ns::gemm<1, 2>(int)", "calls": 2, "total_ns": 400, "mean_ns": 200.0,
-            "min_ns": 100, "max_ns": 300, "stddev_ns": 20000_f64.sqrt()});
+            "median_ns": 200.75, "is_communication": false, "min_ns": 100, "max_ns": 300, "stddev_ns": 20000_f64.sqrt()});
         assert_eq!(process["kernels"][0], gemm);
         let names = |list: &str| {
             Value::from_iter(process[list].as_array().unwrap().iter().map(|row| row["name"].clone()))
@@ -52,9 +52,14 @@ fn the_screen_shows_each_table() {
     let dir = scratch_dir();
     let expected = "\
 rank 3 (python3, pid 7 on node1): 4 kernels on MI300X, 4 calls
+One stall holds 300 ns of the 300 ns that the GPU idles: it waits with its next
+  kernel launched already, so not for the host.
 
 GPU TIME                             █ COMPUTE  ▒ COMM  · IDLE  OVERLAP     SPAN
 rank 3  GPU 0  ███████████▒▒▒▒······     50.0%   20.0%   30.0%     5.0%  1.00 µs
+
+   GAP AT   LENGTH  AFTER               BEFORE              DURING
+   500 ns   300 ns  ncclDevKernel_Gen…  gemm<1,2>           step
 
 KERNELS                                         CALLS    TOTAL     MEAN    SHARE
 gemm<1,2>                                           2   400 ns   200 ns    50.0%
@@ -72,7 +77,7 @@ checkpoint                                          1     0 ns     0 ns     0.0%
 COPIES                                          CALLS    TOTAL     MEAN    SHARE
 MEMORY_COPY_HOST_TO_DEVICE                          1    20 ns    20 ns   100.0%
 ";
-    assert_eq!(report(mixed().database(dir.path(), 7)).exits(0).stdout, expected);
+    assert_eq!(report(mixed().database(dir.path(), 7)).args("--top 3").exits(0).stdout, expected);
 }
 
 #[test]
@@ -94,7 +99,7 @@ fn many_ranks_and_kernels_fit_one_screen_unless_all_are_asked_for() {
     assert!(text.lines().count() < 24 && text.lines().all(|line| line.chars().count() <= 80), "{text}");
     assert!(text.contains("and 4 more") && !text.contains('\x1b'), "{text}");
     let text = report(dir.path()).args("--top ALL").exits(0).stdout;
-    assert_eq!((text.matches("GPU 0").count(), text.matches("k<long").count()), (12, 40), "{text}");
+    assert_eq!((text.matches("GPU 0").count(), text.matches("\nk<long").count()), (12, 40), "{text}");
 }
 
 #[test]
@@ -204,7 +209,7 @@ fn an_unfinished_capture_is_an_error_and_still_shown() {
     let directory = capture(dir.path(), 7, 1, Value::Null);
     mixed().database(&directory, 7);
     fs::write(directory.join(".rocattach-incomplete-00ab"), "").unwrap();
-    assert!(report(dir.path()).exits(1).says(&["capture1 is an unfinished capture"]).stdout.contains("relu"));
+    assert!(report(dir.path()).exits(1).says(&["capture1 is an unfinished capture"]).stdout.contains("gemm"));
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! Writes traces in AMD's two formats.
+//! Writes traces in AMD's three formats.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Run, rocattach};
 
@@ -155,6 +155,51 @@ impl Trace {
 
     /// Writes the CSV files into a directory, and returns that of the kernels.
     pub fn csv(&self, directory: &Path, pid: u32) -> PathBuf {
+        let path = self.csv_of(4, directory, pid);
+        let agents =
+            "Node_Id,Logical_Node_Id,Agent_Type,Product_Name\n0,0,CPU,EPYC\n1,1,GPU,MI300X\n2,2,GPU,MI300X\n";
+        fs::write(directory.join(format!("{pid}_agent_info.csv")), agents).unwrap();
+        path
+    }
+
+    /// Writes the CSV file of the kernels alone.
+    pub fn kernels_csv(&self, directory: &Path, pid: u32) -> PathBuf {
+        self.csv_of(1, directory, pid)
+    }
+
+    /// Writes `<pid>_results.json` into a directory.
+    pub fn json(&self, directory: &Path, pid: u32) -> PathBuf {
+        let mut names: Vec<_> = self.records.iter().map(|record| &record.name).collect();
+        names.sort();
+        names.dedup();
+        let table = |kind| {
+            Value::from_iter(self.records.iter().filter(|record| record.kind == kind).map(|record| {
+                let (name, agent) = (names.binary_search(&&record.name).unwrap(), json!({"handle": 500 + record.place}));
+                json!({"kind": 0, "operation": name, "thread_id": record.place, "start_timestamp": record.start, "end_timestamp": record.end,
+                    "dst_agent_id": agent, "dispatch_info": {"agent_id": agent, "kernel_id": name}})
+            }))
+        };
+        let agents = json!([{"id": {"handle": 501}, "type": 2, "logical_node_id": 1, "logical_node_type_id": 0, "product_name": "MI300X"}]);
+        let symbols = Value::from_iter(
+            names
+                .iter()
+                .enumerate()
+                .map(|(id, name)| json!({"kernel_id": id, "formatted_kernel_name": name})),
+        );
+        let [kernels, calls, markers, copies] =
+            [Kind::Kernel, Kind::Call, Kind::Marker, Kind::Copy].map(table);
+        let strings = json!({"buffer_records": [{"operations": names}]});
+        // The order of the keys is AMD's.
+        let text = format!(
+            r#"{{"rocprofiler-sdk-tool":[{{"metadata":{{"pid":{pid}}},"agents":{agents},"strings":{strings},"kernel_symbols":{symbols},
+            "buffer_records":{{"kernel_dispatch":{kernels},"hip_api":{calls},"marker_api":{markers},"memory_copy":{copies}}}}}]}}"#
+        );
+        let path = directory.join(format!("{pid}_results.json"));
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    fn csv_of(&self, kinds: usize, directory: &Path, pid: u32) -> PathBuf {
         const CALLS: &str = "Domain,Function,Process_Id,Thread_Id";
         fs::create_dir_all(directory).unwrap();
         let files = [
@@ -163,7 +208,7 @@ impl Trace {
             (Kind::Marker, "marker_api", CALLS),
             (Kind::Copy, "memory_copy", "Kind,Direction,Source_Agent_Id,Destination_Agent_Id"),
         ];
-        for (kind, file, titles) in files {
+        for (kind, file, titles) in files.into_iter().take(kinds) {
             let mut text =
                 format!("\"{titles},Correlation_Id,Start_Timestamp,End_Timestamp\"\n").replace(',', "\",\"");
             for Record { name, start, end, place, correlation, .. } in
@@ -179,9 +224,6 @@ impl Trace {
             }
             fs::write(directory.join(format!("{pid}_{file}_trace.csv")), text).unwrap();
         }
-        let agents =
-            "Node_Id,Logical_Node_Id,Agent_Type,Product_Name\n0,0,CPU,EPYC\n1,1,GPU,MI300X\n2,2,GPU,MI300X\n";
-        fs::write(directory.join(format!("{pid}_agent_info.csv")), agents).unwrap();
         directory.join(format!("{pid}_kernel_trace.csv"))
     }
 }
@@ -210,6 +252,18 @@ pub fn capture(output: &Path, pid: u32, window: u32, record: Value) -> PathBuf {
         fs::write(directory.join(".rocattach-capture.json"), record.to_string()).unwrap();
     }
     directory
+}
+
+/// The record of a whole capture that began at [`BOOT`], so many seconds into 2026, and went on for so many ms.
+pub fn timed_record(window: u32, rank: u32, start: u32, length: u32) -> Value {
+    let start = std::time::Duration::from_secs(1_767_225_600 + u64::from(start));
+    let time = |ms: u32| {
+        humantime::format_rfc3339_millis(
+            std::time::UNIX_EPOCH + start + std::time::Duration::from_millis(ms.into()),
+        )
+    };
+    json!({"version": 2, "outcome": "whole", "window_id": format!("a-{window}"), "rank": rank, "attached_at": time(0).to_string(),
+        "ending_at": time(length).to_string(), "clock": {"boottime_ns": BOOT, "realtime_ns": start.as_nanos() as u64}})
 }
 
 /// Runs SQL on a database. `@` stands for the suffix of its tables.

@@ -1,6 +1,6 @@
 //! Which rank the others wait for.
 
-use elf_fixtures::scratch_dir;
+use elf_fixtures::{Random, scratch_dir};
 use serde_json::{Value, json};
 
 use super::fixtures::{Kind, RCCL, Trace, capture, json, report};
@@ -23,13 +23,12 @@ impl Job {
     }
 
     fn traces(&self) -> Vec<Trace> {
-        let mut seed = self.seed;
+        let mut random = Random::new(self.seed);
         let mut traces = vec![Trace::default(); self.ranks.len()];
         let mut times = vec![0; self.ranks.len()];
         for _ in 0..100 {
             for ((trace, time), (gemm, idle)) in traces.iter_mut().zip(&mut times).zip(&self.ranks) {
-                seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-                let end = *time + 1000 * gemm + (seed >> 33) as i64 % (1000 * self.noise + 1);
+                let end = *time + 1000 * gemm + random.below(1000 * self.noise as u64 + 1) as i64;
                 trace.add(Kind::Kernel, "gemm", *time, end);
                 *time = end + 1000 * idle + 100_000;
                 trace.add(Kind::Kernel, "relu", *time - 100_000, *time);
@@ -74,8 +73,8 @@ fn the_rank_that_waits_least_is_named_with_the_kernel_that_differs() {
     let expected = "\
 Window 1, 4 processes: 1,200 kernels on MI300X
 The others wait for rank 2 (python3, pid 898 on node1).
-They spend 47.4% of their time in communication, and it 5.3%. It spends the
-  difference in its kernels.
+That costs them 40.0 ms (42.1% of the window). It spends that time in its
+  kernels.
 
 GPU TIME                                      █ COMPUTE  ▒ COMM  · IDLE     SPAN
 rank 0  GPU 0  ████████████████▒▒▒▒▒▒▒▒▒▒▒▒▒▒     52.6%   47.4%    0.0%  95.0 ms

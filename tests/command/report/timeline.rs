@@ -62,9 +62,9 @@ fn slices_are_on_their_gpus_and_threads_with_an_arrow_from_each_launch() {
 fn no_slice_is_lost_or_bent_however_they_overlap() {
     let dir = scratch_dir();
     let (mut trace, mut expected) = (Trace::default(), Vec::new());
-    let mut seed = 7_u64;
+    let mut random = elf_fixtures::Random::new(7);
     for n in 0..1500 {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        let seed = random.below(u64::MAX);
         let (kind, start, length) = match n {
             0..300 => (Kind::Marker, 1000 + n, 1000 - 2 * n),
             _ => (

@@ -1,4 +1,4 @@
-//! A trace in CSV or rocpd is refused, or gives figures that agree with each other.
+//! A trace in CSV, JSON or rocpd is refused, or gives figures that agree with each other.
 #![no_main]
 
 #[allow(dead_code, unused_imports)]
@@ -10,7 +10,7 @@ use rusqlite::{Connection, MAIN_DB};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     for part in parts(file).unwrap_or_default() {
-        for time in part.gpus.iter().map(|(_, time)| time).chain([&part.time]) {
+        for time in part.gpus.iter().map(|gpu| &gpu.time).chain([&part.time]) {
             assert_eq!(time.busy_ns + time.idle_ns, time.span_ns);
             assert!(time.compute_ns.max(time.communication_ns) <= time.busy_ns);
             assert!(time.exposed_communication_ns <= time.communication_ns);
@@ -24,10 +24,13 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
 });
 
 fn parts(file: &[u8]) -> Result<Vec<ProcessTrace>, Fault> {
-    if Format::of(&file[..file.len().min(HEAD)], file.len() as u64)? == Format::Csv {
-        return read::csv::read(file, Task::Slices);
+    let ask = Task::Slices.into();
+    match Format::of(&file[..file.len().min(HEAD)], file.len() as u64)? {
+        Format::Csv => return read::csv::read(file, &ask),
+        Format::Json => return read::json::read(file, &ask),
+        Format::Rocpd => {}
     }
     let mut connection = Connection::open_in_memory().unwrap();
     connection.deserialize_read_exact(MAIN_DB, file, file.len(), true).map_err(Fault::unreadable)?;
-    read::rocpd::read(&connection, Task::Slices)
+    read::rocpd::read(&connection, &ask)
 }

@@ -227,11 +227,8 @@ mod tests {
                 try { std::regex{line}; std::cout << 'y'; } catch (std::regex_error &) { std::cout << 'n'; } }";
         let parts: Vec<_> =
             r"a z ( ) (?= [ ] [^ - { } 1 , * ? | ^ \ \w \b \x é [:d:] {2}".split(' ').collect();
-        let mut seed = 1u64;
-        let mut part = |_| {
-            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            parts[(seed >> 33) as usize % parts.len()]
-        };
+        let mut random = elf_fixtures::Random::new(1);
+        let mut part = |_| random.among(&parts);
         let drawn = (0..30_000).map(|n| (0..1 + n % 6).map(&mut part).collect::<String>());
         let patterns: Vec<_> = drawn.flat_map(|pattern| [format!("[{pattern}]"), pattern]).collect();
 

@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use super::super::database::{Database, bytes, integer};
 use super::super::environment::Environment;
 use super::super::model::{Fault, MOST_PROCESSES};
-use super::super::rocpd::{suffixes, too_many_processes};
+use super::super::rocpd::suffixes;
 
 /// In a file up to this size, or of unknown history, the unused parts of all pages are wiped too.
 const ALWAYS_SEARCHED: u64 = 16 << 20;
@@ -61,7 +61,7 @@ fn replace_rows(database: &Database<'_>, table: &str) -> Result<(), Fault> {
             without_arguments(&words).join(" "),
             Environment::parse(bytes(row, 2)).kept(),
         ));
-        if rows.len() > MOST_PROCESSES { Err(too_many_processes()) } else { Ok(()) }
+        if rows.len() > MOST_PROCESSES { Err(Fault::too_many_processes()) } else { Ok(()) }
     })?;
     for row in rows {
         connection.execute(

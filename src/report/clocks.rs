@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use attach_lib::internal::text::for_terminal;
 use attach_lib::{Cause, Problem};
 
-use crate::report::process::Process;
+use super::process::Process;
 
 /// What to add to the times of each process, and a warning if some of that is a guess.
 ///
