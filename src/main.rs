@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod confined;
 mod console;
 mod cycle;
 mod exit;
@@ -14,6 +15,7 @@ mod render;
 mod report;
 mod results;
 mod spelling;
+mod stacks;
 mod timed;
 mod watcher;
 mod workload;

@@ -57,8 +57,9 @@ pub mod internal {
     pub use crate::discover::{RANK_VARIABLES, host_name, node_name};
     pub use crate::parallel::in_parallel_on;
     pub use crate::problem::Diagnostics;
-    pub use crate::process::without_arguments;
-    pub use crate::session::{ListState, Listed, Listing, list};
+    pub use crate::process::{Code, Registers, ThreadCopy, without_arguments};
+    pub use crate::session::{ListState, Listed, Listing, Subject, list, subjects};
+    pub use crate::sys::map_file;
 
     pub mod doctor {
         pub use crate::doctor::*;

@@ -16,6 +16,7 @@
 //! - [`InstallBuilder::amd_register`] and [`InstallBuilder::real_rocr`] swap in AMD's real libraries.
 //! - [`Victim`] gives the job a thread that notices one kind of damage.
 //! - A [`Language`] replaces the job with a real program in Go, Java or Python.
+//! - A [`HungJob`] has ranks that are stuck in known places.
 //! - [`RootFs`] and [`Image`] put the job in a chroot, in namespaces or in Docker.
 //! - [`Bystander`] is a process that is no job; [`deny`] and [`KillAt`] hinder the attacher.
 //! - A [`Preload`] brings about one narrow moment in the job or the attacher.
@@ -107,6 +108,7 @@ pub mod elf;
 mod extras;
 mod fault_injection;
 mod files;
+mod hung;
 mod install;
 mod job;
 mod language;
@@ -126,6 +128,7 @@ pub use docker::{Container, Image};
 pub use extras::{add_kernel_loader, add_systems_profiler, add_trace_decoder};
 pub use fault_injection::{KillAt, deny};
 pub use files::{CAPTURE_RECORD, files_under, scratch_dir};
+pub use hung::HungJob;
 pub use install::{AMD_ROOT_VARIABLE, Install, InstallBuilder};
 pub use job::{Arrival, Disposition, Event, Job, JobBuilder, Wakeups};
 pub use language::Language;

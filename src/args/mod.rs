@@ -11,6 +11,7 @@ mod run;
 mod select;
 mod sent;
 mod size;
+mod stacks;
 mod values;
 
 use std::ffi::OsString;
@@ -30,8 +31,9 @@ pub use list::ListArgs;
 pub use pods::PodArgs;
 pub use report::ReportArgs;
 pub use run::RunArgs;
-use select::SelectArgs;
+pub use select::{NodeArgs, SelectArgs};
 pub use sent::Task;
+pub use stacks::StacksArgs;
 pub use values::{Cycles, distinct};
 use values::{PROCESSES, count, cycles, directory, duration, instant, milliseconds, pid, timeout, variable};
 
@@ -237,6 +239,8 @@ pub enum Command {
     Stop(StopArgs),
     /// Say what is slow, from the files of a capture.
     Report(ReportArgs),
+    /// Say which rank of a hung job is stuck, and where.
+    Stacks(StacksArgs),
     /// Show each ROCm process and whether it can be attached to.
     List(ListArgs),
     /// Name what stands between you and a trace, and how to fix it.
@@ -379,14 +383,8 @@ pub struct StopArgs {
 pub struct CommonArgs {
     #[command(flatten)]
     pub select: SelectArgs,
-    /// With --slurm-job on one of the job's nodes, go to all of them.
-    #[arg(long, requires = "slurm_job", conflicts_with_all = ["pid", "container"], help_heading = PROCESSES)]
-    #[arg(hide_short_help = true)]
-    pub all_nodes: bool,
-    /// With --slurm-job, stay on this node without asking Slurm.
-    #[arg(long, requires = "slurm_job", conflicts_with = "all_nodes", help_heading = PROCESSES)]
-    #[arg(hide_short_help = true)]
-    pub this_node: bool,
+    #[command(flatten)]
+    pub nodes: NodeArgs,
     /// Which copy of librocprofiler-register to call, if the job has several.
     #[arg(long, value_name = "PATH", help_heading = PROCESSES, hide_short_help = true)]
     #[serde(with = "sent::path")]

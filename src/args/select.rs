@@ -49,6 +49,19 @@ pub struct SelectArgs {
     pub attach_children: bool,
 }
 
+/// Which of a Slurm job's nodes are meant.
+#[derive(Clone, Debug, Args, Serialize, Deserialize)]
+pub struct NodeArgs {
+    /// With --slurm-job on one of the job's nodes, go to all of them.
+    #[arg(long, requires = "slurm_job", conflicts_with_all = ["pid", "container"], help_heading = PROCESSES)]
+    #[arg(hide_short_help = true)]
+    pub all_nodes: bool,
+    /// With --slurm-job, stay on this node without asking Slurm.
+    #[arg(long, requires = "slurm_job", conflicts_with = "all_nodes", help_heading = PROCESSES)]
+    #[arg(hide_short_help = true)]
+    pub this_node: bool,
+}
+
 impl SelectArgs {
     /// Whether pids or a container are named, which ties the command to this machine.
     pub fn names_processes(&self) -> bool {

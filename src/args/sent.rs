@@ -12,6 +12,7 @@ pub enum Task {
     Stop(Box<StopArgs>),
     List(Box<ListArgs>),
     Doctor(Box<DoctorArgs>),
+    Stacks(Box<super::StacksArgs>),
 }
 
 impl Task {
@@ -23,6 +24,7 @@ impl Task {
             Self::Stop(_) => "stop",
             Self::List(_) => "list",
             Self::Doctor(_) => "doctor",
+            Self::Stacks(_) => "stacks",
         }
     }
 }

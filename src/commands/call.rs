@@ -99,7 +99,7 @@ fn reach(
         return pods::reach(&pod_task, Some((inbox, outline.windows())), interrupts)
             .map(|roster| Some((roster, None)));
     }
-    let Some(nodes) = fleet::nodes_to_reach(outline.common)? else { return Ok(None) };
+    let Some(nodes) = fleet::nodes_to_reach(select, &outline.common.nodes)? else { return Ok(None) };
     let (options, _) = options.portable(spelling::rocattach)?;
     srun::reach(&nodes, Request { task: task.clone(), options, pod: None })
         .map(|roster| Some((roster, Some(nodes))))

@@ -12,6 +12,7 @@ mod rocprof_attach;
 mod rocprof_sys_attach;
 mod run;
 mod serve;
+mod stacks;
 
 use crate::args::{Cli, Command, Invocation, Task};
 use crate::exit::Exit;
@@ -35,6 +36,7 @@ fn run_own(cli: Cli) -> Exit {
         Some(Command::Run(args)) => run::run(&args),
         Some(Command::Stop(args)) => call::run(&Task::Stop(args.into())),
         Some(Command::Report(args)) => report::run(&args),
+        Some(Command::Stacks(args)) => stacks::run(&args),
         Some(Command::List(args)) => list::run(&args),
         Some(Command::Counters(args)) => counters::run(&args),
         Some(Command::Doctor(args)) => doctor::run(&args),

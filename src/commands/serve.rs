@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use attach_lib::{Options, Problem};
 
-use super::{doctor, list};
+use super::{doctor, list, stacks};
 use crate::args::Task;
 use crate::cycle::{self, Files, RunPlan, Runner};
 use crate::exit::Exit;
@@ -39,6 +39,7 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
     match (&task, RunPlan::of(&task)) {
         (Task::List(args), _) => uplink.end(&list::here(args, pod.as_ref(), outbox.as_ref())),
         (Task::Doctor(args), _) => uplink.end(&doctor::verdict(args, &options, pod.as_ref())),
+        (Task::Stacks(args), _) => uplink.end(&stacks::here(args, pod.as_ref(), &interrupts)),
         (_, outline) => {
             let (outline, _) = outline.ok_or("the task is unknown")?;
             let called = match pod.as_ref().zip(outbox.as_ref()) {

@@ -41,7 +41,7 @@ impl<'a> RunPlan<'a> {
             Task::Stop(args) => {
                 (Self { common: &args.common, start: None, capture: None }, args.common.options())
             }
-            Task::List(_) | Task::Doctor(_) => return None,
+            Task::List(_) | Task::Doctor(_) | Task::Stacks(_) => return None,
         })
     }
 

@@ -4,6 +4,7 @@
 //! stdout of a `link`. `srun` and `pods` are the two ways to get there. A node sends the same updates that a local
 //! run hands to the terminal. A pod shares no file system with us, so it sends its captures too.
 
+mod answers;
 mod frame;
 mod lead;
 mod link;

@@ -3,7 +3,7 @@
 use attach_lib::internal::node_name;
 use attach_lib::{Cause, Problem, SlurmJob};
 
-use crate::args::CommonArgs;
+use crate::args::{NodeArgs, SelectArgs};
 use crate::console;
 
 /// The nodes of a job or a step.
@@ -15,9 +15,9 @@ pub struct Nodes {
 }
 
 /// The nodes to run on through `srun`, or nothing if the command is for this machine.
-pub fn nodes_to_reach(args: &CommonArgs) -> Result<Option<Nodes>, Problem> {
-    let Some(job) = args.select.slurm_job else { return Ok(None) };
-    if args.this_node || args.select.names_processes() {
+pub fn nodes_to_reach(select: &SelectArgs, args: &NodeArgs) -> Result<Option<Nodes>, Problem> {
+    let Some(job) = select.slurm_job else { return Ok(None) };
+    if args.this_node || select.names_processes() {
         return Ok(None);
     }
     // Started by srun or mpirun on many nodes at once, none of us should ask the controller.

@@ -6,19 +6,12 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use nix::sys::prctl;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::Signal;
-use nix::unistd::{Gid, Uid, geteuid, setfsgid, setfsuid, setgroups, setresgid, setresuid};
+use nix::unistd::{setfsgid, setfsuid};
 use rusqlite::{Connection, OpenFlags};
-use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
 use super::read::{self, Ask, Fault, Format, Task, clean};
 use super::wire::{self, Answer};
-
-const NOBODY: u32 = 65534;
-const MOST_MEMORY: u64 = 2 << 30;
+use crate::confined::{self, Unconfined};
 
 /// Reads what is asked from standard output, which is a socket, and writes the answer to it.
 pub fn serve() {
@@ -27,7 +20,7 @@ pub fn serve() {
 
 fn work() -> Answer {
     let mut line = Vec::new();
-    BufReader::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)).read_until(b'\n', &mut line)?;
+    BufReader::new(confined::parent()?).read_until(b'\n', &mut line)?;
     let ask: Ask = serde_json::from_slice(&line).map_err(Fault::unreadable)?;
     let (task, file) = (ask.task, File::from(io::stdin().as_fd().try_clone_to_owned()?));
     let metadata = file.metadata()?;
@@ -96,86 +89,13 @@ fn connect(task: Task, file: &Metadata) -> Result<Connection, Fault> {
     Ok(connection)
 }
 
-/// Gives up every right that parsing does not need.
 fn confine(task: Task, file: &Metadata) -> Result<(), Fault> {
-    let failed = |error| Fault::unreadable(format!("its reader cannot be confined: {error}"));
-    // Root that cannot become another user cannot have captured another user's job either, so a
-    // file of root's is its own.
-    if geteuid().is_root()
-        && let Err(error) = become_nobody()
-        && file.uid() != 0
-    {
-        let why =
-            format!("it belongs to user {}, and root cannot give up its rights here ({error})", file.uid());
-        return Err(Fault::unreadable(why)
-            .fix("run the report as an ordinary user, or give the container CAP_SETUID and CAP_SETGID."));
-    }
-    let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-        .map_err(|error| failed(nix::Error::from_raw(error.raw_os_error())))?;
-    prctl::set_no_new_privs().map_err(failed)?;
-    prctl::set_dumpable(false).map_err(failed)?;
-    // One that changes a file is better left to finish.
-    if !task.writes() {
-        prctl::set_pdeathsig(Signal::SIGKILL).map_err(failed)?;
-    }
-    let limits = [
-        (Resource::RLIMIT_AS, MOST_MEMORY),
-        (Resource::RLIMIT_CPU, wire::cpu_limit(file.len()).as_secs()),
-        (Resource::RLIMIT_CORE, 0),
-        (Resource::RLIMIT_NPROC, 0),
-        (Resource::RLIMIT_NOFILE, 0),
-        (Resource::RLIMIT_FSIZE, if task.writes() { file.len().saturating_add(1 << 20) } else { 0 }),
-    ];
-    for (resource, wanted) in limits {
-        let limit = getrlimit(resource).map_err(failed)?.0.min(wanted);
-        setrlimit(resource, limit, limit).map_err(failed)?;
-    }
-    filter_system_calls()
-        .map_err(|error| Fault::unreadable(format!("its reader cannot be confined: {error}")))
-}
-
-/// Leaves this thread the files that it has open, and its memory. Every other system call fails.
-fn filter_system_calls() -> Result<(), seccompiler::Error> {
-    use nix::libc::*;
-    #[rustfmt::skip]
-    let allowed = [
-        SYS_read, SYS_pread64, SYS_write, SYS_writev, SYS_pwrite64, SYS_lseek, SYS_ftruncate, SYS_close,
-        SYS_fstat, SYS_stat, SYS_lstat, SYS_newfstatat, SYS_statx, SYS_access,
-        SYS_brk, SYS_mmap, SYS_mremap, SYS_mprotect, SYS_munmap, SYS_madvise, SYS_futex,
-        SYS_getpid, SYS_getrandom, SYS_clock_gettime, SYS_gettimeofday,
-        SYS_sigaltstack, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_exit, SYS_exit_group,
-    ];
-    let (rules, refusal) =
-        (allowed.map(|call| (call, Vec::new())).into(), SeccompAction::Errno(EPERM as u32));
-    let filter = SeccompFilter::new(rules, refusal, SeccompAction::Allow, TargetArch::x86_64)?;
-    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
-}
-
-fn become_nobody() -> nix::Result<()> {
-    let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
-    setgroups(&[])?;
-    setresgid(gid, gid, gid)?;
-    setresuid(uid, uid, uid)
-}
-
-#[cfg(test)]
-mod tests {
-    use nix::unistd::Pid;
-
-    use super::*;
-
-    #[test]
-    fn a_reader_cannot_remove_rename_open_or_signal() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let (path, other) = (file.path(), file.path().with_extension("other"));
-        let confined = || {
-            filter_system_calls().unwrap();
-            let signal = nix::sys::signal::kill(Pid::this(), None).map_err(io::Error::from);
-            [fs::remove_file(path), fs::rename(path, &other), File::open(path).map(drop), signal]
-        };
-        for result in std::thread::scope(|scope| scope.spawn(confined).join().unwrap()) {
-            assert_eq!(result.unwrap_err().kind(), io::ErrorKind::PermissionDenied);
-        }
-    }
+    confined::confine(wire::allowance(task, file.len()), file.uid()).map_err(|why| match why {
+        Unconfined::StaysRoot(error) => Fault::unreadable(format!(
+            "it belongs to user {}, and root cannot give up its rights here ({error})",
+            file.uid()
+        ))
+        .fix("run the report as an ordinary user, or give the container CAP_SETUID and CAP_SETGID."),
+        Unconfined::Failed(error) => Fault::unreadable(format!("its reader cannot be confined: {error}")),
+    })
 }

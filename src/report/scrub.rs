@@ -18,7 +18,8 @@ use super::find::{Sought, Source, find};
 use super::messages::cannot;
 use super::read::clean::json::is_amds;
 use super::read::{Fault, Format, HEAD, Task};
-use super::sandbox::{TimeLimit, ask_child, on_all_cores};
+use super::sandbox::{TimeLimit, ask_child};
+use crate::confined::on_all_cores;
 
 /// Cleans a file that is being delivered, in place.
 pub fn clean(path: &Path, file: File) -> Result<(), String> {

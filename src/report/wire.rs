@@ -1,20 +1,22 @@
 //! What passes between rocattach and the child that parses a file for it.
 //!
-//! They share a socket, which is the child's standard output. The child is sent one line of JSON. The answer is a line of JSON. The slices of each table follow it, if they were asked for.
+//! The child is sent one line of JSON. The answer is a line of JSON. The slices of each table follow it, if they were asked for.
 
 use std::io::{self, BufRead, Read, Write};
 use std::time::Duration;
 
 use super::read::{Fault, MOST_SLICES, ProcessTrace, Slice, Task};
+use crate::confined::Allowance;
 
 const LONGEST_JSON: u64 = 512 << 20;
 
 /// The processes of a file, or why there are none.
 pub type Answer = Result<Vec<ProcessTrace>, Fault>;
 
-/// The CPU time that a file of this size may take: ten seconds, and one for each 5 MB up to an hour.
-pub fn cpu_limit(bytes: u64) -> Duration {
-    Duration::from_secs((10 + bytes / 5_000_000).min(3600))
+/// What the child may do with a file of this size. It gets ten seconds, and one for each 5 MB up to an hour.
+pub fn allowance(task: Task, bytes: u64) -> Allowance {
+    let cpu_time = Duration::from_secs((10 + bytes / 5_000_000).min(3600));
+    Allowance { cpu_time, file_size: task.writes().then(|| bytes.saturating_add(1 << 20)) }
 }
 
 /// Sends an answer.

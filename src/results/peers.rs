@@ -73,7 +73,7 @@ fn wrote_nothing(row: &Row) -> Update {
     let problem =
         Problem::new(Cause::Output, format!("{} wrote nothing, while other ranks did", name(&row.who)))
             .detail("It may be stuck, or its detach may have failed, which ROCm does not always report.")
-            .fix("look at its stderr; if it is meant to be idle, leave it out with --ranks.");
+            .fix("`rocattach stacks` shows where it stands. Look at its stderr too; if it is meant to be idle, leave it out with --ranks.");
     Update::failure(&row.who, problem)
 }
 

@@ -1,7 +1,7 @@
 //! Measures rocattach beside a baseline for each figure, in one run, behind AMD's real library.
 //!
 //! `cargo run --release --example bench [WORD]` runs the measurements whose name holds WORD. It
-//! needs gdb, and `ROCATTACH_TEST_AMD_ROOT` as `.ci/fetch-amd-register` describes it.
+//! needs gdb, eu-stack, and `ROCATTACH_TEST_AMD_ROOT` as `.ci/fetch-amd-register` describes it.
 
 mod counters;
 mod delivery;
@@ -12,6 +12,7 @@ mod release;
 mod report;
 mod scale;
 mod speed;
+mod stacks;
 
 use measure::Bench;
 
@@ -28,6 +29,7 @@ fn main() {
         .chain(counters::ALL)
         .chain(delivery::ALL)
         .chain(report::ALL)
+        .chain(stacks::ALL)
         .filter(|(name, _)| name.contains(&word))
     {
         println!("{name}");

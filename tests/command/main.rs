@@ -42,6 +42,7 @@ mod runs_on_slurm;
 mod selection;
 mod slurm;
 mod snapshots;
+mod stacks;
 mod stand_ins;
 mod support;
 mod survival;

@@ -17,9 +17,16 @@ const LONG_MODE: u64 = 0x33;
 /// A thread that takes longer to stop is frozen or stuck in the kernel.
 const LONGEST_STOP: Duration = Duration::from_secs(5);
 /// Waits that fail with EINTR on a bare stop, having done nothing, and can simply be issued again.
-const FRAGILE_WAITS: [i64; 11] = [
+const FRAGILE_WAITS: [i64; 18] = [
     libc::SYS_read,
+    libc::SYS_readv,
     libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_io_uring_enter,
     libc::SYS_accept,
     libc::SYS_accept4,
     libc::SYS_epoll_wait,

@@ -22,7 +22,7 @@ use nix::errno::Errno;
 pub use chain::{Chain, STEP_SIZE, is_in_flight, lies_under_a_chain};
 pub use gadgets::Gadgets;
 pub use running::{Ending, Fault, Flight, Running};
-pub use stop::Stopped;
+pub use stop::{Stopped, while_stopped};
 pub use suspension::{begin_tracing, without_tracing};
 pub use tracer::{Deadline, Tracer};
 pub use waits::Wait;

@@ -1,6 +1,7 @@
 //! Holds one thread stopped, and commits a chain to it.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use libc::user_regs_struct as Registers;
 use nix::sys::ptrace::{self, Options};
@@ -20,6 +21,22 @@ pub struct Stopped<'a> {
     tid: Pid,
     registers: Registers,
     has_written: Cell<bool>,
+}
+
+/// Stops one thread, hands its registers to `copy`, and lets it go on as it was.
+pub fn while_stopped<T: Send>(
+    process: &Process,
+    tid: Pid,
+    copy: impl FnOnce(&Registers) -> T + Send,
+) -> Result<T, CallError> {
+    let _tracing = super::begin_tracing();
+    Tracer::run(|tracer| {
+        let deadline = Deadline { timeout: Duration::MAX, give_up: &false.into(), alert: &drop };
+        let copied = copy(&Stopped::seize(tracer, process, tid, deadline)?.registers);
+        // The tracer's end would let it go too, but later.
+        let _ = ptrace::detach(tid, None);
+        Ok(copied)
+    })?
 }
 
 impl<'a> Stopped<'a> {

@@ -70,8 +70,8 @@ impl Findings {
         if is_empty {
             // Most releases of ROCm report success whatever has become of the detach.
             let causes = [
-                "The cause is not known: the tool may have had nothing to record, or its detach may",
-                "have failed, which ROCm does not always report. The job's stderr may say.",
+                "The tool may have had nothing to record, or its detach may have failed, which ROCm does not always report.",
+                "The job's stderr may say. A job that hangs leaves no record: `rocattach stacks` shows where it stands.",
             ];
             let causes = causes.into_iter().filter(|_| has_ended_well).map(String::from);
             diagnostics.warn(problem(format!("a capture of pid {pid} wrote nothing")).details(causes));

@@ -3,6 +3,7 @@
 mod access;
 mod cgroup;
 pub mod child;
+mod code;
 mod condition;
 mod entry;
 mod environment;
@@ -37,6 +38,7 @@ use nix::sys::stat::Mode;
 pub use nix::unistd::Pid;
 
 pub use access::{Access, Credentials};
+pub use code::{Code, Registers, ThreadCopy};
 pub use entry::{Entry, path_of};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use environment::Memory;

@@ -24,10 +24,12 @@ pub fn is_untimed_futex_wait(number: u64, operation: u64, timeout: u64) -> bool 
 }
 
 /// Where a thread sleeps.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sleep {
     /// Its stack pointer.
     pub stack_pointer: u64,
+    /// Its instruction pointer.
+    pub instruction_pointer: u64,
     /// The number and the arguments of its system call, if it is in one.
     pub call: Option<(u64, [u64; 6])>,
 }
@@ -73,15 +75,25 @@ impl Process {
         Ok(self.threads()?.into_iter().find(is_named))
     }
 
-    /// Where a thread sleeps, unless it is running.
+    /// Where a thread sleeps, unless it is running or that cannot be read.
     pub fn sleep_of(&self, tid: Pid) -> Option<Sleep> {
+        self.try_sleep_of(tid).ok()?
+    }
+
+    /// Where a thread sleeps, unless it is running.
+    pub fn try_sleep_of(&self, tid: Pid) -> Result<Option<Sleep>, ProcessError> {
         // The system call's number and six arguments, or only -1; then the stack and instruction pointers.
-        let line = self.read(&format!("task/{tid}/syscall")).ok()?;
-        let words: Vec<_> = str::from_utf8(&line).ok()?.split_whitespace().collect();
+        let line = self.read(&format!("task/{tid}/syscall"))?;
+        let words: Vec<_> = str::from_utf8(&line).unwrap_or_default().split_whitespace().collect();
         let hex = |index: usize| u64::from_str_radix(words.get(index)?.strip_prefix("0x")?, 16).ok();
         let call =
             || Some((words.first()?.parse().ok()?, [hex(1)?, hex(2)?, hex(3)?, hex(4)?, hex(5)?, hex(6)?]));
-        Some(Sleep { stack_pointer: hex(words.len().checked_sub(2)?)?, call: call() })
+        let pointers = words.len().checked_sub(2).and_then(|last| hex(last).zip(hex(last + 1)));
+        Ok(pointers.map(|(stack_pointer, instruction_pointer)| Sleep {
+            stack_pointer,
+            instruction_pointer,
+            call: call(),
+        }))
     }
 
     /// Its children, or nothing if this kernel keeps no such lists or they cannot be read.

@@ -36,7 +36,7 @@ impl<'a> Stall<'a> {
         }
         (seen.1.elapsed() >= PATIENCE && !self.has_warned.swap(true, Ordering::Relaxed)).then(|| {
             Problem::new(Cause::Busy, format!("the detach in pid {} seems to have stalled", self.process.pid()))
-                .detail("On ROCm 7.1 and 7.2 it waits for every running kernel, so one may be hung.")
+                .detail("On ROCm 7.1 and 7.2 it waits for every running kernel, so one may be hung. `rocattach stacks` shows who waits for it.")
                 .detail("Until it returns, the job can neither make a queue nor exit. Letting go does not change that.")
                 .fix("wait for the kernel. If it never ends, checkpoint the job and end it with SIGKILL.")
         })

@@ -59,3 +59,9 @@ pub fn random() -> nix::Result<u64> {
     Errno::result(unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), 0) })?;
     Ok(u64::from_ne_bytes(bytes))
 }
+
+/// Maps a file for reading. Only a confined child may call this: it dies if someone shortens the file.
+pub fn map_file(file: &std::fs::File) -> std::io::Result<memmap2::Mmap> {
+    // SAFETY: another process can change the bytes, or take them away. The caller has no rights, and its answer is not trusted.
+    unsafe { memmap2::Mmap::map(file) }
+}

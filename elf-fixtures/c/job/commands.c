@@ -92,6 +92,7 @@ void serve_commands(void) {
     for (char *rest; (rest = next_command());) {
         const char *verb = next_word(&rest);
         if (equal(verb, "ping")) reply("%s", worker_advances() ? "pong" : "the worker is stuck");
+        else if (equal(verb, "hang")) reply("%s", hang_worker(rest) ? "ok" : "the worker is stuck");
         else if (equal(verb, "check")) reply("%s", check());
         else if (equal(verb, "getenv")) print_variable(rest);
         else if (equal(verb, "setenv")) reply_outcome(set_variable(rest));

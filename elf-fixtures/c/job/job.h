@@ -13,6 +13,9 @@ int register_table(const char *name);
 /* worker.c */
 void start_worker(void);
 bool worker_advances(void);
+/* Has the worker wait for good: for a `kernel`, which takes real ROCr, or in `read`. Returns once it is about to. */
+bool hang_worker(const char *how);
+extern atomic_bool kernel_hangs;
 
 /* runtime.c */
 void runtime_start(void);

@@ -48,7 +48,8 @@ void runtime_start(void) {
 
 void runtime_step(unsigned long round) {
     if (!started) return;
-    hsa_signal_store_relaxed(done, 1);
+    /* The model runs no kernels. One that never ends is a packet after which the signal is still not 0. */
+    hsa_signal_store_relaxed(done, kernel_hangs ? 2 : 1);
     uint64_t index = hsa_queue_add_write_index_relaxed(queue, 1);
     hsa_barrier_and_packet_t *ring = queue->base_address, *packet = &ring[index % queue->size];
     *packet = (hsa_barrier_and_packet_t){.header = HSA_PACKET_TYPE_INVALID, .completion_signal = done};

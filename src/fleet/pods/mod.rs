@@ -2,7 +2,6 @@
 //!
 //! A pod's captures wait in its `outbox`, within its `limits`, until it can `send` them and we `receive` them.
 
-mod ask;
 mod enter;
 mod kubectl;
 pub(super) mod limits;
@@ -15,7 +14,6 @@ mod receive;
 mod send;
 mod spec;
 
-pub use ask::ask;
 pub use outbox::{Outbox, room_limit};
-pub use reach::{PodTask, reach};
+pub use reach::{PodTask, ask, reach};
 pub use send::PodSink;

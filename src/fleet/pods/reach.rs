@@ -14,6 +14,7 @@ use super::program::Program;
 use super::receive::Receiver;
 use super::spec::JobContainer;
 use crate::args::{PodArgs, Task};
+use crate::fleet::answers::Answers;
 use crate::fleet::link::{Downlink, Pipes};
 use crate::fleet::roster::{Roster, Watched};
 use crate::fleet::wire::{Order, Request};
@@ -29,6 +30,14 @@ pub struct PodTask<'a> {
     pub container: Option<&'a str>,
     pub task: &'a Task,
     pub options: &'a Options,
+}
+
+/// Has pods run a command that only looks.
+pub fn ask<T: serde::de::DeserializeOwned>(pod_task: &PodTask<'_>, interrupts: &Interrupts) -> Answers<T> {
+    match reach(pod_task, None, interrupts) {
+        Ok(roster) => roster.answers(interrupts),
+        Err(problem) => (Default::default(), vec![problem]),
+    }
 }
 
 /// Starts this program in each pod, and then sends all the request. The captures of so many windows go to `inbox`.

@@ -13,7 +13,7 @@ use crate::fleet::roster::Heard;
 use crate::fleet::wire::{FileHeader, Message, Order};
 use crate::results::Update;
 
-const LONGEST_MESSAGE: usize = 16 << 20;
+const LONGEST_MESSAGE: usize = 128 << 20;
 
 /// The reader of one pod's link.
 pub struct Receiver {

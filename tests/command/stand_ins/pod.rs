@@ -117,3 +117,10 @@ fn flat_results_arrive_in_the_output_directory_itself() {
     let ran = Pod::new().run("--duration 0s --flat -o run").exits(0);
     assert_eq!(ran.files(), [ran.cwd().join("run_trace.csv")]);
 }
+
+#[test]
+fn a_pods_stacks_are_read() {
+    let pod = Pod::new();
+    let all = pod.run("stacks --json --samples 1").exits(0).json();
+    assert!(all["processes"][0]["threads"][0]["frames"].to_string().contains("\"main\""), "{all}");
+}

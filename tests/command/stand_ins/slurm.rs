@@ -102,3 +102,14 @@ fn one_rank_of_a_job_of_vllms_shape_is_captured_in_a_task() {
     let _job = server.start(&format!("env SLURM_JOB_ID={} SLURM_PROCID=0 $RUN $PYTHON serve.py", cluster.id));
     crate::launch::vllm::assert_rank_1(&cluster.run("--ranks 1 --duration 0s --json").exits(0));
 }
+
+#[test]
+fn the_stacks_of_all_nodes_are_compared() {
+    let cluster = Cluster::new(&["a", "b", "c"]);
+    cluster.ranks.iter().for_each(|rank| assert_eq!(rank.ask("hang read"), "ok"));
+    cluster.ranks[1].signal(Signal::SIGKILL);
+    cluster.ranks[1].wait();
+    let all = cluster.run("stacks --json --ranks 0-2").exits(5).says(&["rank 1"]).json();
+    assert_eq!([&all["processes"][0]["host"], &all["processes"][1]["host"]], ["a", "c"]);
+    assert_eq!(all["odd"], serde_json::json!([]));
+}
