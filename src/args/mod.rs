@@ -4,6 +4,7 @@ mod amd;
 mod collect;
 mod counters;
 mod doctor;
+mod help;
 mod list;
 mod pods;
 mod report;
@@ -48,10 +49,6 @@ pub const AS_WATCHER: &str = "--watching";
 
 const WHEN: &str = "When";
 const RESULTS: &str = "Tool and results";
-
-/// `-h` leaves out the headings and the rarer commands, to fit one screen.
-const SHORT_HELP: &str = "{about}\n{usage-heading} {usage}\nCommands:\n{subcommands}\n  `--help` also has counters, resolve, completions and --version\nOptions:\n{options}";
-const SHORT_HELP_OF_START: &str = "{about}\n{usage-heading} {usage}\n\n{options}";
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -123,8 +120,8 @@ fn without_leftovers(command: clap::Command) -> clap::Command {
 
 /// Attach AMD's ROCm profiler to a running GPU job, and detach again.
 ///
-/// The job must have been started with ROCP_TOOL_ATTACH=1. It carries on even if rocattach is
-/// killed. Variables named ROCP* are forwarded to it.
+/// Start the job with `rocattach run`. It carries on even if rocattach is killed. Variables named
+/// ROCP* are forwarded to it.
 #[derive(Debug, Parser)]
 #[command(name = "rocattach", version, max_term_width = 100, after_long_help = EXIT_CODES)]
 #[command(
@@ -160,18 +157,9 @@ impl Cli {
     }
 
     fn any_command() -> Self {
-        let mut command = without_leftovers(Self::command()).mut_subcommands(without_leftovers);
-        let words = as_meant(std::env::args_os().collect());
-        let mut own = std::env::args_os().take_while(|word| word != "--");
-        if std::env::args_os().len() < 2 || own.any(|word| word == "-h") {
-            command = command
-                .help_template(SHORT_HELP)
-                .disable_version_flag(true)
-                .mut_subcommand("start", |start| start.help_template(SHORT_HELP_OF_START));
-            for name in ["counters", "resolve", "completions"] {
-                command = command.mut_subcommand(name, |rare| rare.hide(true));
-            }
-        }
+        let mut words = as_meant(std::env::args_os().collect());
+        let command = without_leftovers(Self::command()).mut_subcommands(without_leftovers);
+        let mut command = help::shaped_for(command, &mut words);
         let parsed = command.try_get_matches_from_mut(words);
         let parsed = parsed.and_then(|mut matches| Self::from_arg_matches_mut(&mut matches));
         let cli = parsed.unwrap_or_else(|error| match better_message(&error) {

@@ -102,22 +102,26 @@ impl<'a> Image<'a> {
         Some((symbols, StringTable::new(table(elf::DT_STRTAB)?)))
     }
 
+    /// The address to which the instruction that ends at `end` refers, by its last four bytes.
+    pub fn target_before(&self, end: u64) -> Option<u64> {
+        Some(
+            end.wrapping_add_signed(i32::from_le_bytes(*self.at(end.checked_sub(4)?)?.first_chunk()?).into()),
+        )
+    }
+
+    /// The slot through which the code at an address jumps to another file, if it is such a stub.
+    pub fn stubs_slot(&self, address: u64) -> Option<u64> {
+        let jump = self.at(address)?.windows(2).take(11).position(|code| code == [0xff, 0x25])?;
+        self.target_before(address.wrapping_add(jump as u64 + 6))
+    }
+
     /// The function of another file that the instruction before `address` calls.
     ///
     /// ROCm's functions jump on through a table, and so leave no frame with their name.
     pub fn import_called_before(&self, address: u64, bias: u64) -> Option<String> {
-        let target = |end: u64| {
-            Some(end.wrapping_add_signed(
-                i32::from_le_bytes(*self.at(end.checked_sub(4)?)?.first_chunk()?).into(),
-            ))
-        };
         let slot = match self.at(address.checked_sub(6)?)? {
-            [0xff, 0x15, ..] => target(address)?,
-            [_, 0xe8, ..] => {
-                let stub = target(address)?;
-                let jump = self.at(stub)?.windows(2).take(11).position(|code| code == [0xff, 0x25])?;
-                target(stub.wrapping_add(jump as u64 + 6))?
-            }
+            [0xff, 0x15, ..] => self.target_before(address)?,
+            [_, 0xe8, ..] => self.stubs_slot(self.target_before(address)?)?,
             _ => return None,
         };
         let relocations = |(start, size)| {

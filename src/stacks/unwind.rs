@@ -13,6 +13,8 @@ use super::image::{Image, Unwinding};
 use super::model::Frame;
 
 const MOST_FRAMES: usize = 1024;
+/// So much of a function is searched for a jump.
+const LONGEST_SEARCHED: u64 = 4096;
 const RBP: usize = X86_64::RBP.0 as usize;
 const RSP: usize = X86_64::RSP.0 as usize;
 const RIP: usize = X86_64::RA.0 as usize;
@@ -89,19 +91,39 @@ fn locate(files: &[Loaded<'_>], address: u64) -> Option<(usize, u64)> {
     })
 }
 
-fn follows_a_call(files: &[Loaded<'_>], address: u64) -> Option<bool> {
+/// Whether the instruction before `address` may have led to the function that starts at `callee`, in some file.
+fn may_call(files: &[Loaded<'_>], address: u64, callee: u64) -> Option<bool> {
     let (file, address) = locate(files, address)?;
-    let code: &[u8; 7] = files[file].image.as_ref()?.at(address.checked_sub(7)?)?.first_chunk()?;
-    Some(
-        code[2] == 0xe8
-            || [0, 1, 3, 4, 5].into_iter().any(|at| code[at] == 0xff && code[at + 1] & 0x38 == 0x10),
-    )
+    let image = files[file].image.as_ref()?;
+    let code: &[u8; 7] = image.at(address.checked_sub(7)?)?.first_chunk()?;
+    if code[2] != 0xe8 {
+        return Some([0, 1, 3, 4, 5].into_iter().any(|at| code[at] == 0xff && code[at + 1] & 0x38 == 0x10));
+    }
+    // The function that it calls is the callee, or jumps to it, or is a stub that jumps to another file.
+    let target = image.target_before(address)?;
+    let (body, length) =
+        (image.at(target)?, image.unwinding(target).map_or(0, |it| it.entry.len()).min(LONGEST_SEARCHED));
+    let jumps = |(at, byte): (u64, &u8)| match byte {
+        0xe9 => image.target_before(target.wrapping_add(at + 5)) == Some(callee),
+        0xeb => body
+            .get(at as usize + 1)
+            .is_some_and(|by| target.wrapping_add(at + 2).wrapping_add_signed((*by as i8).into()) == callee),
+        _ => false,
+    };
+    Some(target == callee || image.stubs_slot(target).is_some() || (0..length).zip(body).any(jumps))
 }
 
-/// Finds the frame pointer of a function that starts with `code`. The kernel does not show that of a sleeping thread.
+/// Finds where the frame of the function at `start` ends, without its frame pointer. The kernel does not show a sleeping thread's.
 ///
-/// It points at the word before the first return address above the function's own variables, where stale ones may lie.
-fn frame_pointer(files: &[Loaded<'_>], stack: &Stack<'_>, pointer: u64, code: &[u8]) -> Option<u64> {
+/// That is after the first return address above the function's own variables, where stale ones may lie.
+fn end_of_frame(
+    files: &[Loaded<'_>],
+    stack: &Stack<'_>,
+    pointer: u64,
+    image: &Image<'_>,
+    start: u64,
+) -> Option<u64> {
+    let code = image.at(start)?;
     // The prologue makes room with `sub $N, %rsp`, for a large frame a page at a time.
     let (mut variables, mut rest) = (0, &code[..code.len().min(96)]);
     while let Some(at) = rest.windows(3).position(|bytes| matches!(bytes, [0x48, 0x81 | 0x83, 0xec])) {
@@ -115,10 +137,10 @@ fn frame_pointer(files: &[Loaded<'_>], stack: &Stack<'_>, pointer: u64, code: &[
     }
     let slots =
         (pointer.checked_add(variables)?..stack.start.saturating_add(stack.bytes.len() as u64)).step_by(8);
-    slots.into_iter().find(|slot| {
-        slot % 16 == 0
-            && stack.word(slot.wrapping_add(8)).and_then(|word| follows_a_call(files, word)) == Some(true)
-    })
+    let is_return = |slot: &u64| {
+        slot % 16 == 8 && stack.word(*slot).and_then(|word| may_call(files, word, start)) == Some(true)
+    };
+    slots.into_iter().find(is_return)?.checked_add(8)
 }
 
 /// The registers of the function that called the one at `address`.
@@ -126,16 +148,15 @@ fn caller(
     files: &[Loaded<'_>],
     stack: &Stack<'_>,
     (image, how, address): (&Image<'_>, &Unwinding<'_>, u64),
-    mut registers: Registers,
+    registers: Registers,
 ) -> Option<Registers> {
     let mut context = UnwindContext::new();
     let row = how.entry.unwind_info_for_address(&how.section, &how.bases, &mut context, address).ok()?;
     let cfa = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register: X86_64::RBP, .. } if registers[RBP].is_none() => {
+            end_of_frame(files, stack, registers[RSP]?, image, how.entry.initial_address())?
+        }
         CfaRule::RegisterAndOffset { register, offset } => {
-            if register == X86_64::RBP && registers[RBP].is_none() {
-                registers[RBP] =
-                    frame_pointer(files, stack, registers[RSP]?, image.at(how.entry.initial_address())?);
-            }
             value(&registers, register)?.checked_add_signed(offset)?
         }
         CfaRule::Expression(expression) => stack.evaluate(how, expression, &registers, None)?,

@@ -9,7 +9,10 @@ use elf_fixtures::{Cc, Image, Install, scratch_dir};
 
 fn pages() -> Vec<PathBuf> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let docs = fs::read_dir(top.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let docs = ["docs", "docs/internals"]
+        .into_iter()
+        .flat_map(|it| fs::read_dir(top.join(it)).unwrap())
+        .map(|entry| entry.unwrap().path());
     docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
         .chain([top.join("README.md")])
         .collect()
@@ -103,7 +106,6 @@ fn anchors(page: &str) -> impl Iterator<Item = String> {
 
 #[test]
 fn every_link_leads_to_a_page_and_the_readme_lists_them_all() {
-    let readme = fs::read_to_string(pages().last().unwrap()).unwrap();
     for page in pages() {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
@@ -114,7 +116,14 @@ fn every_link_leads_to_a_page_and_the_readme_lists_them_all() {
             assert!(anchor.is_empty() || anchors(&target).any(|it| it == anchor), "{page:?} links to {link}");
         }
         let name = page.file_name().unwrap().to_str().unwrap();
-        assert!(name == "README.md" || readme.contains(&format!("(docs/{name})")), "{name}");
+        let is_internal = page.parent().unwrap().ends_with("internals");
+        let (index, link) =
+            if is_internal { ("README.md", name.into()) } else { ("../README.md", format!("docs/{name}")) };
+        assert!(
+            name == "README.md"
+                || fs::read_to_string(page.with_file_name(index)).unwrap().contains(&format!("({link})")),
+            "{name}"
+        );
     }
 }
 

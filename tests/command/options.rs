@@ -515,8 +515,11 @@ fn short_help_fits_one_screen_and_long_help_is_grouped() {
         assert!(help.contains("--runtime-trace"));
     }
     let help = rocattach("--help").exits(0).stdout;
-    let (_, thread_trace) = help.split_once("\nThread trace:\n").unwrap();
-    assert!(thread_trace.split_once("\nPC sampling:\n").unwrap().0.contains("--att-library-path"));
+    let tuning = rocattach("help tuning").exits(0).stdout;
+    assert!(help.contains("--att ") && help.contains("help tuning") && help.lines().count() < 220);
+    for option in ["--att-library-path", "--pc-sampling-unit", "--perfetto-backend"] {
+        assert!(tuning.contains(option) && !help.contains(option), "{option}");
+    }
     assert!(
         ["Which processes", "Traces", "Counters", "Output"]
             .iter()

@@ -465,7 +465,7 @@ fn a_capture_ends_before_it_passes_a_limit_of_the_pods() {
         fs::write(buffers.join("new"), vec![1; megabytes << 20]).unwrap();
         fs::rename(buffers.join("new"), buffers.join("0-1-counter_values.dat")).unwrap();
         let ran = running.exits(1).says(&["ended early"]);
-        assert_eq!(files_under(ran.cwd()).len(), 1);
+        assert_eq!(files_under(ran.cwd()).len(), 1, "{name}: {ran:?}");
         assert!(job.process.is_alive() && space.get(name)["status"]["phase"] == "Running");
         fs::remove_file(buffers.join("0-1-counter_values.dat")).unwrap();
 

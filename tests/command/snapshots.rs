@@ -256,7 +256,8 @@ fn key_by_id(checks: &mut Value) {
 
 #[test]
 fn help() {
-    let subcommands = ["", " start", " stop", " list", " doctor", " resolve", " completions"];
+    let subcommands =
+        ["", " start", " stop", " report", " stacks", " list", " doctor", " resolve", " completions"];
     let mut commands = subcommands.map(|name| format!("rocattach{name}")).to_vec();
     commands.extend(["rocprof-attach".into(), "rocprof-sys-attach".into()]);
     let mut transcript = String::new();

@@ -3,7 +3,7 @@
 //! Everything that the thread is to do is written below its stack pointer as a chain of signal
 //! frames, the last of which holds its own state. One write of its registers commits. From then on
 //! it finishes and restores itself whether or not a tracer is alive; the tracer only watches, in
-//! order to catch a fault. `docs/safety.md` has the reasoning.
+//! order to catch a fault. `docs/internals/calls.md` has the reasoning.
 
 mod chain;
 mod gadgets;

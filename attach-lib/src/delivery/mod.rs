@@ -3,7 +3,7 @@
 //! `plan` chooses the way. An `open` capture has a `directory` of its own, with a `claim` in it, and the job writes
 //! into a `working` directory whose name is never used again. `deliver` has the files moved by `transfer`, and
 //! writes the `record` of how the capture ended before the claim goes. Another attacher can `recover` an open capture
-//! from our `receipt`, or from the job, which may lie: `trust` decides what to believe. `docs/results.md` has the whole.
+//! from our `receipt`, or from the job, which may lie: `trust` decides what to believe. `docs/internals/delivery.md` has the whole.
 
 mod buffers;
 mod claim;

@@ -41,7 +41,7 @@ struct Sums {
 }
 
 impl Sums {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, duration: u64) {
         let timing = &mut self.timing;
         if timing.calls == 0 {
@@ -103,7 +103,7 @@ impl Collector {
     }
 
     /// Whether some of a record lies in the time that is asked for.
-    #[inline]
+    #[inline(always)]
     pub fn wants(&self, slice: &Slice) -> bool {
         self.only.as_ref().is_none_or(|only| {
             slice.start < only.end && (slice.end > only.start || slice.start >= only.start)
@@ -146,7 +146,7 @@ impl Collector {
     }
 
     /// Adds a record, or that part of it which is asked for.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, kind: Kind, mut slice: Slice) -> Result<(), Fault> {
         if slice.end < slice.start || slice.end >= END_OF_TIME {
             self.impossible += 1;
@@ -207,7 +207,7 @@ impl Collector {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn gpu(&mut self, agent: u32) -> Result<&mut Gpu, Fault> {
         let index = self.gpus.iter().position(|gpu| gpu.agent == agent).unwrap_or(self.gpus.len());
         if index == MOST_GPUS {

@@ -82,7 +82,7 @@ impl<'a> Database<'a> {
 }
 
 /// A column's value, if it is an integer.
-#[inline]
+#[inline(always)]
 pub fn integer(row: &Row<'_>, column: usize) -> Option<i64> {
     match row.get_ref(column) {
         Ok(ValueRef::Integer(number)) => Some(number),

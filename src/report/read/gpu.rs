@@ -39,7 +39,7 @@ impl Bins {
         Self { first, width: (last - first) / BINS + 1, covered: vec![0; BINS as usize], current: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, Interval { mut start, end, .. }: Interval) {
         loop {
             let edge = self.first + (self.current as u64 + 1) * self.width;
@@ -70,7 +70,7 @@ struct GapFinder {
 }
 
 impl GapFinder {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, next: Interval) {
         let Some(previous) = self.previous.replace(next).filter(|it| it.end < next.start) else { return };
         let length = next.start - previous.end;
@@ -114,7 +114,7 @@ impl Gpu {
     }
 
     /// Adds a kernel.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, Slice { start, end, name, .. }: Slice, is_communication: bool) {
         (self.first, self.last) = (Some(self.first.map_or(start, |it| it.min(start))), self.last.max(end));
         self.collectives += u64::from(is_communication);

@@ -32,12 +32,12 @@ pub struct PackedHistogram(Box<[u8]>);
 
 impl Histogram {
     /// Counts a duration.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, duration: u64) {
         self.count(bucket_of(duration), 1);
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, bucket: usize, count: u64) {
         if bucket.wrapping_sub(self.first) >= self.counts.len() {
             self.widen_to(bucket);

@@ -26,7 +26,7 @@ pub struct Intervals {
 
 impl Intervals {
     /// Adds an interval, whose end is not before its start.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, interval: Interval) {
         self.batch.push(interval);
         if self.batch.len() == BATCH {
@@ -54,7 +54,7 @@ impl Intervals {
 }
 
 /// The interval of `run` that follows the one that ended at `reached`.
-#[inline]
+#[inline(always)]
 fn next(run: &mut &[u8], reached: u64) -> Option<Interval> {
     let start = reached + take(run)?;
     Some(Interval { start, end: start + take(run)?, name: take(run)? as u32 })

@@ -2,6 +2,8 @@
 //!
 //! This folder opens no file and uses nothing else of the command, so a fuzz target can include it
 //! with `#[path]` and call [`Format::of`] and the `read` of each format.
+//!
+//! The release is optimised for size, so what runs for each record is inlined by hand.
 
 mod cells;
 pub mod clean;

@@ -60,7 +60,7 @@ impl<T: Copy> Seen<T> {
         Self { small: Vec::new(), large: HashMap::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, id: i64, look_up: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
         if !(0..1 << 20).contains(&id) {
             return match self.large.entry(id) {
@@ -78,7 +78,7 @@ impl<T: Copy> Seen<T> {
 }
 
 /// A record from a row whose first columns are its start, its end and its place.
-#[inline]
+#[inline(always)]
 fn slice(row: &Row<'_>, name: u32, correlation: Option<i64>) -> Slice {
     // A time that is missing or negative becomes one that the collector refuses.
     let time = |column| integer(row, column).unwrap_or(-1) as u64;

@@ -1,7 +1,7 @@
 //! Numbers in seven bits a byte, so that small ones take little room.
 
 /// Appends a number.
-#[inline]
+#[inline(always)]
 pub fn put(bytes: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
@@ -11,7 +11,7 @@ pub fn put(bytes: &mut Vec<u8>, mut number: u64) {
 }
 
 /// Takes the first number, if there is a whole one.
-#[inline]
+#[inline(always)]
 pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     let (mut number, mut shift) = (0, 0);
     loop {

@@ -207,7 +207,7 @@ fn root_parses_as_nobody_within_limits_and_its_reader_dies_with_it() {
         "NoNewPrivs: 1",
         "Max open files 0 0",
         "Max cpu time 10 10",
-        "Max address space 2147483648",
+        "Max data size 2147483648",
     ] {
         assert!(facts.contains(fact), "{fact} is not in {facts}");
     }

@@ -187,7 +187,7 @@ pub(super) static TABLE: [(&str, &[Definition]); 8] = [
         switch("att-no-detail", "ATT_PARAM_NO_DETAIL", "Occupancy only, without instructions"),
     ]),
     ("PC sampling", &[
-        switch("pc-sampling-beta-enabled", "ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "Allow PC sampling, which needs all three options below"),
+        switch("pc-sampling-beta-enabled", "ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "Allow PC sampling, which needs a method, a unit and an interval"),
         row("pc-sampling-method", One("METHOD"), Sets("PC_SAMPLING_METHOD", Word(&["stochastic", "host_trap"])), "stochastic or host_trap"),
         row("pc-sampling-unit", One("UNIT"), Sets("PC_SAMPLING_UNIT", Word(&["instructions", "cycles", "time"])), "instructions, cycles or time"),
         row("pc-sampling-interval", One("N"), Sets("PC_SAMPLING_INTERVAL", Number(1, u64::MAX)), "Units between two samples"),

@@ -1,7 +1,7 @@
 //! Format 2: one anonymous mapping in the job, which the chains update in place.
 //!
 //! Its address follows from that of `environ`, so it is found whatever the job does to its variables.
-//! `docs/reference.md` defines the layout. The job can write anything into it.
+//! `docs/internals/formats.md` defines the layout. The job can write anything into it.
 
 use std::ops::Range;
 
