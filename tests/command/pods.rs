@@ -454,7 +454,12 @@ fn a_capture_ends_before_it_passes_a_limit_of_the_pods() {
             "/tmp",
             40,
         ),
-        ("memory", limited(restricted(), json!({"memory": "1Gi"})), "/dev/shm", 16),
+        (
+            "memory",
+            limited(with(restricted(), "volumeMounts", json!([shm])), json!({"memory": "1Gi"})),
+            "/dev/shm",
+            16,
+        ),
     ] {
         let job = space.pod_of(name, json!({"containers": [container], "volumes": volumes}));
         let running = space.run(&format!("--pod {name}")).spawn().once_it_says("Attached to 1 process");
