@@ -21,7 +21,7 @@ impl HungJob {
     }
 
     /// A rank in C, with so many idle threads. It calls the function of `hip` that `how` names, or else is in
-    /// `read`, `epoll`, a signal's `handler` or `vfork`, or is `busy`.
+    /// `read`, `write`, `epoll`, a signal's `handler` or `vfork`, or is `busy`.
     pub fn in_c(hip: &Path, flags: &[&str], how: &str, threads: usize) -> Command {
         let mut command = Command::new(Cc::program("hung", c_file!("hung/job.c")).flags(flags).build());
         command.arg(hip).args([how, &threads.to_string()]);

@@ -95,7 +95,10 @@ pub fn run(args: &ReportArgs) -> Exit {
         texts.insert(0, report::night_text(&last.summary, layout));
     }
     texts.extend(
-        last.change.as_ref().map(|change| report::change_text(change, layout)).or_else(|| text(&last.window)),
+        last.change
+            .as_ref()
+            .map(|change| report::change_text(change, &last.window, layout))
+            .or_else(|| text(&last.window)),
     );
     console::print(&texts.join("\n"));
     tell(&last.messages);

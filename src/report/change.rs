@@ -133,10 +133,21 @@ impl Change {
         let (work, gpus) =
             (usual.map_or(time_ratio, |usual| usual.0), now.shares.gpus.min(baseline.shares.gpus) as f64);
         let least = WORTH_LISTING * now.kernels.iter().map(|row| row.total_ns as f64).sum::<f64>();
+        let time_ratio = usual.map(|_| time_ratio / work);
+        let noise = CLEAR_IN_PACE + usual.map_or(0.0, |(_, calls)| gpus / calls as f64);
+        let is_clear = time_ratio.is_some_and(|ratio| ratio.max(1.0 / ratio) >= 1.0 + noise);
+        // However unsteady a kernel is, it has changed if it holds a third of a clear change of the whole.
+        let whole = now.shares.gpu_time_ns as f64 - work * baseline.shares.gpu_time_ns as f64;
+        let by_its_part = |now: &Timing, old: &Timing| {
+            let part = now.calls as f64 * (now.mean_ns - old.mean_ns) / whole;
+            (is_clear && part >= 1.0 / 3.0).then_some(if whole > 0.0 { How::Slower } else { How::Faster })
+        };
         let mut kernels = Vec::new();
         for [now, old] in by_name.into_values() {
             let (row, how, least) = match (now, old) {
-                (Some(now), Some(old)) => (now, how_changed(now, old, work, gpus), least),
+                (Some(now), Some(old)) => {
+                    (now, how_changed(now, old, work, gpus).or(by_its_part(now, old)), least)
+                }
                 (Some(now), None) => (now, Some(How::New), least / 5.0),
                 (None, Some(old)) => (old, Some(How::Vanished), least / 5.0),
                 (None, None) => continue,
@@ -155,9 +166,6 @@ impl Change {
             }));
         }
         kernels.sort_by_key(|kernel| std::cmp::Reverse(kernel.added_ns));
-        let time_ratio = usual.map(|_| time_ratio / work);
-        let noise = CLEAR_IN_PACE + usual.map_or(0.0, |(_, calls)| gpus / calls as f64);
-        let is_clear = time_ratio.is_some_and(|ratio| ratio.max(1.0 / ratio) >= 1.0 + noise);
         Self { time_ratio, is_clear, kernels, now: now.shares, baseline: baseline.shares }
     }
 }

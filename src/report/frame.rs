@@ -7,7 +7,7 @@ use super::clocks;
 use super::process::Process;
 
 /// Processes ran together if no more than this lies between them.
-const SLACK_NS: i64 = 100_000_000;
+const SLACK_NS: i64 = 20_000_000;
 /// What AMD's tool may take for a detach: in any case, for each kernel, and for each call.
 const DETACH_NS: [u64; 3] = [300_000_000, 20_000, 150_000];
 

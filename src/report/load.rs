@@ -149,6 +149,11 @@ impl Report {
             // That there is no trace goes without saying after another error, and is no error if a newer window follows.
             if files.sources.is_empty() && (!self.messages.errors.is_empty() || self.left() > 0) {
                 messages.errors.clear();
+            } else if let (true, Some(number)) =
+                (files.sources.is_empty() && self.numbers.len() > 1, files.number)
+            {
+                messages.errors =
+                    vec![Problem::new(Cause::NotFound, format!("window {number} has no trace"))];
             }
             messages.warnings.retain(|warning| !self.messages.warnings.contains(warning));
             self.messages.errors.extend(messages.errors);

@@ -12,16 +12,19 @@ const WAITS: [&str; 6] = ["wait", "synchroniz", "barrier", "spin", "poll", "acqu
 const NEAR: usize = 4;
 /// So many outermost frames tell what a thread is for.
 const ROOT: usize = 3;
+const MOST_GENERATIONS: usize = 8;
 
 /// What a thread did in all samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Doing {
     /// It was in a call to ROCm or MPI, asleep or spinning.
     InApi,
-    /// It slept in one place.
+    /// It slept in one place, and never woke.
     Sleeping,
     /// It ran, within some other wait.
     Spinning,
+    /// It woke now and then, and was always found asleep in one place.
+    Polling,
     Busy,
 }
 
@@ -42,8 +45,8 @@ pub struct Comparison<'a> {
     pub compared: Vec<usize>,
     /// Those of the most processes first.
     pub groups: Vec<Group<'a>>,
-    /// Places in `groups`: where most ranks stand, and then where the others stand instead.
-    pub telling: Vec<usize>,
+    /// Places in `groups`, each with the processes that it is told of: where most stand, and then where the others stand instead.
+    pub telling: Vec<(usize, BTreeSet<usize>)>,
     /// The processes that differ from most.
     pub odd: Vec<usize>,
 }
@@ -85,18 +88,14 @@ fn place_of(thread: &Thread) -> (Doing, &[Frame]) {
         return (Doing::InApi, &steady[api..]);
     }
     let system = steady.iter().take_while(|frame| frame.is_system()).count();
-    if thread.is_blocked && steady.len() == thread.frames.len() {
-        return (
-            Doing::Sleeping,
-            &steady[steady[..system].iter().rposition(|it| it.name().is_some()).unwrap_or(0)..],
-        );
-    }
-    // Whether a sample finds it asking for the time or taking a nap is chance.
-    let own = &steady[system..];
-    let is_napping = thread.state != 'R' && steady.len() == thread.frames.len();
-    match own.iter().take(NEAR).rposition(Frame::is_wait) {
-        Some(wait) => (Doing::Spinning, &own[wait..]),
-        None => (if is_napping { Doing::Spinning } else { Doing::Busy }, own),
+    let asleep = &steady[steady[..system].iter().rposition(|it| it.name().is_some()).unwrap_or(0)..];
+    let is_still = thread.state != 'R' && steady.len() == thread.frames.len();
+    // Whether a sample finds one that spins asking for the time or taking a nap is chance.
+    match steady[system..].iter().take(NEAR).rposition(Frame::is_wait) {
+        _ if is_still && thread.is_blocked => (Doing::Sleeping, asleep),
+        Some(wait) => (Doing::Spinning, &steady[system + wait..]),
+        None if is_still => (Doing::Polling, asleep),
+        None => (Doing::Busy, &steady[system..]),
     }
 }
 
@@ -115,16 +114,37 @@ fn key(doing: Doing, frames: &[Frame]) -> Vec<(Option<&str>, u64)> {
 
 /// The processes that are neither a launcher nor a worker's helper, which inherits its rank.
 fn workers(processes: &[Process]) -> Vec<usize> {
-    let ranks: HashMap<_, _> =
-        processes.iter().map(|it| ((&it.identity.host, it.identity.pid), it.identity.rank)).collect();
-    let parents: HashSet<_> = processes.iter().map(|it| (&it.identity.host, it.parent)).collect();
-    let has_ranks = processes.iter().any(|process| process.identity.rank.is_some());
-    let is_worker = |Process { identity: who, parent, .. }: &Process| match who.rank {
-        Some(_) => ranks.get(&(&who.host, *parent)) != Some(&who.rank),
-        None => !has_ranks && !parents.contains(&(&who.host, who.pid)),
+    let all = || 0..processes.len();
+    let places: HashMap<_, _> =
+        all().map(|it| ((&processes[it].identity.host, processes[it].identity.pid), it)).collect();
+    let parent =
+        |index: usize| places.get(&(&processes[index].identity.host, processes[index].parent)).copied();
+    let rank = |index: usize| processes[index].identity.rank;
+    let in_api: Vec<_> = processes
+        .iter()
+        .map(|it| it.threads.iter().any(|thread| place_of(thread).0 == Doing::InApi))
+        .collect();
+    // One rank that all have inherited says nothing.
+    if all().all(|index| rank(index) == rank(0)) {
+        // The workers are the generation that uses the GPU, or else the first that has several.
+        let depth =
+            |index| std::iter::successors(parent(index), |it| parent(*it)).take(MOST_GENERATIONS).count();
+        let generation = |wanted| Vec::from_iter(all().filter(|index| depth(*index) == wanted));
+        let merit = |them: &Vec<usize>| (them.iter().filter(|it| in_api[**it]).count(), them.len().min(2));
+        return (0..MOST_GENERATIONS).rev().map(generation).max_by_key(merit).unwrap_or_default();
+    }
+    // A launcher may have a rank too, as `torchrun` has under Slurm.
+    let is_launched = |child: usize, by: usize| {
+        rank(child).is_some() && (rank(child) != rank(by) || (in_api[child] && !in_api[by]))
     };
-    let workers: Vec<_> = (0..processes.len()).filter(|index| is_worker(&processes[*index])).collect();
-    if workers.len() < 2 { (0..processes.len()).collect() } else { workers }
+    let launchers: HashSet<_> =
+        all().filter_map(|child| parent(child).filter(|by| is_launched(child, *by))).collect();
+    let is_helper = |index: usize| parent(index).is_some_and(|it| !launchers.contains(&it));
+    all()
+        .filter(|index| {
+            rank(*index).is_some() && (in_api[*index] || !launchers.contains(index)) && !is_helper(*index)
+        })
+        .collect()
 }
 
 fn groups<'a>(processes: &'a [Process], compared: &[usize]) -> Vec<Group<'a>> {
@@ -132,25 +152,36 @@ fn groups<'a>(processes: &'a [Process], compared: &[usize]) -> Vec<Group<'a>> {
     for index in compared {
         for (place, thread) in processes[*index].threads.iter().enumerate() {
             let (doing, frames) = place_of(thread);
-            threads.push((*index, thread, (doing, place == 0), frames, key(doing, frames)));
+            let role =
+                (place == 0, Some(thread.state).filter(|state| "TtD".contains(*state) && thread.is_blocked));
+            let own = &frames[frames.iter().take_while(|frame| frame.is_system()).count()..];
+            let keys = [key(doing, frames), key(Doing::Busy, own)];
+            threads.push((*index, thread, (doing, role), frames, keys));
         }
     }
-    // How deep the samples of a busy thread agree is chance too, so it joins a group that is less deep.
-    threads.sort_by_key(|(.., key)| key.len());
+    // How deep the samples of a thread that moves agree is chance, so it joins a group that is less deep.
+    threads.sort_by_key(|(_, _, (doing, _), _, keys)| (*doing >= Doing::Polling, keys[1].len()));
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
-    for (index, thread, kind, frames, key) in &threads {
-        let mut lengths = if kind.0 == Doing::Busy { ROOT.min(key.len()) } else { key.len() }..=key.len();
-        let place =
-            lengths.find_map(|length| places.get(&(kind, &key[..length])).copied()).unwrap_or_else(|| {
-                groups.push(Group {
-                    doing: kind.0,
-                    is_main: kind.1,
-                    frames,
-                    threads: Vec::new(),
-                    processes: BTreeSet::new(),
-                });
-                *places.entry((kind, &key[..])).or_insert(groups.len() - 1)
+    for (index, thread, (doing, role), frames, [exact, loose]) in &threads {
+        let mut names = vec![(*doing, role, &exact[..])];
+        if *doing >= Doing::Polling {
+            // So is whether a long wait has timed out meanwhile.
+            names = Vec::from_iter((*doing == Doing::Polling).then_some((Doing::Sleeping, role, &exact[..])));
+            names.extend(
+                (ROOT.min(loose.len())..=loose.len()).map(|length| (Doing::Busy, role, &loose[..length])),
+            );
+        }
+        let place = names.iter().find_map(|name| places.get(name).copied()).unwrap_or(groups.len());
+        if place == groups.len() {
+            groups.push(Group {
+                doing: *doing,
+                is_main: role.0,
+                frames,
+                threads: Vec::new(),
+                processes: BTreeSet::new(),
             });
+            places.extend(names.pop().map(|name| (name, place)));
+        }
         groups[place].threads.push((*index, *thread));
         groups[place].processes.insert(*index);
     }
@@ -164,38 +195,57 @@ impl Group<'_> {
     }
 }
 
+/// Where the ranks that have no thread in the group `usual` have one of its kind stuck instead.
+fn instead_of(usual: &Group<'_>, groups: &[Group<'_>]) -> Vec<(usize, BTreeSet<usize>)> {
+    let mut found = Vec::new();
+    for (place, group) in
+        groups.iter().enumerate().filter(|(_, it)| !it.is_main && it.root().eq(usual.root()))
+    {
+        // One that merely moves differs only from threads that wait for the GPU.
+        let is_stuck = group.doing <= Doing::Sleeping
+            || (group.doing == Doing::Spinning && usual.doing <= Doing::Sleeping);
+        let mut counts: HashMap<usize, usize> = HashMap::new();
+        group.threads.iter().for_each(|(index, _)| *counts.entry(*index).or_default() += 1);
+        // All ranks may have idle threads in the same place.
+        let usual_count =
+            usual.processes.iter().map(|index| counts.get(index).copied().unwrap_or(0)).min().unwrap_or(0);
+        let odd: BTreeSet<_> = group
+            .processes
+            .difference(&usual.processes)
+            .copied()
+            .filter(|it| counts[it] > usual_count)
+            .collect();
+        if !odd.is_empty() && (is_stuck || usual.doing == Doing::InApi) {
+            found.push((place, odd));
+        }
+    }
+    found
+}
+
 impl<'a> Comparison<'a> {
-    /// Compares the main threads, and if those agree, the threads that most ranks have.
+    /// Compares the main threads, and if those agree, the threads that most ranks have. A rank may have threads that others lack.
     pub fn of(processes: &'a [Process]) -> Self {
         let compared = workers(processes);
         let groups = groups(processes, &compared);
-        let places = || 0..groups.len();
-        let mut telling: Vec<_> = places().filter(|place| groups[*place].is_main).collect();
-        let is_usual = |it: &Group<'_>| !it.is_main && 2 * it.processes.len() > compared.len();
-        for usual in places().filter(|place| is_usual(&groups[*place])) {
-            if telling.len() > 1 {
-                break;
-            }
-            // A rank may have threads that others lack. It differs if one that all have is stuck elsewhere.
-            let is_instead = |it: &Group<'_>| {
-                // Whether a thread that polls is caught napping in each sample is chance.
-                let is_stuck = !it.is_main
-                    && (it.doing <= Doing::Sleeping
-                        || (it.doing == Doing::Spinning && groups[usual].doing <= Doing::Sleeping));
-                is_stuck
-                    && it.processes.is_disjoint(&groups[usual].processes)
-                    && it.root().eq(groups[usual].root())
-            };
-            let instead: Vec<_> = places().filter(|place| is_instead(&groups[*place])).collect();
+        let whole = |(place, group): (usize, &Group<'_>)| (place, group.processes.clone());
+        let mut telling: Vec<_> =
+            groups.iter().enumerate().filter(|(_, group)| group.is_main).map(whole).collect();
+        let is_usual = |it: &Group<'_>| {
+            !it.is_main && it.processes.len() < compared.len() && 2 * it.processes.len() > compared.len()
+        };
+        for usual in groups.iter().enumerate().filter(|(_, group)| is_usual(group)) {
+            let instead = if telling.len() > 1 { break } else { instead_of(usual.1, &groups) };
             if !instead.is_empty() {
-                telling = [vec![usual], instead].concat();
+                telling = [vec![whole(usual)], instead].concat();
             }
         }
         // Of two groups of one size, that which waits for its GPU or its peers is the usual one.
-        let size = |place: usize| (groups[place].processes.len(), groups[place].doing == Doing::InApi);
+        let size = |(place, processes): &(usize, BTreeSet<usize>)| {
+            (processes.len(), groups[*place].doing == Doing::InApi)
+        };
         let odd: BTreeSet<_> = match &telling[..] {
-            [usual, others @ ..] if others.iter().all(|other| size(*other) != size(*usual)) => {
-                others.iter().flat_map(|place| groups[*place].processes.iter().copied()).collect()
+            [usual, others @ ..] if others.iter().all(|other| size(other) != size(usual)) => {
+                others.iter().flat_map(|(_, processes)| processes.iter().copied()).collect()
             }
             _ => BTreeSet::new(),
         };

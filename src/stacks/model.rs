@@ -25,7 +25,9 @@ pub struct Thread {
     pub name: String,
     /// As `ps` shows it.
     pub state: char,
-    /// Whether it slept, other than for a short time, whenever it was looked at.
+    /// How often it has gone to sleep.
+    pub sleeps: u64,
+    /// Whether it slept through all samples. Of one sample, whether it slept and was not merely napping.
     pub is_blocked: bool,
     /// The innermost first.
     pub frames: Vec<Frame>,

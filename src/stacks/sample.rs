@@ -93,20 +93,34 @@ fn once_more(subject: &Subject, (mut process, mut hashes): Progress) -> Result<P
     }
     let mut earlier: HashMap<_, _> = process.threads.drain(..).map(|thread| (thread.tid, thread)).collect();
     hashes.retain(|tid, _| unwound.contains_key(tid) || earlier.contains_key(tid));
-    for ThreadCopy { tid, name, state, system_call, .. } in copies {
+    for ThreadCopy { tid, name, state, system_call, sleeps, .. } in copies {
         let earlier = earlier.remove(&tid);
-        let frames =
-            unwound.remove(&tid).or_else(|| Some(earlier.as_ref()?.frames.clone())).unwrap_or_default();
-        let is_blocked = state != 'R' && system_call.is_none_or(|call| !NAPS.contains(&(call as i64)));
+        // A sample that could not be taken changes nothing.
+        let frames = unwound.remove(&tid).filter(|frames| !frames.is_empty());
+        let frames = frames.or_else(|| Some(earlier.as_ref()?.frames.clone())).unwrap_or_default();
         let (is_blocked, steady_frames) = match earlier {
-            Some(earlier) => (
-                is_blocked && earlier.is_blocked,
-                in_common(&earlier.frames, &frames).min(earlier.steady_frames),
-            ),
+            Some(earlier) if earlier.frames.is_empty() => (false, frames.len()),
+            Some(earlier) => {
+                let has_slept_on = earlier.state != 'R'
+                    && earlier.sleeps == sleeps
+                    && (earlier.is_blocked || process.samples == 1);
+                (has_slept_on, in_common(&earlier.frames, &frames).min(earlier.steady_frames))
+            }
+            None if process.samples == 0 => {
+                (system_call.is_none_or(|call| !NAPS.contains(&(call as i64))), frames.len())
+            }
             // One that has only just started is not stuck.
-            None => (is_blocked, if process.samples == 0 { frames.len() } else { 0 }),
+            None => (false, 0),
         };
-        process.threads.push(Thread { tid, name, state, is_blocked, frames, steady_frames });
+        process.threads.push(Thread {
+            tid,
+            name,
+            state,
+            sleeps,
+            is_blocked: is_blocked && state != 'R',
+            frames,
+            steady_frames,
+        });
     }
     process.samples += 1;
     Ok((process, hashes))

@@ -1,8 +1,10 @@
 //! The stacks for the terminal.
 
+use std::collections::BTreeSet;
+
 use anstyle::Style;
-use attach_lib::Ranks;
 use attach_lib::internal::text::{clipped, counted, for_terminal, some_of};
+use attach_lib::{Identity, Ranks};
 
 use super::groups::{Comparison, Doing, Group};
 use super::model::{Frame, Process};
@@ -23,13 +25,18 @@ fn who(processes: &[Process], indices: impl IntoIterator<Item = usize>) -> Strin
     let all: Vec<_> = indices.into_iter().map(|index| &processes[index].identity).collect();
     let plural = if all.len() > 1 { "s" } else { "" };
     let ranks: Option<Ranks> = all.iter().map(|it| it.rank).collect();
-    let is_own = |rank: Option<u32>| {
-        rank.is_some() && processes.iter().filter(|it| it.identity.rank == rank).count() == 1
+    let is_twin =
+        |a: &Identity, b: &Process| a.rank == b.identity.rank && a.pid != b.identity.pid && b.parent != a.pid;
+    let is_own = |who: &Identity| {
+        processes
+            .iter()
+            .filter(|other| is_twin(who, other))
+            .all(|it| processes.iter().any(|child| child.parent == it.identity.pid))
     };
     let has_hosts = processes.iter().any(|it| it.identity.host != processes[0].identity.host);
     let pids =
         all.iter().map(|it| if has_hosts { format!("{}:{}", it.host, it.pid) } else { it.pid.to_string() });
-    match ranks.filter(|_| all.len() > 1 || all.iter().all(|it| is_own(it.rank))) {
+    match ranks.filter(|_| all.len() > 1 || all.iter().all(|it| is_own(it))) {
         Some(ranks) => format!("rank{plural} {ranks}"),
         None => for_terminal(format!("pid{plural} {}", some_of(pids, 4))),
     }
@@ -55,10 +62,13 @@ fn does(group: &Group<'_>, is_plural: bool) -> String {
 }
 
 fn sentence(processes: &[Process], comparison: &Comparison<'_>) -> String {
-    let groups: Vec<_> = comparison.telling.iter().map(|place| &comparison.groups[*place]).collect();
-    let Some((usual, others)) = groups.split_first() else { return "No thread could be read.".into() };
+    let groups: Vec<_> =
+        comparison.telling.iter().map(|(place, whose)| (&comparison.groups[*place], whose)).collect();
+    let Some(((usual, most), others)) = groups.split_first() else {
+        return "No thread could be read.".into();
+    };
     let capital = |text: String| text[..1].to_uppercase() + &text[1..];
-    let named = |group: &Group<'_>| capital(who(processes, group.processes.iter().copied()));
+    let named = |whose: &BTreeSet<usize>| capital(who(processes, whose.iter().copied()));
     let (count, all) = (usual.processes.len(), comparison.compared.len());
     let noun = if comparison.compared.iter().all(|it| processes[*it].identity.rank.is_some()) {
         "ranks"
@@ -72,17 +82,17 @@ fn sentence(processes: &[Process], comparison: &Comparison<'_>) -> String {
     };
     if others.is_empty() {
         return match all {
-            1 => format!("{} {}.", named(usual), does(usual, false)),
+            1 => format!("{} {}.", named(most), does(usual, false)),
             _ => format!("All {all} {noun} {}. None differs.", does(usual, true)),
         };
     }
     let mut text = format!("{count} of {all} {noun} {}{thread}.", does(usual, count > 1));
-    for group in others.iter().take(MOST_TOLD) {
-        let is_plural = group.processes.len() > 1;
+    for (group, whose) in others.iter().take(MOST_TOLD) {
+        let is_plural = whose.len() > 1;
         let [verb, pronoun] = if is_plural { ["do", "they"] } else { ["does", "it"] };
         text += &match does(group, false) == does(usual, false) {
-            true => format!(" {} {verb} too, but by other calls.", named(group)),
-            false => format!(" {} {verb} not: {pronoun} {}.", named(group), does(group, is_plural)),
+            true => format!(" {} {verb} too, but by other calls.", named(whose)),
+            false => format!(" {} {verb} not: {pronoun} {}.", named(whose), does(group, is_plural)),
         };
     }
     text + if others.len() > MOST_TOLD { " More differ." } else { "" }
@@ -176,12 +186,15 @@ pub fn text(processes: &[Process], comparison: &Comparison<'_>, is_verbose: bool
         return text + &end;
     }
     // A pool's threads sleep in the C library until there is work.
-    let is_idle = |it: &Group<'_>| !it.is_main && it.doing == Doing::Sleeping && it.threads[0].1.state != 'D';
+    let telling: Vec<_> = comparison.telling.iter().map(|(place, _)| *place).collect();
+    let is_idle = |it: &Group<'_>| {
+        !it.is_main && matches!(it.doing, Doing::Sleeping | Doing::Polling) && it.threads[0].1.state != 'D'
+    };
     let rest = (0..comparison.groups.len())
-        .filter(|place| !comparison.telling.contains(place) && !is_idle(&comparison.groups[*place]));
+        .filter(|place| !telling.contains(place) && !is_idle(&comparison.groups[*place]));
     let mut room = SCREEN.saturating_sub(text.lines().count() + end.lines().count() + 1);
     let (share, mut shown) = ((room / comparison.telling.len().clamp(1, MOST_TOLD + 1)).max(4), 0);
-    for group in comparison.telling.iter().copied().chain(rest).map(|place| &comparison.groups[place]) {
+    for group in telling.iter().copied().chain(rest).map(|place| &comparison.groups[place]) {
         let mut lines = lines(group.frames, false, width);
         let Some(most) = room.min(share).checked_sub(2).filter(|most| *most >= lines.len().min(2)) else {
             break;

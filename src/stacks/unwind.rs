@@ -113,17 +113,15 @@ fn may_call(files: &[Loaded<'_>], address: u64, callee: u64) -> Option<bool> {
     Some(target == callee || image.stubs_slot(target).is_some() || (0..length).zip(body).any(jumps))
 }
 
-/// Finds where the frame of the function at `start` ends, without its frame pointer. The kernel does not show a sleeping thread's.
+/// Finds where the frame of the function at `start`, which has run through `code`, ends, without its frame pointer. The kernel does not show a sleeping thread's.
 ///
 /// That is after the first return address above the function's own variables, where stale ones may lie.
 fn end_of_frame(
     files: &[Loaded<'_>],
     stack: &Stack<'_>,
     pointer: u64,
-    image: &Image<'_>,
-    start: u64,
+    (start, code): (u64, &[u8]),
 ) -> Option<u64> {
-    let code = image.at(start)?;
     // The prologue makes room with `sub $N, %rsp`, for a large frame a page at a time.
     let (mut variables, mut rest) = (0, &code[..code.len().min(96)]);
     while let Some(at) = rest.windows(3).position(|bytes| matches!(bytes, [0x48, 0x81 | 0x83, 0xec])) {
@@ -154,7 +152,13 @@ fn caller(
     let row = how.entry.unwind_info_for_address(&how.section, &how.bases, &mut context, address).ok()?;
     let cfa = match *row.cfa() {
         CfaRule::RegisterAndOffset { register: X86_64::RBP, .. } if registers[RBP].is_none() => {
-            end_of_frame(files, stack, registers[RSP]?, image, how.entry.initial_address())?
+            let start = how.entry.initial_address();
+            end_of_frame(
+                files,
+                stack,
+                registers[RSP]?,
+                (start, image.at(start)?.get(..address.checked_sub(start)? as usize)?),
+            )?
         }
         CfaRule::RegisterAndOffset { register, offset } => {
             value(&registers, register)?.checked_add_signed(offset)?

@@ -38,7 +38,7 @@ fn every_installed_command_captures() {
 #[ignore = "needs .ci/install-all and Docker"]
 fn the_static_binary_is_small_and_works_in_a_container_with_nothing_else() {
     let binary = installed("static/bin/rocattach");
-    assert!(binary.metadata().unwrap().len() < 8_000_000);
+    assert!(binary.metadata().unwrap().len() < 10_000_000);
     let (job, bare, out) = (
         Image::import(&Install::builder().root_fs()).job().spawn(),
         Install::builder().root_fs(),

@@ -271,3 +271,47 @@ fn no_victim_notices_it_even_if_it_is_killed_at_any_step() {
         job.assert_healthy();
     }
 }
+
+#[test]
+fn a_thread_that_works_in_a_system_call_is_not_stopped() {
+    let (dir, mut job) = (scratch_dir(), HungJob::default());
+    let process = job.add(HungJob::in_c(&HungJob::hip(dir.path(), &[]), &["-O2"], "write", 0));
+    for _ in 0..20 {
+        stacks(process.pid()).args("--samples 1").exits(0);
+    }
+    assert!(process.is_alive());
+}
+
+#[test]
+fn launchers_and_loaders_are_left_out_and_ranks_that_poll_are_alike() {
+    let script = "import ctypes, os, sys, time
+hip = ctypes.CDLL(sys.argv[1])
+ready = os.pipe()
+for rank, how in enumerate(sys.argv[3:]):
+    if not os.fork():
+        if sys.argv[2]: os.environ['RANK'] = str(rank)
+        ctypes.CDLL(None).prctl(1, 9)
+        if not os.fork(): os.write(ready[1], b'.'); os.read(0, 1); os._exit(0)
+        exec(how)
+for _ in sys.argv[3:]: os.read(ready[0], 1)
+print(flush=True)
+os.wait()";
+    let dir = scratch_dir();
+    let hip = HungJob::hip(dir.path(), &[]);
+    for (ranks, usual) in [
+        ("yes", "hip.hipDeviceSynchronize()"),
+        ("", "hip.hipDeviceSynchronize()"),
+        ("yes", "while 1: time.sleep(0.001)"),
+    ] {
+        let (mut job, mut command) = (HungJob::default(), Command::new("env"));
+        command
+            .args(if ranks.is_empty() { ["-u", "RANK"] } else { ["-u", "A"] })
+            .args(["/usr/bin/python3", "-c", script])
+            .arg(&hip);
+        command.args([ranks, "os.read(0, 1)", usual, usual, usual]);
+        let launcher = job.add(command);
+        wait_until("the ranks to hang", || launcher.tree().iter().all(|it| it.state() == Some('S')));
+        let text = screen(stacks(launcher.pid()));
+        assert!(text.starts_with("3 of 4 ") && text.contains("does not: it waits in read."), "{text}");
+    }
+}

@@ -35,9 +35,10 @@ pub fn rank_of(job: &Job, title: &str, named: Option<&OsStr>) -> Option<u32> {
     named.or(earlier).and_then(number).or_else(|| by_title(job.process(), title)).or_else(by_launcher)
 }
 
-/// The same for a process whose ROCm is too old to be inspected. Only the variables of its start are known.
-pub fn rank_at_start(process: &Process, title: &str) -> Option<u32> {
-    let environment = Environment::at_start(process).ok()?;
+/// The same for a process whose ROCm is too old to be inspected.
+pub fn rank_without_a_job(process: &Arc<Process>, title: &str) -> Option<u32> {
+    let live = || crate::resolve::Libc::find(&Maps::read(process).ok()?, None).ok()?.environment.read().ok();
+    let environment = live().or_else(|| Environment::at_start(process).ok())?;
     let by_launcher =
         || RANK_VARIABLES.iter().find_map(|name| environment.get(name)?.to_str()?.trim().parse().ok());
     by_title(process, title).or_else(by_launcher)

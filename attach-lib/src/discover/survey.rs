@@ -78,7 +78,7 @@ impl Selection {
         }
         let mut identity = Identity::of(&process, job.as_ref().ok(), scope.container.clone(), self);
         if job.is_err() {
-            identity.rank = super::rank::rank_at_start(&process, &identity.title);
+            identity.rank = super::rank::rank_without_a_job(&process, &identity.title);
         }
         let is_wanted = |ranks: &super::Ranks| identity.rank.is_some_and(|rank| ranks.contains(rank));
         Ok(self.ranks.as_ref().is_none_or(is_wanted).then_some((identity, job)))

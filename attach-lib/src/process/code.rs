@@ -27,9 +27,11 @@ pub struct ThreadCopy {
     pub name: String,
     /// Its state, as `ps` shows it.
     pub state: char,
+    /// How often it has gone to sleep.
+    pub sleeps: u64,
     /// The number of the system call in which it sleeps.
     pub system_call: Option<u64>,
-    /// None is known if it runs and cannot be stopped, as under a debugger.
+    /// None is known if it runs and must not be stopped, as in a system call or under a debugger.
     pub registers: Registers,
     /// The address of the copy's first byte.
     pub stack_start: u64,

@@ -15,6 +15,8 @@ pub struct Stat {
     pub flags: u32,
     /// How long it has run.
     pub processor_time: Duration,
+    /// How much of that was outside the kernel.
+    pub user_time: Duration,
     /// When it started, in hundredths of a second since boot.
     pub starttime: u64,
     /// The address at which the main thread's stack begins.
@@ -27,12 +29,14 @@ impl Stat {
         // The name, in brackets, may hold anything.
         let mut fields =
             str::from_utf8(&text[memchr::memrchr(b')', text)? + 1..]).ok()?.split_ascii_whitespace();
+        let (state, flags) = (fields.next()?.chars().next()?, fields.nth(5)?.parse().ok()?);
+        let time = |ticks: &str| Some(Duration::from_millis(10 * ticks.parse::<u64>().ok()?));
+        let user_time = time(fields.nth(4)?)?;
         Some(Self {
-            state: fields.next()?.chars().next()?,
-            flags: fields.nth(5)?.parse().ok()?,
-            processor_time: Duration::from_millis(
-                10 * (fields.nth(4)?.parse::<u64>().ok()? + fields.next()?.parse::<u64>().ok()?),
-            ),
+            state,
+            flags,
+            processor_time: user_time + time(fields.next()?)?,
+            user_time,
             starttime: fields.nth(6)?.parse().ok()?,
             startstack: fields.nth(5)?.parse().ok()?,
         })
@@ -78,6 +82,8 @@ pub struct Status {
     pub inner_tid: i32,
     /// How many seccomp filters it has. Before Linux 5.9, any number shows as one.
     pub filters: u32,
+    /// How often it has gone to sleep.
+    pub sleeps: u64,
     /// Whether it runs with a shadow stack.
     pub shadow_stack: bool,
 }
@@ -128,6 +134,7 @@ impl Status {
             b"SigCgt" => self.caught = bits()?,
             b"SigBlk" => self.blocked = bits()?,
             b"Pid" | b"NSpid" => self.inner_tid = i32::try_from(*numbers()?.last()?).ok()?,
+            b"voluntary_ctxt_switches" => self.sleeps = text()?.parse().ok()?,
             b"Seccomp" => self.filters = u32::from(text()? != "0"),
             b"Seccomp_filters" => self.filters = self.filters.max(text()?.parse().ok()?),
             b"x86_Thread_features" => {

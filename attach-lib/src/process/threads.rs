@@ -61,6 +61,13 @@ impl Process {
         self.parse_stat(&format!("task/{tid}/stat"))
     }
 
+    /// For how long a thread has run, more exactly than its `stat` says, if the kernel counts that.
+    pub fn thread_run_time(&self, tid: Pid) -> Option<std::time::Duration> {
+        let line = self.read(&format!("task/{tid}/schedstat")).ok()?;
+        let nanoseconds = str::from_utf8(&line).ok()?.split(' ').next()?.parse().ok()?;
+        (nanoseconds > 0).then(|| std::time::Duration::from_nanos(nanoseconds))
+    }
+
     /// A thread's counts of what it has read and written, to be compared with later ones.
     pub fn thread_io(&self, tid: Pid) -> Result<Vec<u8>, ProcessError> {
         self.read(&format!("task/{tid}/io"))

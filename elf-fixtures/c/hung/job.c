@@ -48,6 +48,19 @@ FRAME void multiply(void) {
     for (int i = 0; i < 1000; i++) sum = sum * 3 + 1;
 }
 
+/* Ends the job if a write is cut short. */
+FRAME void stream(void) {
+    static char bytes[4 << 20];
+    int ends[2];
+    if (pipe(ends)) return;
+    if (!fork()) {
+        close(ends[1]);
+        while (read(ends[0], bytes, sizeof bytes) > 0) {}
+        _exit(0);
+    }
+    while (write(ends[1], bytes, sizeof bytes) == sizeof bytes) {}
+}
+
 static void handle(int signal) {
     load_batch();
     sum++;
@@ -57,6 +70,7 @@ FRAME void step(const char *how) {
     recurse(40);
     if (!strcmp(how, "read")) load_batch();
     else if (!strcmp(how, "epoll")) serve();
+    else if (!strcmp(how, "write")) stream();
     else if (!strcmp(how, "handler")) raise(SIGUSR1);
     else if (!strcmp(how, "busy")) for (;;) multiply();
     /* Until its child ends, the caller of vfork sleeps uninterruptibly. */

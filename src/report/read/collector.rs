@@ -9,7 +9,7 @@ use std::sync::Arc;
 use attach_lib::internal::text::for_json;
 
 use super::communication::is_communication;
-use super::gpu::{Gpu, time_of};
+use super::gpu::{Gpu, walk};
 use super::histogram::Histogram;
 use super::model::{Ask, Counter, Fault, Kind, MOST_SLICES, ProcessTrace, SAMPLE, Slice, Task, Timing};
 
@@ -21,6 +21,10 @@ const END_OF_TIME: u64 = 1 << 62;
 
 /// The tool records from a little before the attach returns, so a kernel that began no earlier than this is whole.
 const ATTACH_NS: u64 = 10_000_000;
+/// What ended this long before the attach returned was open at an earlier detach,
+const EARLIER_NS: u64 = 200_000_000;
+/// unless there is this much of it, or nothing else. The trace then has another clock than its record.
+const MOST_EARLIER: usize = 1024;
 
 /// Text from a file.
 pub fn text(bytes: &[u8]) -> String {
@@ -76,6 +80,7 @@ pub struct Collector {
     pub part: ProcessTrace,
     task: Task,
     began: u64,
+    earlier: Vec<(Kind, Slice)>,
     only: Option<Range<u64>>,
     collectives: Vec<Arc<str>>,
     names: [HashMap<Box<[u8]>, u32>; 4],
@@ -155,6 +160,10 @@ impl Collector {
         if !self.wants(&slice) || (self.task == Task::Sample && (kind != Kind::Kernel || self.is_full())) {
             return Ok(());
         }
+        if slice.end + EARLIER_NS < self.began {
+            self.earlier.push((kind, slice));
+            return if self.earlier.len() < MOST_EARLIER { Ok(()) } else { self.take_earlier() };
+        }
         let leeway = if kind >= Kind::Kernel { ATTACH_NS } else { 0 };
         if slice.start + leeway < self.began && self.began < slice.end {
             slice.start = self.began;
@@ -182,6 +191,12 @@ impl Collector {
             self.part.tables[kind as usize].slices.push(slice);
         }
         Ok(())
+    }
+
+    #[cold]
+    fn take_earlier(&mut self) -> Result<(), Fault> {
+        self.began = 0;
+        std::mem::take(&mut self.earlier).into_iter().try_for_each(|(kind, slice)| self.add(kind, slice))
     }
 
     /// Notes a call, a marker or a copy in the gaps that it overlaps.
@@ -245,6 +260,9 @@ impl Collector {
 
     /// Works out the GPUs' figures once all kernels are there, so that later records can be placed in their gaps.
     pub fn close_kernels(&mut self) {
+        if self.part.extent.is_none() && !self.earlier.is_empty() && self.take_earlier().is_err() {
+            self.part.errors.push("it has kernels on too many GPUs".into());
+        }
         let (mut gpus, part) = (std::mem::take(&mut self.gpus), &mut self.part);
         let has_several = gpus.len() > 1;
         gpus.sort_by_key(|gpu| gpu.agent);
@@ -258,7 +276,7 @@ impl Collector {
             part.gpus.push(trace);
         }
         if has_several {
-            part.time = time_of(&gpus);
+            part.time = walk(&gpus, drop, drop);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::intervals::{Interval, Intervals, union};
+use super::intervals::{Interval, Intervals, Union, merge};
 use super::model::{Activity, Gap, GpuTime, GpuTrace, Load, Slice};
 
 /// Into how many parts a GPU's span is cut for the comparison of ranks.
@@ -141,33 +141,53 @@ impl Gpu {
         let (longest, sampled) = Default::default();
         let mut gaps =
             GapFinder { previous: None, count: 0, longest, sampled, next_sample: first + step / 2, step };
-        let busy_ns = union([&self.compute, &self.communication], |piece| {
-            busy.add(piece);
-            gaps.add(piece);
-        });
-        let (compute_ns, compute) = match self.collectives {
-            0 => (busy_ns, busy.shares()),
-            _ => (union([&self.compute], |piece| compute.add(piece)), compute.shares()),
-        };
+        let time = walk(
+            std::slice::from_ref(self),
+            |piece| {
+                busy.add(piece);
+                gaps.add(piece);
+            },
+            |piece| compute.add(piece),
+        );
         let trace = GpuTrace {
             agent: self.agent,
-            time: GpuTime::new(last - first, busy_ns, compute_ns, union([&self.communication], drop)),
+            time,
             collectives: self.collectives,
             gap_count: gaps.count,
-            activity: Activity { first, last, width: busy.width, busy: busy.shares(), compute },
+            activity: Activity {
+                first,
+                last,
+                width: busy.width,
+                busy: busy.shares(),
+                compute: compute.shares(),
+            },
             loads: std::mem::take(&mut self.loads),
         };
         (trace, gaps.finish(name))
     }
 }
 
-/// The time of several finished GPUs together.
-pub fn time_of(gpus: &[Gpu]) -> GpuTime {
+/// The time of some GPUs together. The pieces of their busy time, and of their compute, are visited in order.
+pub fn walk(
+    gpus: &[Gpu],
+    mut on_busy: impl FnMut(Interval),
+    mut on_compute: impl FnMut(Interval),
+) -> GpuTime {
+    let [mut busy, mut compute, mut communication] = <[Union; 3]>::default();
+    merge(
+        gpus.iter().flat_map(|gpu| [(&gpu.compute, true), (&gpu.communication, false)]),
+        |interval, computes| {
+            if let Some(piece) = busy.add(interval) {
+                on_busy(piece);
+            }
+            if !computes {
+                communication.add(interval);
+            } else if let Some(piece) = compute.add(interval) {
+                on_compute(piece);
+            }
+        },
+    );
     let first = gpus.iter().filter_map(|gpu| gpu.first).min().unwrap_or(0);
-    GpuTime::new(
-        gpus.iter().map(|gpu| gpu.last).max().unwrap_or(0) - first,
-        union(gpus.iter().flat_map(|gpu| [&gpu.compute, &gpu.communication]), drop),
-        union(gpus.iter().map(|gpu| &gpu.compute), drop),
-        union(gpus.iter().map(|gpu| &gpu.communication), drop),
-    )
+    let span = gpus.iter().map(|gpu| gpu.last).max().unwrap_or(0) - first;
+    GpuTime::new(span, busy.length, compute.length, communication.length)
 }

@@ -34,7 +34,7 @@ impl Intervals {
         }
     }
 
-    /// Packs what was added last. [`union`] sees only what is packed.
+    /// Packs what was added last. [`merge`] sees only what is packed.
     pub fn pack(&mut self) {
         // The stable sort is the faster one on records that are nearly in order.
         self.batch.sort_by_key(|interval| interval.start);
@@ -60,33 +60,48 @@ fn next(run: &mut &[u8], reached: u64) -> Option<Interval> {
     Some(Interval { start, end: start + take(run)?, name: take(run)? as u32 })
 }
 
-/// The length of the union of these sets. `visit` gets its pieces in order, each without what came before it.
-pub fn union<'a>(sets: impl IntoIterator<Item = &'a Intervals>, mut visit: impl FnMut(Interval)) -> u64 {
-    let mut runs: Vec<&[u8]> = sets.into_iter().flat_map(|set| &set.runs).map(|run| &**run).collect();
+/// The union of intervals that come in the order of their starts.
+#[derive(Default)]
+pub struct Union {
+    reached: u64,
+    pub length: u64,
+}
+
+impl Union {
+    /// Adds an interval, and gives the piece of it that is new.
+    #[inline(always)]
+    pub fn add(&mut self, interval: Interval) -> Option<Interval> {
+        let start = interval.start.max(self.reached);
+        self.length += interval.end.checked_sub(start)?;
+        self.reached = interval.end;
+        Some(Interval { start, ..interval })
+    }
+}
+
+/// Visits the intervals of these sets in the order of their starts, each with its set's tag.
+pub fn merge<'a, T: Copy>(
+    sets: impl IntoIterator<Item = (&'a Intervals, T)>,
+    mut visit: impl FnMut(Interval, T),
+) {
+    let mut runs: Vec<(&[u8], T)> =
+        sets.into_iter().flat_map(|(set, tag)| set.runs.iter().map(move |run| (&**run, tag))).collect();
     let mut heads = BinaryHeap::new();
-    for (index, run) in runs.iter().enumerate() {
+    for (index, (run, _)) in runs.iter().enumerate() {
         heads.extend(next(&mut &**run, 0).map(|first| Reverse((first.start, 0, index))));
     }
-    let (mut reached, mut covered) = (0, 0);
     while let Some(Reverse((_, mut previous, index))) = heads.pop() {
         // Runs barely overlap, so one is followed for as long as it leads.
         let rival = heads.peek().map_or(u64::MAX, |head| head.0.0);
-        let mut rest = runs[index];
+        let (mut rest, tag) = runs[index];
         while let Some(interval) = next(&mut rest, previous) {
             if interval.start > rival {
                 heads.push(Reverse((interval.start, previous, index)));
                 break;
             }
-            if interval.end >= reached {
-                let start = interval.start.max(reached);
-                visit(Interval { start, ..interval });
-                covered += interval.end - start;
-                reached = interval.end;
-            }
-            (runs[index], previous) = (rest, interval.end);
+            visit(interval, tag);
+            (runs[index].0, previous) = (rest, interval.end);
         }
     }
-    covered
 }
 
 #[cfg(test)]
@@ -108,9 +123,14 @@ mod tests {
                 points[start as usize..end as usize].fill(true);
             }
             sets.iter_mut().for_each(Intervals::pack);
-            let covered = union(&sets, |piece| visited.extend(piece.start - base..piece.end - base));
+            let mut union = Union::default();
+            merge(sets.iter().map(|set| (set, ())), |interval, ()| {
+                visited.extend(
+                    union.add(interval).into_iter().flat_map(|piece| piece.start - base..piece.end - base),
+                );
+            });
             assert_eq!(visited, Vec::from_iter((0..2400).filter(|point| points[*point as usize])));
-            assert_eq!(covered, visited.len() as u64);
+            assert_eq!(union.length, visited.len() as u64);
         }
     }
 }

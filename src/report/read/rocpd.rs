@@ -81,9 +81,9 @@ impl<T: Copy> Seen<T> {
 #[inline(always)]
 fn slice(row: &Row<'_>, name: u32, correlation: Option<i64>) -> Slice {
     // A time that is missing or negative becomes one that the collector refuses.
-    let time = |column| integer(row, column).unwrap_or(-1) as u64;
+    let (start, end) = (integer(row, 0).unwrap_or(-1) as u64, integer(row, 1).unwrap_or(-1) as u64);
     let place = integer(row, 2).unwrap_or(0) as u32;
-    Slice { start: time(0), end: time(1), correlation: correlation.unwrap_or(0) as u64, name, place }
+    Slice { start, end, correlation: correlation.unwrap_or(0) as u64, name, place }
 }
 
 /// The text of a ROCTx marker, from the JSON of its event.

@@ -9,6 +9,7 @@ use super::{Layout, SCREEN};
 use crate::console::{BOLD, WARNING};
 use crate::report::change::{Change, How, KernelChange};
 use crate::report::process::Shares;
+use crate::report::window::Window;
 
 /// A change of the share of idle or communication time is told from this size on.
 const CLEAR_SHARE: f64 = 0.05;
@@ -71,7 +72,7 @@ fn sentences(change: &Change) -> (String, String) {
     let is_mostly_idle =
         largest.is_none_or(|it| idle.abs() * now.gpu_time_ns as f64 > it.added_ns.unsigned_abs() as f64);
     let mut reasons = Vec::from_iter(largest.map(of_kernel));
-    if (now.idle_share - old.idle_share).abs() >= CLEAR_SHARE && change.is_clear && is_mostly_idle {
+    if (now.idle_share - old.idle_share) * direction as f64 >= CLEAR_SHARE && is_mostly_idle {
         let [now, old] = [now, old].map(|shares| percent(shares.idle_share, 1.0));
         reasons.insert(0, format!("The GPUs idle for {now} of the time, and did for {old}."));
     }
@@ -90,12 +91,18 @@ fn sentences(change: &Change) -> (String, String) {
     (finding, reasons.join(" "))
 }
 
-/// The whole comparison.
-pub fn change_text(change: &Change, layout: Layout) -> String {
+/// The whole comparison, with the verdict on the newer window if that finds fault.
+pub fn change_text(change: &Change, window: &Window, layout: Layout) -> String {
     let (finding, reasons) = sentences(change);
     let style = if change.is_clear && change.time_ratio > Some(1.0) { WARNING } else { BOLD };
     let mut text = layout.styled(style, &finding) + &layout.wrapped(&reasons);
-    let most = layout.top.unwrap_or(SCREEN - 6 - text.lines().count());
+    if !window.silent.is_empty()
+        || !window.lacks.is_empty()
+        || window.skew.as_ref().is_some_and(|it| !it.delays.is_empty())
+    {
+        text += &super::verdict::text(window, layout);
+    }
+    let most = layout.top.unwrap_or((SCREEN - 6).saturating_sub(text.lines().count()).max(3));
     // Those that save most stand at the end, and matter as much.
     let mut top: Vec<_> = change.kernels.iter().collect();
     top.sort_by_key(|kernel| std::cmp::Reverse(kernel.added_ns.unsigned_abs()));

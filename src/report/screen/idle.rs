@@ -55,8 +55,9 @@ impl<'a> Idler<'a> {
             };
             format!("{some} {} of the {} that {who} idles", time(held), time(all))
         } else {
+            let small = if all < 1e7 * idle.gap_count as f64 { "small " } else { "" };
             let (count, mean) = (grouped(idle.gap_count), time(all / idle.gap_count.max(1) as f64));
-            format!("The {} that {who} idles are many small gaps, {count} of {mean} on average", time(all))
+            format!("The {} that {who} idles are many {small}gaps, {count} of {mean} on average", time(all))
         };
         let waits = [
             (idle.waits.queue_ns, "with its next kernel launched already, so not for the host"),

@@ -23,7 +23,7 @@ fn local(time: Option<SystemTime>, format: &str) -> String {
 }
 
 fn is_bad(summary: &Summary) -> bool {
-    !summary.suspects.is_empty() || summary.first_silent.is_some()
+    !summary.suspects.is_empty() || summary.first_silent.is_some() || summary.shares.gpus == 0
 }
 
 fn shares(summary: &Summary) -> [f64; 3] {
@@ -94,8 +94,10 @@ fn verdict(summary: &Summary) -> String {
 
 /// What happened to the workers just before a window.
 fn events(summary: &Summary) -> String {
-    let said = |(names, what): (&Vec<String>, _)| {
-        (!names.is_empty()).then(|| format!("; {} {what}", some_of(names, 2)))
+    let said = |(names, what): (&Vec<String>, _)| match &names[..] {
+        [] => None,
+        [only] => Some(format!("; {only} {what}")),
+        _ => Some(format!("; {} {what}", counted(names.len(), "worker"))),
     };
     [(&summary.lost, "lost"), (&summary.restarted, "restarted")].into_iter().filter_map(said).collect()
 }
@@ -105,7 +107,10 @@ fn stretches(mut rest: &[Summary]) -> Vec<&[Summary]> {
     while let Some(first) = rest.first() {
         let is_alike = |other: &&Summary| {
             let is_near = shares(first).iter().zip(shares(other)).all(|(a, b)| (a - b).abs() < UNLIKE);
-            is_near && verdict(first) == verdict(other) && events(other).is_empty()
+            is_near
+                && first.shares.gpus == other.shares.gpus
+                && verdict(first) == verdict(other)
+                && events(other).is_empty()
         };
         let stretch;
         (stretch, rest) = rest.split_at(1 + rest[1..].iter().take_while(is_alike).count());
@@ -127,7 +132,7 @@ pub fn night_text(all: &[Summary], layout: Layout) -> String {
     let finding = if bad == 0 {
         "None has a slow rank.".into()
     } else {
-        format!("{bad} of them, marked ▲, had a slow or silent rank.")
+        format!("{bad} of them, marked ▲, had a slow rank, a silent one, or no kernels.")
     };
     let has_ranks = bad > 0 || all.iter().any(|summary| summary.finding.is_some());
     let mut text = layout.styled(BOLD, &headline)

@@ -13,6 +13,10 @@ use crate::report::window::Window;
 const MOST_NAMED: usize = 4;
 /// A delay has a time of its own if it took less than this share of the window.
 const EPISODE: f64 = 0.6;
+/// Idle time at an edge of the window is told from this share on.
+const EDGE: f64 = 0.25;
+/// The ends of one collective lie no further apart.
+const AT_ONCE_NS: u64 = 20_000;
 
 fn listed(names: impl Iterator<Item = String>) -> String {
     let names: Vec<_> = names.map(for_terminal).collect();
@@ -40,7 +44,7 @@ pub fn described(process: &Process) -> String {
     })
 }
 
-/// What a delay has cost and when, as in `1.20 s (12.0% of the window) from 3.00 s to 5.00 s`.
+/// What a delay has cost and when, as in `1.20 s (12.0% of their time) from 3.00 s to 5.00 s`.
 fn cost(delay: &Delay, skew: &Skew) -> String {
     let (cost, all) = (delay.cost_ns as f64, skew.compared_ns as f64);
     let [from, to] =
@@ -50,7 +54,7 @@ fn cost(delay: &Delay, skew: &Skew) -> String {
     } else {
         String::new()
     };
-    format!("{} ({} of the window){when}", time(cost), percent(cost, all))
+    format!("{} ({} of their time){when}", time(cost), percent(cost, all))
 }
 
 fn of_one(window: &Window, skew: &Skew, delay: &Delay) -> String {
@@ -91,7 +95,7 @@ fn of_skew(window: &Window, skew: &Skew) -> (String, String) {
             Vec::from_iter(each).join(" ")
         }
         (Finding::Several, false) => format!("They take longer for the same kernels. {unseen}"),
-        (Finding::Even, true) => "None waits clearly less in communication than the others.".into(),
+        (Finding::Even, true) => "None waits clearly less in communication than most.".into(),
         (Finding::Even, false) => format!("All take about as long for the same kernels. {unseen}"),
         (Finding::TooShort, _) => {
             let seconds = skew.enough_ns.unwrap_or(0).div_ceil(1_000_000_000);
@@ -140,12 +144,32 @@ fn of_silence(window: &Window) -> Option<(String, String)> {
     let mut reasons = String::new();
     if let Some(second) = rest.first() {
         let (others, later) = (counted(rest.len(), "other"), time((second.since_ns - first.since_ns) as f64));
-        reasons = format!("It fell silent first, {later} before the next of {others}. ");
+        reasons = match second.since_ns - first.since_ns {
+            ..AT_ONCE_NS => format!("So did {others}, the next at the same moment. "),
+            _ => format!("It fell silent first, {later} before the next of {others}. "),
+        };
     }
     Some((
         format!("{whose}{name} did nothing from {since} on."),
         reasons + "If the job hangs, `rocattach stacks` shows where.",
     ))
+}
+
+/// That a GPU ran nothing for long before its first kernel, or after its last in the part that was asked for.
+fn of_edges(window: &Window) -> Option<String> {
+    window.processes.iter().enumerate().filter(|(_, it)| !it.ran_apart).find_map(|(index, process)| {
+        let ([gpu], watched) = (&process.gpus[..], process.window.as_ref()?) else { return None };
+        let [start, first, last, end] = [watched.start, gpu.activity.first, gpu.activity.last, watched.end]
+            .map(|it| process.since_origin(it) as f64);
+        let (from, to) = if first - start > end - last || !window.silent.is_empty() {
+            (start, first)
+        } else {
+            (last, end)
+        };
+        let name = for_terminal(window.name_of(index, gpu.agent));
+        (to - from > EDGE * (end - start))
+            .then(|| format!("The GPU of {name} ran nothing from {} to {}.", time(from), time(to)))
+    })
 }
 
 /// All that there is to say about a window before its figures.
@@ -159,6 +183,7 @@ pub fn text(window: &Window, layout: Layout) -> String {
         let is_slow = !skew.delays.is_empty() && skew.finding != Finding::NobodyWaits;
         text += &(layout.styled(if is_slow { WARNING } else { BOLD }, &finding) + &layout.wrapped(&reasons));
     }
+    text += &layout.wrapped(&of_edges(window).unwrap_or_default());
     let apart = listed(
         window.processes.iter().filter(|process| process.ran_apart).map(|process| process.label.clone()),
     );

@@ -14,7 +14,7 @@ const MOST_KERNELS: usize = 16;
 /// How far apart the clocks of two hosts may be.
 const CLOCK_ERROR_NS: f64 = 25e6;
 /// How many calls must agree, and how many are looked at.
-const FEWEST_CALLS: usize = 8;
+const FEWEST_CALLS: usize = 6;
 const MOST_CALLS: usize = 64;
 
 /// The start and the end of some calls of one kernel since the window's start, in the order of their ends.
@@ -36,10 +36,15 @@ pub fn by_behaviour(processes: &[Process], limit: TimeLimit) -> Vec<Arc<str>> {
                 (if own < *least { own } else { *least }, if own > *most { own } else { *most });
         }
     }
-    // Beside collectives that are known, another matters only if some rank waits longer in it.
+    // Beside collectives that are known, another matters only if some rank waits longer in it, and is not slow in the rest too.
     let has_known = members.iter().any(|member| member.gpu.collectives > 0);
-    let weight = |[least, most]: &[(f64, usize); 2]| most.0 - if has_known { least.0 } else { 0.0 };
-    let mut kernels: Vec<_> = extremes.into_iter().filter(|(_, it)| weight(it) >= WEIGHTY).collect();
+    let rest =
+        |(share, place): (f64, usize)| members[place].share(members[place].gpu.time.compute_ns) - share;
+    let matters = |[least, most]: [(f64, usize); 2]| match has_known {
+        true => most.0 - least.0 >= WEIGHTY && rest(most) < rest(least) + WEIGHTY,
+        false => most.0 >= WEIGHTY,
+    };
+    let mut kernels: Vec<_> = extremes.into_iter().filter(|(_, extremes)| matters(*extremes)).collect();
     kernels.sort_by(|a, b| (b.1[1].0 - b.1[0].0).total_cmp(&(a.1[1].0 - a.1[0].0)).then(a.0.cmp(b.0)));
     kernels.truncate(MOST_KERNELS);
     let Some((_, [least, most])) = kernels.first() else { return Vec::new() };

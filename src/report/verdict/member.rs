@@ -41,6 +41,12 @@ impl<'a> Member<'a> {
             ..self.process.since_origin(self.gpu.activity.last) as f64
     }
 
+    /// The same, from the start of its window if that is known: until its first kernel it was then idle.
+    pub fn watched(&self) -> Range<f64> {
+        let start = self.process.window.as_ref().map(|window| self.process.since_origin(window.start) as f64);
+        start.unwrap_or(self.span().start)..self.span().end
+    }
+
     /// A time of its own as a share of its span.
     pub fn share(&self, time: u64) -> f64 {
         time as f64 / self.gpu.time.span_ns.max(1) as f64

@@ -15,10 +15,10 @@ const RHYTHMS: f64 = 1.25;
 const TURN: usize = 15;
 /// A window is too short if two of these hold: it has fewer steps, it has fewer collectives, its turns are longer.
 /// One alone proves nothing, since a kernel that ran once may pass for a step.
-const FEWEST_STEPS: u64 = 3;
+pub const FEWEST_STEPS: u64 = 3;
 const FEWEST_COLLECTIVES: u64 = 20;
 const LONGEST_TURN: f64 = 0.06;
-/// Even then a lead counts if it is this share of the window more than three turns.
+/// Even then a lead counts if it is this share of the window more than three turns, and there were a few collectives.
 const PLAIN: f64 = 0.25;
 
 /// A time that has added up at each edge between the parts, as a share of the window.
@@ -115,6 +115,7 @@ pub fn judge(ranks: &[Curves], steps: u64, collectives: u64) -> Ruling {
     };
     let least =
         if is_too_short { PLAIN + 3.0 * turn } else { WORTH_NAMING + RHYTHMS * turn.min(largest_swing) };
+    leads.retain(|_| !is_too_short || 2 * collectives >= FEWEST_COLLECTIVES);
     let with_cause = |(lead, held): (Lead, f64)| {
         let (compute, (from, to)) = (&ranks[lead.rank].compute, lead.stretch);
         let extra =

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::kernels::{Difference, costliest, costs, differences, others, steps};
 use super::member::{Kernels, Member, median};
-use super::rule::{Lead, PARTS, judge};
+use super::rule::{FEWEST_STEPS, Lead, PARTS, judge};
 use crate::report::process::Process;
 
 /// A GPU with fewer collectives is not compared with those that have more.
@@ -88,15 +88,16 @@ fn narrow<'a>(members: &mut Vec<Member<'a>>, test: impl Fn(&Member<'a>) -> bool)
 
 /// The time in which all members ran. One that ran for a small part of the usual time is left out.
 fn shared_time(members: &mut Vec<Member<'_>>) -> Range<f64> {
-    let usual =
-        |edge: fn(Range<f64>) -> f64| median(members.iter().map(|member| edge(member.span()))).unwrap_or(0.0);
+    let usual = |edge: fn(Range<f64>) -> f64| {
+        median(members.iter().map(|member| edge(member.watched()))).unwrap_or(0.0)
+    };
     let (start, end) = (usual(|span| span.start), usual(|span| span.end));
     narrow(members, |member| {
-        2.0 * (member.span().end.min(end) - member.span().start.max(start)) >= end - start
+        2.0 * (member.watched().end.min(end) - member.watched().start.max(start)) >= end - start
     });
     members
         .iter()
-        .map(Member::span)
+        .map(Member::watched)
         .fold(f64::MIN..f64::MAX, |all, own| all.start.max(own.start)..all.end.min(own.end))
 }
 
@@ -128,6 +129,9 @@ pub fn compare(processes: &[Process]) -> Option<Skew> {
     (skew.finding, leads) = match slower {
         _ if by_communication && length == 0.0 => (Finding::NotConcurrent, Vec::new()),
         _ if by_communication => by_waiting(&members, steps(&kernels), &window, slower.unwrap_or_default()),
+        _ if members.iter().all(|it| it.gpu.collectives > 0) && steps(&kernels) < FEWEST_STEPS => {
+            (Finding::TooShort, Vec::new())
+        }
         None => (Finding::Unlike, Vec::new()),
         Some(slower) => (by_count(&slower, Finding::SlowerKernels), slower),
     };

@@ -82,10 +82,7 @@ fn no_cause_is_claimed_for_a_capture_that_wrote_nothing() {
 fn a_detach_whose_failure_is_dropped_is_not_taken_for_an_idle_job() {
     let (rocm, temporary) = (Install::builder().amd_register().build(), scratch_dir());
     let job = rocm.job().env("TMPDIR", temporary.path()).spawn();
-    capture(&job)
-        .env("ROCP_STANDIN_DETACH", "fail")
-        .exits(0)
-        .says(&["The cause is not known", "have failed"]);
+    capture(&job).env("ROCP_STANDIN_DETACH", "fail").exits(0).says(&["rocattach stacks", "have failed"]);
 
     // Buffers that stay show that there was something to write.
     let _started = start(&job).exits(0);

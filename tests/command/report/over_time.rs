@@ -69,6 +69,7 @@ fn the_time_of_a_detach_is_no_idle_time() {
 #[test]
 fn a_call_that_began_in_an_earlier_window_counts_from_this_ones_start() {
     let (dir, mut trace) = (scratch_dir(), steady(19));
+    trace.add(Kind::Call, "hipDeviceSynchronize", -1113 * MS, -706 * MS);
     trace.add(Kind::Call, "hipDeviceSynchronize", -300 * MS, 108 * MS);
     trace.database(&capture(dir.path(), 7, 1, timed_record(1, 0, 0, 195)), 7);
     assert_eq!(json(dir.path())["processes"][0]["api_calls"][0]["total_ns"], 108 * MS);
@@ -265,4 +266,23 @@ fn amds_json_gives_the_figures_of_its_csv() {
         assert_eq!(csv["processes"][0][field], json["processes"][0][field]);
     }
     assert!(csv["processes"][0]["files"].to_string().contains("kernel_trace.csv"));
+}
+
+#[test]
+fn a_stall_that_is_under_way_at_the_attach_is_found() {
+    let dir = scratch_dir();
+    for rank in 0..3 {
+        let mut trace = steady(200);
+        trace.records.drain(..201);
+        trace.records[0].start -= if rank == 1 { 0 } else { 1000 * MS };
+        trace.csv(&capture(dir.path(), rank + 1, 1, timed_record(1, rank, 0, 2000)), 7);
+    }
+    says(&words(dir.path(), "", 0), &["wait for rank 1", "rank 1 ran nothing from 0 ns to 1.01 s"]);
+}
+
+#[test]
+fn a_gap_that_goes_on_past_the_part_that_is_asked_for_is_no_hang() {
+    let dir = scratch_dir();
+    let text = words(&with_gaps().database(dir.path(), 7), "--from 1.3s --to 1.8s", 0);
+    assert!(text.contains("ran nothing from 1.40 s to 1.80 s") && !text.contains("hangs"), "{text}");
 }

@@ -73,7 +73,7 @@ fn the_rank_that_waits_least_is_named_with_the_kernel_that_differs() {
     let expected = "\
 Window 1, 4 processes: 1,200 kernels on MI300X
 The others wait for rank 2 (python3, pid 898 on node1).
-That costs them 40.0 ms (42.1% of the window). It spends that time in its
+That costs them 40.0 ms (42.1% of their time). It spends that time in its
   kernels.
 
 GPU TIME                                      █ COMPUTE  ▒ COMM  · IDLE     SPAN

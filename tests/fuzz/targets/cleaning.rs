@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let _ = clean::database::clean(
             &Connection::open(copy.path()).unwrap(),
             copy.as_file(),
-            bytes.len() % 2 == 0,
+            bytes.len().is_multiple_of(2),
         );
         return;
     }
