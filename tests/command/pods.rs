@@ -199,7 +199,7 @@ fn the_manuals_commands_work_on_two_pods_with_the_manuals_rights() {
     let first = space.pod("vllm-0", plain());
     space.enforce("restricted");
     let second = space.pod("vllm-1", restricted());
-    space.kubectl("create -f -", MANUAL.split("```yaml").nth(1).unwrap().split("```").next().unwrap());
+    space.kubectl("create -f -", MANUAL.split("```yaml").last().unwrap().split("```").next().unwrap());
     space.kubectl("create rolebinding dev --role=rocattach --user=dev", "");
     let as_dev = |arguments: &str| space.run(&format!("{arguments} --context dev"));
 
