@@ -24,7 +24,7 @@ fn large(bench: &Bench) {
     let sample = |is_ours: bool| {
         let out = TempDir::with_prefix("%out%").unwrap();
         let mut start = bench.subcommand("start", &job);
-        start.current_dir(&out).env("ROCP_STANDIN_ATTACH", "bytes:500000000");
+        start.current_dir(&out).arg("--force").env("ROCP_STANDIN_ATTACH", "bytes:500000000");
         time(start);
         let staged = files_under(&temporary).into_iter().find(|file| file.extension().is_some()).unwrap();
         shell(r#"sync "$0""#, [&staged, out.path()]);
@@ -53,7 +53,8 @@ fn cleaning(bench: &Bench) {
             bench.subcommand("start", &job),
             bench.subcommand("stop", &job),
         );
-        start.current_dir(&out);
+        // So much output at once would otherwise count as traced calls that take the job's memory.
+        start.current_dir(&out).arg("--force");
         time(start);
         let staged = job.getenv("ROCPROF_OUTPUT_PATH").unwrap() + "/1_results.db";
         std::fs::copy(&source, &staged).unwrap();
