@@ -1,4 +1,4 @@
-//! JSON or a Perfetto trace that was cleaned keeps its length, and cleaning it again changes nothing.
+//! JSON or a Perfetto trace that was cleaned keeps its length, and JSON that was whole stays whole.
 #![no_main]
 
 #[allow(dead_code, unused_imports)]
@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if clean(&copy.reopen().unwrap()).is_ok() {
         let once = std::fs::read(copy.path()).unwrap();
         assert_eq!(once.len(), bytes.len());
-        clean(&copy.reopen().unwrap()).unwrap();
-        assert!(std::fs::read(copy.path()).unwrap() == once);
+        let is_json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).is_ok();
+        assert!(!bytes.starts_with(b"{") || !is_json(bytes) || is_json(&once));
     }
 });

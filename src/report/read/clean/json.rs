@@ -28,25 +28,27 @@ pub fn is_amds(head: &[u8]) -> bool {
 /// Cleans every environment and command line in a file.
 pub fn clean(file: &File) -> Result<(), Fault> {
     let (mut block, length) = (vec![0; BLOCK + OVERLAP], file.metadata()?.len());
+    let mut done = 0;
     for position in (0..length).step_by(BLOCK) {
         let block = &mut block[..(length - position).min((BLOCK + OVERLAP) as u64) as usize];
         file.read_exact_at(block, position)?;
-        for key in KEYS {
-            for at in memmem::find_iter(block, key).take_while(|at| *at < BLOCK) {
-                let value = block[at + key.len()..]
-                    .trim_ascii_start()
-                    .strip_prefix(b":")
-                    .map(<[u8]>::trim_ascii_start);
-                if let Some(value @ [b'{' | b'[' | b'"', ..]) = value {
-                    replace(file, position + (block.len() - value.len()) as u64, key == KEYS[0])?;
-                }
+        let found = |key| memmem::find_iter(block, key).take_while(|at| *at < BLOCK).map(move |at| (at, key));
+        let mut keys: Vec<(usize, &str)> = KEYS.into_iter().flat_map(found).collect();
+        keys.sort_unstable();
+        for (at, key) in keys {
+            let value =
+                block[at + key.len()..].trim_ascii_start().strip_prefix(b":").map(<[u8]>::trim_ascii_start);
+            // A variable may be called `command` too, and is gone by now.
+            if let Some(value @ [b'{' | b'[' | b'"', ..]) = value.filter(|_| position + at as u64 >= done) {
+                done = replace(file, position + (block.len() - value.len()) as u64, key == KEYS[0])?;
             }
         }
     }
     Ok(())
 }
 
-fn replace(file: &File, position: u64, is_environment: bool) -> Result<(), Fault> {
+/// Cleans the value at a place, and tells where it ends.
+fn replace(file: &File, position: u64, is_environment: bool) -> Result<u64, Fault> {
     let old = value_at(file, position)?;
     let words = |text: String| Vec::from_iter(text.split(' ').map(String::from));
     let (text, empty) = match old.first() {
@@ -67,7 +69,8 @@ fn replace(file: &File, position: u64, is_environment: bool) -> Result<(), Fault
     let is_usable = |text: &String| text.len() <= old.len() && is_environment == (empty == "{}");
     let mut new = text.filter(is_usable).unwrap_or(empty.into()).into_bytes();
     new.resize(old.len(), b' ');
-    Ok(file.write_all_at(&new, position)?)
+    file.write_all_at(&new, position)?;
+    Ok(position + new.len() as u64)
 }
 
 /// The object, array or string that starts at a place. In a file that is cut, it is all the rest.
@@ -93,4 +96,19 @@ fn value_at(mut file: &File, position: u64) -> Result<Vec<u8>, Fault> {
         }
     }
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    #[test]
+    fn a_variable_that_is_called_like_a_key_leaves_the_json_whole() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(br#"{"environment":{"A":"b","command":"run --key k"},"command":["a","--key"]}"#)
+            .unwrap();
+        super::clean(file.as_file()).unwrap();
+        let cleaned: serde_json::Value = serde_json::from_reader(file.reopen().unwrap()).unwrap();
+        assert_eq!(cleaned, serde_json::json!({"environment": {}, "command": ["a"]}));
+    }
 }
