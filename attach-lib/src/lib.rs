@@ -51,8 +51,8 @@ pub mod internal {
     pub use crate::api::{Layout, Resolution, Symbol, counters, launch};
     pub use crate::call::without_tracing;
     pub use crate::delivery::{
-        AMPLE, Arrival, CaptureDir, CaptureRecord, Cleaner, Expected, Inbox, LEAST, Outcome, RoomLimit,
-        Terms, WindowId, WindowPlan, database_length, is_own_name, may_hold_secrets,
+        AMPLE, Arrival, CaptureDir, CaptureRecord, Cleaner, Expected, Inbox, JsonNesting, LEAST, Outcome,
+        RoomLimit, Terms, WindowId, WindowPlan, database_length, is_own_name, may_hold_secrets,
     };
     pub use crate::discover::{RANK_VARIABLES, host_name, node_name};
     pub use crate::parallel::in_parallel_on;

@@ -57,11 +57,7 @@ pub fn run(args: &ListArgs) -> Exit {
     } else {
         here(args, None, None)
     };
-    let exit = match (listing.errors.is_empty(), listing.processes.is_empty()) {
-        (true, _) => Exit::Done,
-        (false, true) => Exit::Refused,
-        (false, false) => Exit::Partial,
-    };
+    let exit = Exit::of_a_look(listing.processes.len(), &listing.errors);
     if args.json {
         console::print_json(&Envelope::new("list", exit, listing));
         return exit;

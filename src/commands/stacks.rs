@@ -81,11 +81,7 @@ pub fn run(args: &StacksArgs) -> Exit {
             .fix("`rocattach list` shows those that do.");
         stacks.errors.push(stacks.warnings.pop().unwrap_or(none));
     }
-    let exit = match (stacks.errors.is_empty(), stacks.processes.is_empty()) {
-        (true, _) => Exit::Done,
-        (false, true) => Exit::Refused,
-        (false, false) => Exit::Partial,
-    };
+    let exit = Exit::of_a_look(stacks.processes.len(), &stacks.errors);
     let comparison = Comparison::of(&stacks.processes);
     if args.json {
         console::print_json(&Envelope::new("stacks", exit, Json { odd: &comparison.odd, stacks: &stacks }));

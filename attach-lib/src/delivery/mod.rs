@@ -52,7 +52,7 @@ pub use recover::{clear_unused_claims, has_unused_claims};
 pub use room::{AMPLE, LEAST, RoomLimit};
 pub use secrets::{Cleaner, may_hold_secrets};
 pub use terms::Terms;
-pub use verify::database_length;
+pub use verify::{JsonNesting, database_length};
 pub use watch::{Overrun, Usage, overruns};
 pub use window::{Expected, WindowId, WindowPlan, Windows};
 

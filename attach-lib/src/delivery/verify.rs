@@ -82,25 +82,45 @@ fn is_whole_database(file: &File, size: u64) -> io::Result<bool> {
     Ok(database_length(&header).is_none_or(|length| size >= length))
 }
 
+/// Follows the brackets and strings of JSON, a byte at a time.
+#[derive(Default)]
+pub struct JsonNesting {
+    /// How many brackets are open. It is negative if too many were closed.
+    pub depth: i64,
+    /// Whether a string is open.
+    pub in_string: bool,
+    is_escaped: bool,
+}
+
+impl JsonNesting {
+    /// Takes the next byte.
+    #[inline]
+    pub fn take(&mut self, byte: u8) {
+        match (self.in_string, self.is_escaped, byte) {
+            (_, true, _) => self.is_escaped = false,
+            (true, _, b'\\') => self.is_escaped = true,
+            (_, _, b'"') => self.in_string = !self.in_string,
+            (false, _, b'{' | b'[') => self.depth += 1,
+            (false, _, b'}' | b']') => self.depth -= 1,
+            _ => {}
+        }
+    }
+}
+
 /// Whether every bracket and string that a text opens is closed.
 fn is_whole_json(mut text: impl BufRead) -> io::Result<bool> {
-    let (mut depth, mut in_string, mut is_escaped) = (0i64, false, false);
+    let mut nesting = JsonNesting::default();
     loop {
         let block = text.fill_buf()?;
         if block.is_empty() {
-            return Ok(depth == 0 && !in_string);
+            return Ok(nesting.depth == 0 && !nesting.in_string);
         }
         for byte in block {
-            match (in_string, is_escaped, byte) {
-                // A hole, which may be of any length.
-                (_, _, 0) => return Ok(false),
-                (_, true, _) => is_escaped = false,
-                (true, _, b'\\') => is_escaped = true,
-                (_, _, b'"') => in_string = !in_string,
-                (false, _, b'{' | b'[') => depth += 1,
-                (false, _, b'}' | b']') => depth -= 1,
-                _ => {}
+            // A hole, which may be of any length.
+            if *byte == 0 {
+                return Ok(false);
             }
+            nesting.take(*byte);
         }
         let length = block.len();
         text.consume(length);

@@ -39,14 +39,12 @@ pub fn rank_of(job: &Job, title: &str, named: Option<&OsStr>) -> Option<u32> {
 pub fn rank_without_a_job(process: &Arc<Process>, title: &str) -> Option<u32> {
     let live = || crate::resolve::Libc::find(&Maps::read(process).ok()?, None).ok()?.environment.read().ok();
     let environment = live().or_else(|| Environment::at_start(process).ok())?;
-    let by_launcher =
-        || RANK_VARIABLES.iter().find_map(|name| environment.get(name)?.to_str()?.trim().parse().ok());
-    by_title(process, title).or_else(by_launcher)
+    by_title(process, title).or_else(|| by_variables(&environment))
 }
 
-/// The rank that a job's variables give, inherited or not.
-pub fn by_variables(job: &Job) -> Option<u32> {
-    RANK_VARIABLES.iter().find_map(|name| job.environment.get(name)?.to_str()?.trim().parse().ok())
+/// The rank that these variables give, inherited or not.
+pub fn by_variables(environment: &Environment) -> Option<u32> {
+    RANK_VARIABLES.iter().find_map(|name| environment.get(name)?.to_str()?.trim().parse().ok())
 }
 
 fn children(parent: &Process) -> impl Iterator<Item = Arc<Process>> {

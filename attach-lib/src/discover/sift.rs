@@ -57,7 +57,7 @@ impl Scope {
         let inherited = workers
             .iter()
             .filter_map(|found| found.worker.as_ref().ok())
-            .map(|it| super::rank::by_variables(&it.job));
+            .map(|it| super::rank::by_variables(&it.job.environment));
         let ranks: HashSet<_> = workers.iter().map(|found| found.identity.rank).chain(inherited).collect();
         let parents: HashSet<_> = workers.iter().map(|found| found.seen.parent).collect();
         others.retain(|found| !found.seen.is_fork);

@@ -112,7 +112,7 @@ pub fn compare(processes: &[Process]) -> Option<Skew> {
     let window = if by_communication { shared_time(&mut members) } else { shared_time(&mut members.clone()) };
     let length = (window.end - window.start).max(0.0);
     let kernels: Vec<_> = members.iter().map(Member::compute_kernels).collect();
-    let costs = costs(&kernels);
+    let (costs, steps) = (costs(&kernels), steps(&kernels));
     // Of a rank whose kernels take longer, the share of its time that this adds.
     let slower = |costs: &Vec<f64>| -> Vec<_> {
         let extra = |rank: usize| {
@@ -128,15 +128,15 @@ pub fn compare(processes: &[Process]) -> Option<Skew> {
     let leads;
     (skew.finding, leads) = match slower {
         _ if by_communication && length == 0.0 => (Finding::NotConcurrent, Vec::new()),
-        _ if by_communication => by_waiting(&members, steps(&kernels), &window, slower.unwrap_or_default()),
-        _ if members.iter().all(|it| it.gpu.collectives > 0) && steps(&kernels) < FEWEST_STEPS => {
+        _ if by_communication => by_waiting(&members, steps, &window, slower.unwrap_or_default()),
+        _ if members.iter().all(|it| it.gpu.collectives > 0) && steps < FEWEST_STEPS => {
             (Finding::TooShort, Vec::new())
         }
         None => (Finding::Unlike, Vec::new()),
         Some(slower) => (by_count(&slower, Finding::SlowerKernels), slower),
     };
     if skew.finding == Finding::TooShort {
-        skew.enough_ns = Some((length * ENOUGH_STEPS / steps(&kernels).clamp(1, 2) as f64) as u64);
+        skew.enough_ns = Some((length * ENOUGH_STEPS / steps.clamp(1, 2) as f64) as u64);
     }
     skew.compared = members.iter().map(|member| member.index).collect();
     skew.compared.dedup();

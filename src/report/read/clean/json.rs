@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
-use attach_lib::internal::without_arguments;
+use attach_lib::internal::{JsonNesting, without_arguments};
 use memchr::memmem;
 
 use super::super::environment::Environment;
@@ -76,19 +76,12 @@ fn replace(file: &File, position: u64, is_environment: bool) -> Result<u64, Faul
 /// The object, array or string that starts at a place. In a file that is cut, it is all the rest.
 fn value_at(mut file: &File, position: u64) -> Result<Vec<u8>, Fault> {
     io::Seek::seek(&mut file, io::SeekFrom::Start(position))?;
-    let (mut value, mut depth, mut in_string, mut is_escaped) = (Vec::new(), 0, false, false);
+    let (mut value, mut nesting) = (Vec::new(), JsonNesting::default());
     for byte in io::BufReader::new(file).bytes() {
         let byte = byte?;
         value.push(byte);
-        match (in_string, is_escaped, byte) {
-            (_, true, _) => is_escaped = false,
-            (true, _, b'\\') => is_escaped = true,
-            (_, _, b'"') => in_string = !in_string,
-            (false, _, b'{' | b'[') => depth += 1,
-            (false, _, b'}' | b']') => depth -= 1,
-            _ => {}
-        }
-        if depth <= 0 && !in_string {
+        nesting.take(byte);
+        if nesting.depth <= 0 && !nesting.in_string {
             break;
         }
         if value.len() > LONGEST_VALUE {
