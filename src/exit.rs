@@ -22,17 +22,6 @@ pub enum Exit {
     Partial = 5,
 }
 
-impl Exit {
-    /// That of a command that only looks, and has seen so many processes.
-    pub fn of_a_look(processes: usize, errors: &[attach_lib::Problem]) -> Self {
-        match (errors, processes) {
-            ([], _) => Self::Done,
-            (_, 0) => Self::Refused,
-            _ => Self::Partial,
-        }
-    }
-}
-
 impl From<Exit> for std::process::ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(exit as u8)

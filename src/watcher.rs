@@ -28,9 +28,9 @@ const LONGEST_START: Duration = Duration::from_secs(60);
 /// The variables that it gets.
 const VARIABLES: [&str; 4] = ["LD_LIBRARY_PATH", "SUDO_UID", "SUDO_GID", "SUDO_USER"];
 
-/// What it is to watch.
+/// A watcher, by what it is to watch.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct Watcher {
     /// The arguments of `start`, without those that go to the job.
     pub start: StartArgs,
     /// The processes, if they are known here.
@@ -38,7 +38,7 @@ pub struct Orders {
     pub pod: Option<Placement>,
 }
 
-impl Orders {
+impl Watcher {
     /// Starts one on each of so many nodes, by a step of its own: a step's processes end with it.
     pub fn start_through(&self, srun: io::Result<Command>, nodes: usize) -> Option<Problem> {
         let start = || {
@@ -125,7 +125,7 @@ pub fn serve(orders: &OsStr) -> Exit {
             return Err(Command::new(words.next().unwrap_or_default()).args(words).exec().into());
         }
         raise_descriptor_limit();
-        let Orders { start, pids, pod } = serde_json::from_slice(orders.as_encoded_bytes())?;
+        let Watcher { start, pids, pod } = serde_json::from_slice(orders.as_encoded_bytes())?;
         let mut selection = start.common.selection();
         if !pids.is_empty() {
             let register_library = selection.register_library.take();
@@ -147,7 +147,7 @@ pub fn serve(orders: &OsStr) -> Exit {
 
 /// Leaves a watcher for the sessions that a `start` has opened in `pids`, if there are any.
 pub fn watch(start: Option<&StartArgs>, pids: Vec<i32>, pod: Option<&Placement>) -> Vec<Update> {
-    let orders = start.filter(|_| !pids.is_empty()).map(|start| Orders {
+    let orders = start.filter(|_| !pids.is_empty()).map(|start| Watcher {
         start: start.clone(),
         pids,
         pod: pod.cloned(),

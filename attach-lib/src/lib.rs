@@ -58,7 +58,7 @@ pub mod internal {
     pub use crate::parallel::in_parallel_on;
     pub use crate::problem::Diagnostics;
     pub use crate::process::{Code, Registers, ThreadCopy, without_arguments};
-    pub use crate::session::{ListState, Listed, Listing, Subject, list, subjects};
+    pub use crate::session::{ListState, Listed, Subject, list, subjects};
     pub use crate::sys::map_file;
 
     pub mod doctor {

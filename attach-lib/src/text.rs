@@ -94,6 +94,31 @@ pub fn some_of(items: impl IntoIterator<Item = impl ToString>, most: usize) -> S
     }
 }
 
+/// A pattern with `*`, `?` and `[…]`. Two stars in a row, which the crate takes for directories, are one.
+pub fn glob(text: &str) -> Result<glob::Pattern, glob::PatternError> {
+    let mut letters: Vec<_> = text.chars().collect();
+    letters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    glob::Pattern::new(&String::from_iter(letters))
+}
+
+/// The three of `known` that are most like `name`, in any letter case: they hold it, or `slips` allows their distance.
+pub fn nearest<'a>(
+    name: &str,
+    known: impl Iterator<Item = &'a str>,
+    slips: impl Fn(&str) -> usize,
+) -> Vec<&'a str> {
+    let (name, mut near) = (name.to_lowercase(), Vec::new());
+    for other in known.take(4096) {
+        let lower = other.to_lowercase();
+        let distance = strsim::osa_distance(&name, &lower);
+        if distance <= slips(other) || (name.len() > 2 && lower.contains(&name)) {
+            near.push((distance, other));
+        }
+    }
+    near.sort_unstable();
+    near.into_iter().take(3).map(|(_, name)| name).collect()
+}
+
 /// A path in JSON: text, or null for an empty one.
 pub mod path_as_text {
     use std::path::{Path, PathBuf};

@@ -73,8 +73,8 @@ fn lead(
     if let (Some(nodes), Some(start), true) = (nodes, outline.start, outline.is_start())
         && terminal.results.processes.iter().any(|row| !row.captures.is_empty())
     {
-        let orders = watcher::Orders { start: start.clone(), pids: Vec::new(), pod: None };
-        let warning = orders.start_through(srun::command(&nodes), nodes.names.len());
+        let watcher = watcher::Watcher { start: start.clone(), pids: Vec::new(), pod: None };
+        let warning = watcher.start_through(srun::command(&nodes), nodes.names.len());
         terminal.send(warning.map(Update::warning).into_iter().collect());
     }
     Ok((interrupts, has_files))

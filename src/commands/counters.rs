@@ -32,9 +32,7 @@ pub fn run(args: &CountersArgs) -> Exit {
     } else {
         console::print(&listing.counters.iter().map(text).collect::<String>());
     }
-    for problem in &listing.errors {
-        console::error(problem);
-    }
+    listing.errors.iter().for_each(console::error);
     exit
 }
 

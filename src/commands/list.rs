@@ -5,10 +5,11 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use attach_lib::internal::text::{clipped, for_terminal};
-use attach_lib::internal::{ListState, Listed, Listing};
+use attach_lib::internal::{ListState, Listed};
 use attach_lib::{Cause, Options, Problem};
 use serde_json::json;
 
+use super::look::{self, Seen};
 use crate::args::{ListArgs, PodArgs, Task};
 use crate::exit::Exit;
 use crate::fleet::Placement;
@@ -19,45 +20,32 @@ use crate::results::Envelope;
 use crate::{console, spelling};
 
 /// The processes of this machine, or of the job's container in this pod.
-pub fn here(args: &ListArgs, pod: Option<&Placement>, outbox: Option<&Outbox>) -> Listing {
-    let selection = args.select.selection();
-    let mut listing = attach_lib::internal::list(&pod.map_or(selection.clone(), |pod| pod.narrow(selection)));
-    let reasons = listing.processes.iter_mut().filter_map(|listed| listed.reason.as_mut());
-    for problem in reasons.chain(&mut listing.errors).chain(&mut listing.warnings) {
+pub fn here(args: &ListArgs, pod: Option<&Placement>, outbox: Option<&Outbox>) -> Seen<Listed> {
+    let mut listing = Seen::here(attach_lib::internal::list(&look::selection(&args.select, pod)));
+    for problem in listing.processes.iter_mut().filter_map(|listed| listed.reason.as_mut()) {
         *problem = problem.worded(spelling::rocattach);
     }
     listing.warnings.extend(outbox.and_then(Outbox::reminder));
     listing
 }
 
-fn list_pods(args: &ListArgs) -> Result<Listing, Problem> {
+fn list_pods(args: &ListArgs) -> Result<Seen<Listed>, Problem> {
     let (pods, container) = (&args.select.pods, args.select.container.as_deref());
     let pod_task =
         PodTask { pods, container, task: &Task::List(Box::new(args.clone())), options: &Options::new() };
-    let (answers, errors) = pods::ask::<Listing>(&pod_task, &*Interrupts::listen(drop)?);
-    let mut all = Listing { errors, ..Listing::default() };
-    for (name, mut body) in answers {
-        for problem in body.errors.iter_mut().chain(&mut body.warnings) {
-            problem.message.insert_str(0, &format!("{name}: "));
-        }
-        for listed in &mut body.processes {
-            listed.identity.host.clone_from(&name);
-            (listed.pod, listed.directory) = (name.split('/').next().map(Into::into), None);
-        }
-        all.errors.extend(body.errors);
-        all.warnings.extend(body.warnings);
-        all.processes.extend(body.processes);
-    }
-    Ok(all)
+    Ok(Seen::gathered(pods::ask(&pod_task, &*Interrupts::listen(drop)?), |listed: &mut Listed, name| {
+        (listed.identity.host, listed.pod, listed.directory) =
+            (name.into(), name.split('/').next().map(Into::into), None);
+    }))
 }
 
 pub fn run(args: &ListArgs) -> Exit {
     let listing = if args.select.pods.are_given() {
-        list_pods(args).unwrap_or_else(|problem| Listing { errors: vec![problem], ..Listing::default() })
+        list_pods(args).unwrap_or_else(Seen::nothing)
     } else {
         here(args, None, None)
     };
-    let exit = Exit::of_a_look(listing.processes.len(), &listing.errors);
+    let exit = listing.exit();
     if args.json {
         console::print_json(&Envelope::new("list", exit, listing));
         return exit;
@@ -75,9 +63,7 @@ pub fn run(args: &ListArgs) -> Exit {
     }
     // Most of a machine's processes are closed to a user, which is worth saying only where it may be the reason.
     if is_narrowed || listing.processes.is_empty() {
-        for problem in &listing.warnings {
-            console::warning(problem);
-        }
+        listing.warnings.iter().for_each(console::warning);
     }
     if let Some(job) = args.select.slurm_job
         && listing.processes.is_empty()
@@ -86,9 +72,7 @@ pub fn run(args: &ListArgs) -> Exit {
             "`rocattach start --dry-run --slurm-job {job}` looks at all of the job's nodes"
         ));
     }
-    for problem in &listing.errors {
-        console::error(problem);
-    }
+    listing.errors.iter().for_each(console::error);
     exit
 }
 

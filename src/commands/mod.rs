@@ -5,6 +5,7 @@ mod call;
 mod counters;
 mod doctor;
 mod list;
+mod look;
 mod manual;
 mod report;
 mod resolve;

@@ -80,7 +80,7 @@ pub fn run(args: &ReportArgs) -> Exit {
     if args.json {
         let rest = Later(|| {
             let last = last();
-            tell(&last.messages);
+            console::tell_all(&last.messages);
             Envelope::new("report", exit.get(), last)
         });
         console::print_json(&Json { earlier: (0..earlier).map(|_| Later(next)).collect(), rest });
@@ -101,7 +101,7 @@ pub fn run(args: &ReportArgs) -> Exit {
             .or_else(|| text(&last.window)),
     );
     console::print(&texts.join("\n"));
-    tell(&last.messages);
+    console::tell_all(&last.messages);
     exit.get()
 }
 
@@ -171,18 +171,6 @@ fn finish(args: &ReportArgs, window: Window, baseline: Option<&Totals>, mut repo
     Last { window, windows: report.numbers, summary, change, timeline, messages: report.messages }
 }
 
-fn tell(messages: &Diagnostics) {
-    for note in &messages.notes {
-        console::note(note);
-    }
-    for warning in &messages.warnings {
-        console::warning(warning);
-    }
-    for error in &messages.errors {
-        console::error(error);
-    }
-}
-
 fn scrub(args: &ReportArgs) -> Exit {
     let (scrubbed, messages) = report::scrub(&args.paths);
     let exit = if messages.errors.is_empty() { Exit::Done } else { Exit::Failed };
@@ -200,6 +188,6 @@ fn scrub(args: &ReportArgs) -> Exit {
             ));
         }
     }
-    tell(&messages);
+    console::tell_all(&messages);
     exit
 }

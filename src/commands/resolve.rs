@@ -20,9 +20,7 @@ pub fn run(args: &ResolveArgs) -> Exit {
     } else {
         console::print(&text(&found));
     }
-    for problem in &found.errors {
-        console::error(problem);
-    }
+    found.errors.iter().for_each(console::error);
     exit
 }
 

@@ -20,8 +20,7 @@ pub fn run(args: &RunArgs) -> Exit {
             return Exit::Usage;
         }
     };
-    launch.diagnostics.notes.iter().for_each(|note| console::note(note));
-    launch.diagnostics.warnings.iter().for_each(console::warning);
+    console::tell_all(&launch.diagnostics);
     if args.print {
         for (name, value) in &launch.variables {
             console::print(&format!("{name}={}\n", quoted(value)));

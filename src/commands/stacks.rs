@@ -3,13 +3,14 @@
 use attach_lib::{Cause, Options, Problem};
 use serde::Serialize;
 
+use super::look::{self, Seen};
 use crate::args::{StacksArgs, Task};
 use crate::exit::Exit;
 use crate::fleet::pods::{self, PodTask};
 use crate::fleet::{self, Placement, Request, srun};
 use crate::interrupts::Interrupts;
 use crate::results::Envelope;
-use crate::stacks::{self, Comparison, Stacks};
+use crate::stacks::{self, Comparison, Process};
 use crate::{console, spelling};
 
 /// What `--json` prints. Its fields are a promise.
@@ -17,54 +18,33 @@ use crate::{console, spelling};
 struct Json<'a> {
     odd: &'a [usize],
     #[serde(flatten)]
-    stacks: &'a Stacks,
+    stacks: &'a Seen<Process>,
 }
 
 /// The stacks of this machine, or of the job's container in this pod.
-pub fn here(args: &StacksArgs, pod: Option<&Placement>, interrupts: &Interrupts) -> Stacks {
-    let selection = args.select.selection();
-    let mut stacks =
-        stacks::sample(&pod.map_or(selection.clone(), |pod| pod.narrow(selection)), args.samples, interrupts);
-    for problem in stacks.errors.iter_mut().chain(&mut stacks.warnings) {
-        *problem = problem.worded(spelling::rocattach);
-    }
-    stacks
+pub fn here(args: &StacksArgs, pod: Option<&Placement>, interrupts: &Interrupts) -> Seen<Process> {
+    Seen::here(stacks::sample(&look::selection(&args.select, pod), args.samples, interrupts))
 }
 
-fn everywhere(args: &StacksArgs) -> Result<Stacks, Problem> {
+fn everywhere(args: &StacksArgs) -> Result<Seen<Process>, Problem> {
     let (select, task, options) = (&args.select, Task::Stacks(Box::new(args.clone())), Options::new());
     let interrupts = Interrupts::listen(drop)?;
-    let (answers, errors) = if select.pods.are_given() {
+    let answers = if select.pods.are_given() {
         let container = select.container.as_deref();
-        pods::ask::<Stacks>(
-            &PodTask { pods: &select.pods, container, task: &task, options: &options },
-            &interrupts,
-        )
+        pods::ask(&PodTask { pods: &select.pods, container, task: &task, options: &options }, &interrupts)
     } else if let Some(nodes) = fleet::nodes_to_reach(select, &args.nodes)? {
         srun::reach(&nodes, Request { task, options, pod: None })?.answers(&interrupts)
     } else {
         return Ok(here(args, None, &interrupts));
     };
-    let mut all = Stacks { errors, ..Stacks::default() };
-    for (name, mut own) in answers {
-        own.errors
-            .iter_mut()
-            .chain(&mut own.warnings)
-            .for_each(|it| it.message.insert_str(0, &format!("{name}: ")));
-        own.processes.iter_mut().for_each(|process| process.identity.host.clone_from(&name));
-        all.processes.extend(own.processes);
-        all.errors.extend(own.errors);
-        all.warnings.extend(own.warnings);
-    }
-    Ok(all)
+    Ok(Seen::gathered(answers, |process: &mut Process, name| process.identity.host = name.into()))
 }
 
 pub fn run(args: &StacksArgs) -> Exit {
     if args.child {
         return stacks::serve().map_or(Exit::Failed, |()| Exit::Done);
     }
-    let mut stacks =
-        everywhere(args).unwrap_or_else(|problem| Stacks { errors: vec![problem], ..Stacks::default() });
+    let mut stacks = everywhere(args).unwrap_or_else(Seen::nothing);
     stacks.processes.sort_by_cached_key(|it| {
         (it.identity.rank.is_none(), it.identity.rank, it.identity.host.clone(), it.identity.pid)
     });
@@ -81,7 +61,7 @@ pub fn run(args: &StacksArgs) -> Exit {
             .fix("`rocattach list` shows those that do.");
         stacks.errors.push(stacks.warnings.pop().unwrap_or(none));
     }
-    let exit = Exit::of_a_look(stacks.processes.len(), &stacks.errors);
+    let exit = stacks.exit();
     let comparison = Comparison::of(&stacks.processes);
     if args.json {
         console::print_json(&Envelope::new("stacks", exit, Json { odd: &comparison.odd, stacks: &stacks }));

@@ -8,6 +8,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
+use attach_lib::internal::Diagnostics;
 use attach_lib::{Cause, Problem};
 
 use crate::exit::Exit;
@@ -24,6 +25,9 @@ pub const ERROR: Style = AnsiColor::Red.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const BOLD: Style = Style::new().bold();
+
+/// The lines of a terminal, less one for the prompt.
+pub const SCREEN: usize = 23;
 
 /// The width of a stream, if it is a terminal.
 pub fn width(stream: impl std::os::fd::AsFd) -> Option<usize> {
@@ -157,6 +161,13 @@ pub fn warning(problem: &Problem) {
 /// Reports a choice made on the user's behalf.
 pub fn note(text: &str) {
     aside(&paragraph("note: ", BOLD, text, width(io::stderr())));
+}
+
+/// Reports notes, warnings and errors, in that order.
+pub fn tell_all(messages: &Diagnostics) {
+    messages.notes.iter().for_each(|text| note(text));
+    messages.warnings.iter().for_each(warning);
+    messages.errors.iter().for_each(error);
 }
 
 /// Says what is going on.

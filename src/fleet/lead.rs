@@ -207,18 +207,14 @@ impl Lead<'_> {
     fn take(&mut self, name: &str, mut update: Update) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         let (host, is_partial) = (node.host.clone(), is_partial_view(&update, self.outline));
-        let own = |problem: &Problem| {
-            let mut problem = problem.clone();
-            problem.message.insert_str(0, &format!("{host}: "));
-            problem
-        };
+
         match &mut update {
             // A pod's host name may be its node's, or anything else.
             Update::Event(Some(process), _) | Update::Planned(process, _) | Update::Counted(process, ..) => {
                 process.host.clone_from(&host)
             }
-            Update::Event(None, Event::Warning(problem)) => *problem = own(problem),
-            Update::Event(None, Event::Failed(error)) => *error = own(error.problem()).into(),
+            Update::Event(None, Event::Warning(problem)) => *problem = problem.clone().on(&host),
+            Update::Event(None, Event::Failed(error)) => *error = error.problem().clone().on(&host).into(),
             Update::WindowBegan(_) | Update::WindowEnded(_) => node.has_begun = true,
             Update::Event(None, _) | Update::Removed(_) => {}
         }

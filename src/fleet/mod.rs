@@ -16,6 +16,7 @@ mod uplink;
 mod whole;
 mod wire;
 
+pub use answers::Answers;
 pub use lead::lead;
 pub use nodes::{Nodes, nodes_to_reach};
 pub use roster::Roster;

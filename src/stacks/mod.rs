@@ -13,6 +13,6 @@ mod unwind;
 
 pub use child::serve;
 pub use groups::Comparison;
-pub use model::Stacks;
+pub use model::Process;
 pub use sample::sample;
 pub use text::text;

@@ -1,6 +1,6 @@
 //! The stacks of some processes. They are what `--json` prints, and so a promise.
 
-use attach_lib::{Identity, Problem};
+use attach_lib::Identity;
 use serde::{Deserialize, Serialize};
 
 /// One call that has not returned.
@@ -45,12 +45,4 @@ pub struct Process {
     pub samples: u32,
     /// The oldest first.
     pub threads: Vec<Thread>,
-}
-
-/// What one machine or several have to say.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Stacks {
-    pub processes: Vec<Process>,
-    pub errors: Vec<Problem>,
-    pub warnings: Vec<Problem>,
 }

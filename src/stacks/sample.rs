@@ -5,12 +5,12 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use attach_lib::internal::{Subject, ThreadCopy, subjects};
+use attach_lib::internal::{Diagnostics, Subject, ThreadCopy, subjects};
 use attach_lib::{Cause, Problem, Selection};
 use nix::libc;
 
 use super::child::{MOST_FILES, frames_of};
-use super::model::{Frame, Process, Stacks, Thread};
+use super::model::{Frame, Process, Thread};
 use crate::confined::on_all_cores;
 use crate::interrupts::Interrupts;
 
@@ -25,17 +25,11 @@ const NAPS: [i64; 3] = [libc::SYS_nanosleep, libc::SYS_clock_nanosleep, libc::SY
 type Progress = (Process, HashMap<i32, u64>);
 
 /// Samples the selected processes so many times.
-pub fn sample(selection: &Selection, samples: u32, interrupts: &Interrupts) -> Stacks {
-    let (subjects, unseen) = subjects(selection);
-    let mut stacks = Stacks { errors: unseen.errors, warnings: unseen.warnings, processes: Vec::new() };
+pub fn sample(selection: &Selection, samples: u32, interrupts: &Interrupts) -> (Vec<Process>, Diagnostics) {
+    let (subjects, mut unseen) = subjects(selection);
     let begin = |it: Subject| {
-        (
-            Ok((
-                Process { identity: it.identity.clone(), parent: it.parent(), ..Process::default() },
-                HashMap::new(),
-            )),
-            it,
-        )
+        let process = Process { identity: it.identity.clone(), parent: it.parent(), ..Process::default() };
+        (Ok((process, HashMap::new())), it)
     };
     let (mut all, start): (Vec<(Result<Progress, Problem>, _)>, _) =
         (subjects.into_iter().map(begin).collect(), Instant::now());
@@ -47,13 +41,8 @@ pub fn sample(selection: &Selection, samples: u32, interrupts: &Interrupts) -> S
         all =
             on_all_cores(all, |(progress, subject)| (progress.and_then(|it| in_time(&subject, it)), subject));
     }
-    for (progress, _) in all {
-        match progress {
-            Ok((process, _)) => stacks.processes.push(process),
-            Err(problem) => stacks.errors.push(problem),
-        }
-    }
-    stacks
+    let read = all.into_iter().filter_map(|(progress, _)| progress.map_err(|it| unseen.errors.push(it)).ok());
+    (read.map(|(process, _)| process).collect(), unseen)
 }
 
 /// Takes one more sample, on a thread that is left behind if it hangs.

@@ -8,10 +8,8 @@ use attach_lib::{Identity, Ranks};
 
 use super::groups::{Comparison, Doing, Group};
 use super::model::{Frame, Process};
-use crate::console::{BOLD, WARNING, paragraph};
+use crate::console::{BOLD, SCREEN, WARNING, paragraph};
 
-/// The lines of a terminal, less one for the prompt.
-const SCREEN: usize = 23;
 /// The most groups whose ranks the first sentence names.
 const MOST_TOLD: usize = 3;
 

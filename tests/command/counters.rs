@@ -270,6 +270,7 @@ fn the_command_lists_the_counters_of_a_job_or_of_this_machine() {
     let expected = json!([waves("gfx942"), waves("gfx1100")]);
     assert_eq!(of_job("--json waves").exits(0).json()["counters"], expected);
     assert_eq!(of_job("nothing").exits(0).says(&["No counter"]).stdout, "");
+    assert_eq!(of_job("***_hit**").exits(0).stdout, of_job("*_hit*").exits(0).stdout);
     of_job("[").exits(2).says(&["invalid pattern"]);
     assert!(job.calls().is_empty());
 

@@ -36,16 +36,19 @@ fn a_fault_or_an_abort_is_caught_named_and_remembered() {
 #[test]
 fn what_a_crashed_detach_has_left_is_delivered_by_a_later_stop() {
     let rocm = Install::new();
-    let is_left = |step| {
+    let stop_under = |kill: &KillAt| {
         let job = rocm.job().spawn();
         let started = start(&job).env("ROCP_STANDIN_DETACH", "segv").exits(0);
-        let (mut run, kill) = (stop(&job), KillAt::step(step));
+        let mut run = stop(&job);
         kill.apply(&mut run.command);
-        let was_killed = run.run().code.is_none();
-        wait_until("the call to end", || listed(&job)["state"] != "in_flight");
-        (was_killed && listed(&job)["reason"]["cause"] == "crashed").then_some((job, started))
+        (run.run().code, job, started)
     };
-    let (job, _started) = (1..100).find_map(is_left).unwrap();
+    // Before the call, a `stop` only removes its reserves. What it does to files next is the delivery.
+    let counter = KillAt::file_step(0);
+    assert_eq!(stop_under(&counter).0, Some(1));
+    let delivery = counter.steps().iter().position(|step| step != "unlinkat").unwrap();
+    let (code, job, _started) = stop_under(&KillAt::file_step(delivery + 1));
+    assert_eq!((code, &listed(&job)["reason"]["cause"]), (None, &"crashed".into()));
     stop(&job).exits(1).says(&["crashed", "may be incomplete"]);
     stop(&job).exits(3).says(&["crashed"]);
 }

@@ -1,7 +1,8 @@
 //! While Ctrl-Z has us suspended, the job runs free.
 
+use std::fs;
 use std::os::unix::process::CommandExt;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use crate::support::{Gate, Run, Running, capture, held_in_the_attach, rocattach};
 use elf_fixtures::{Install, wait_until};
@@ -49,9 +50,16 @@ fn time_spent_suspended_counts_towards_the_window() {
     suspend(&running);
     // The window itself, not a wait for anything.
     std::thread::sleep(window);
-    let resumed = SystemTime::now();
     running.signal(Signal::SIGCONT);
+    let has_a_timer_running = || {
+        let descriptors =
+            fs::read_dir(format!("/proc/{}/fdinfo", running.process().pid())).into_iter().flatten();
+        let mut described = descriptors.flatten().flat_map(|it| fs::read_to_string(it.path()));
+        described.any(|it| it.contains("it_value:") && !it.contains("it_value: (0, 0)"))
+    };
+    wait_until("the detach", || {
+        assert!(!has_a_timer_running(), "the rest of the window is held again");
+        job.count("detach") == 1
+    });
     running.exits(0);
-    let detach = job.events().into_iter().find(|event| event.name == "detach").unwrap();
-    assert!(detach.time < resumed + window * 3 / 4, "the rest of the window was held again");
 }

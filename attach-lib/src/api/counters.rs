@@ -36,7 +36,7 @@ pub struct Counter {
 pub fn list(pid: Option<u32>, pattern: Option<&str>) -> Result<Vec<Counter>, Problem> {
     let text = pattern.unwrap_or_default().trim();
     let whole = if text.contains(['*', '?', '[']) { text.to_owned() } else { format!("*{text}*") };
-    let pattern = Pattern::new(&whole.replace("**", "*")).map_err(|error| {
+    let pattern = crate::text::glob(&whole).map_err(|error| {
         Problem::new(Cause::Settings, format!("invalid pattern '{}': {}", clipped(text, 60), error.msg))
     })?;
     let settings = &Settings::default();

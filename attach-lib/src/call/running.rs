@@ -206,9 +206,7 @@ impl<'a> Running<'a> {
         if !(raised || info.code > 0) {
             return None;
         }
-        let mut stack = [0; 2048];
-        let length = self.process.read_some_memory(registers.rsp & !7, &mut stack).unwrap_or(0);
-        let words = stack[..length].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let words = self.process.readable_words(registers.rsp, 2048);
         Some(Fault { signal, trail: std::iter::once(registers.rip).chain(words).collect() })
     }
 }

@@ -8,7 +8,6 @@ use super::claim::{Claim, is_reserved};
 use super::directory::{Capture, CapturedFile};
 use super::findings::{self, Findings};
 use super::flaws::Flaws;
-use super::format1;
 use super::open::{OpenCapture, Staging};
 use super::places::make_private;
 use super::receipt::Receipt;
@@ -65,7 +64,7 @@ impl OpenCapture {
                 self.job_user.file_limit = process.file_size_limit();
                 None
             }
-            None => Receipt::lock(self.token, &self.job_user.fingerprint),
+            None => Receipt::lock(self.token, &self.job_user, deadline)?,
         };
         self.free_reserves();
         self.record.keeps_environment |= terms.keeps_environment;
@@ -156,14 +155,10 @@ impl OpenCapture {
             Staging::InPlace(_) | Staging::Unclaimed(..) => return Ok(Some(Vec::new())),
             Staging::Straight(claim) => {
                 self.settled(vec![claim.directory.again()?], delivery, findings)?;
-                let is_there = format1::take(claim, &self.job_user.credentials, &mut findings.odd)?;
-                protect(
-                    (claim, &self.job_user.credentials),
-                    &claim.directory,
-                    delivery.cleaner,
-                    diagnostics,
-                )?;
-                (claim, is_there)
+                let user = &self.job_user.credentials;
+                adopt(claim, &claim.directory, user, &mut findings.odd)?;
+                protect((claim, user), &claim.directory, delivery.cleaner, diagnostics)?;
+                (claim, claim.exists())
             }
             Staging::Working(claim, working) => {
                 (claim, self.transfer(claim, working, delivery, findings, diagnostics)?)

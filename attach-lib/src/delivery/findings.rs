@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::claim::claim_name;
 use super::flaws::Flaws;
 use super::open::{OpenCapture, Staging};
+use super::watch::{or_capture_less, raise_file_limit};
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::Entry;
 use crate::text::{counted, for_terminal, quoted, size};
@@ -91,18 +92,18 @@ impl Findings {
                     .map(|(path, flaw)| format!("{} {flaw}.", for_terminal(path))),
             )
             .details(more.map(|more| format!("So it is with {} more.", counted(more, "file"))));
-        let less = || fix!["capture less, as with ", Control::MaxSize, "."].or("capture for a shorter time.");
+
         if flaws.met_the_exit {
             problem = problem
                 .detail("The job began to exit as the capture ended, and the tool then writes it again without its rows.");
         } else if flaws.disk_was_full {
-            problem = problem.detail("A disk that the job wrote was full, and the tool ignores that.");
-            problem = problem.fix(fix!["free some space, or "].then(less()));
+            problem = problem
+                .detail("A disk that the job wrote was full, and the tool ignores that.")
+                .fix(or_capture_less("free some space"));
         } else if let Some(limit) = capture.job_user.file_limit {
-            problem = problem.detail(format!("The job's `ulimit -f` is {}.", size(limit)));
-            problem = problem.fix(
-                fix![format!("raise it with `prlimit --pid {pid} --fsize=unlimited`, or ")].then(less()),
-            );
+            problem = problem
+                .detail(format!("The job's `ulimit -f` is {}.", size(limit)))
+                .fix(raise_file_limit(pid));
         } else if let Some(room) = self.room {
             problem = problem.detail(format!("The disk that the job wrote has {} free.", size(room)));
         }

@@ -8,19 +8,17 @@ use nix::errno::Errno;
 use super::directory::Capture;
 use super::owner::Owner;
 use super::record::RECORD;
-use super::tree::{create_directory, create_file, open_directory, remove_if_empty, walk};
+use super::tree::{create_file, ensure_directory, open_directory, remove_if_empty, walk};
 use crate::problem::{Cause, Problem};
 use crate::process::Entry;
 use crate::text::for_terminal;
 
 /// The directory that a relative path's file is in, below `top`. It is made if it is missing, and no link is followed.
 fn directory_of(top: &Entry, path: &Path) -> nix::Result<Entry> {
-    path.parent().into_iter().flatten().try_fold(top.again()?, |above, name| {
-        match create_directory(&above, name, Owner::caller()) {
-            Err(Errno::EEXIST) => open_directory(&above, name),
-            made => made,
-        }
-    })
+    path.parent()
+        .into_iter()
+        .flatten()
+        .try_fold(top.again()?, |above, name| ensure_directory(&above, name, Owner::caller()))
 }
 
 impl Capture {

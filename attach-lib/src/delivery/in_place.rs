@@ -9,12 +9,25 @@ use super::room::LEAST;
 use super::temporary::nearest;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::{Environment, PathError};
-use crate::rocm::{Job, Request};
+use crate::rocm::{Job, Request, Tool, names};
 use crate::text::{for_terminal, size};
 
-/// The directory for results that stay in place: the one named, or the job's own, or where it works.
+/// The directory for results that stay in place. rocprof-sys keeps that of its first attach.
+pub fn path(job: &Job, request: &Request, diagnostics: &mut Diagnostics) -> OsString {
+    let (wanted, keeps) = (wanted(job, request), request.tool == Tool::RocprofSys && !request.first);
+    let Some(first) =
+        job.environment.get(names::SYSTEMS_OUTPUT_PATH).filter(|first| keeps && *first != wanted)
+    else {
+        return wanted;
+    };
+    let message = format!("rocprof-sys keeps its first output path, {}", for_terminal(first));
+    diagnostics.warn(Problem::new(Cause::Output, message));
+    first.into()
+}
+
+/// The directory that was named, or the job's own, or where it works.
 /// It is never one that an earlier attach has left in the job, or in its parent.
-pub fn path(job: &Job, request: &Request) -> OsString {
+fn wanted(job: &Job, request: &Request) -> OsString {
     let variable = request.tool.output_variable();
     if let Some(named) = request.settings.get(variable).filter(|path| !path.is_empty()) {
         return named.into();

@@ -5,8 +5,6 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use nix::errno::Errno;
-
 use super::claim::{Claim, is_reserved};
 use super::copy::write_back;
 use super::directory::{Capture, CapturedFile};
@@ -15,7 +13,7 @@ use super::record::CaptureRecord;
 use super::room::room;
 use super::secrets::{Cleaner, protect};
 use super::transfer::publish;
-use super::tree::{DEEPEST, MOST_ENTRIES, create_directory, create_file_like, open_directory};
+use super::tree::{DEEPEST, MOST_ENTRIES, create_file_like, ensure_directory};
 use super::window::{WindowId, Windows};
 use crate::discover::Identity;
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
@@ -110,13 +108,9 @@ impl Arrival {
         else {
             return Err(io::Error::other("that is no path for a capture's file"));
         };
-        let mut directory = self.part.again()?;
-        for name in above {
-            directory = match create_directory(&directory, name, self.claim.owner) {
-                Err(Errno::EEXIST) => open_directory(&directory, name)?,
-                made => made?,
-            };
-        }
+        let directory = above
+            .iter()
+            .try_fold(self.part.again()?, |it, name| ensure_directory(&it, name, self.claim.owner))?;
         Ok(create_file_like(mode, &directory, name, self.claim.owner)?)
     }
 

@@ -13,7 +13,7 @@ mod directory;
 mod findings;
 mod flat;
 mod flaws;
-mod format1;
+
 mod in_place;
 mod inbox;
 mod job_user;
@@ -53,7 +53,7 @@ pub use room::{AMPLE, LEAST, RoomLimit};
 pub use secrets::{Cleaner, may_hold_secrets};
 pub use terms::Terms;
 pub use verify::{JsonNesting, database_length};
-pub use watch::{Overrun, Usage, overruns};
+pub use watch::{Overrun, Usage, ended_early, overruns};
 pub use window::{Expected, WindowId, WindowPlan, Windows};
 
 /// The check of a delivered file, for its fuzz target.

@@ -4,7 +4,6 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::sys::stat::lstat;
 use nix::unistd::{AccessFlags, faccessat};
@@ -13,7 +12,7 @@ use super::claim::Claim;
 use super::names::stem;
 use super::owner::Owner;
 use super::room::{LEAST, room};
-use super::tree::{create_directory, open_directory};
+use super::tree::ensure_directory;
 use super::window::{Window, next_number};
 use crate::discover::Identity;
 use crate::problem::{Cause, Control, Problem, fix};
@@ -153,18 +152,11 @@ impl OutputDirectory {
             return Ok(directory);
         }
         let base = self.writable_base()?;
-        let made = || {
-            let mut directory = Entry::directory_at(base)?;
-            for name in self.path.iter().skip(base.iter().count()) {
-                // Another process's capture may be making it too.
-                directory = match create_directory(&directory, name, self.owner) {
-                    Err(Errno::EEXIST) => open_directory(&directory, name)?,
-                    made => made?,
-                };
-            }
-            Ok(directory)
-        };
-        made().map_err(|errno: Errno| self.unwritable(&self.path, errno.into()))
+        let mut names = self.path.iter().skip(base.iter().count());
+        // Another process's capture may be making it too.
+        let made = Entry::directory_at(base)
+            .and_then(|base| names.try_fold(base, |it, name| ensure_directory(&it, name, self.owner)));
+        made.map_err(|errno| self.unwritable(&self.path, errno.into()))
     }
 
     /// Makes a capture's directory in `parent`, which is this one, and claims it for the process

@@ -40,7 +40,7 @@ pub fn our_path(job: &Process, directory: &Entry) -> Option<PathBuf> {
 /// The path of `directory`, whose name is random, in a layer of fuse-overlayfs. Only the command line of
 /// its server names the layer.
 fn in_fuse_layer(inner: &Path, directory: &Entry) -> Option<PathBuf> {
-    for process in Process::all_pids().ok()?.into_iter().filter_map(|pid| Process::open(pid).ok()) {
+    for process in Process::all().ok()? {
         if process.status().name != "fuse-overlayfs" {
             continue;
         }

@@ -13,10 +13,14 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// This process's user, or under sudo the user who ran sudo.
+    /// This process's user.
+    pub fn ours() -> Self {
+        Self { uid: geteuid().as_raw(), gid: getegid().as_raw() }
+    }
+
+    /// The same, or under sudo the user who ran sudo.
     pub fn caller() -> Self {
-        let own = Self { uid: geteuid().as_raw(), gid: getegid().as_raw() };
-        Credentials::of_sudo_user().map_or(own, |user| Self { uid: user.uid, gid: user.gid })
+        Credentials::of_sudo_user().map_or(Self::ours(), |user| Self { uid: user.uid, gid: user.gid })
     }
 
     /// Gives an entry to this owner. Some file systems have no owners, so it may not work.

@@ -40,20 +40,20 @@ pub struct Destination {
     tool: Tool,
     max_size: Option<u64>,
     buffers: Buffers,
-    results: Results,
+    results: Route,
     record: CaptureRecord,
     origin: Origin,
     /// The temporary directory as the latest capture had it, to be removed if the job exits after that.
     latest: Option<Arc<Temporary>>,
 }
 
-enum Results {
+enum Route {
     /// They stay in this directory of the job's.
     InPlace(OsString),
-    Delivered(Delivery),
+    Delivered(Staged),
 }
 
-struct Delivery {
+struct Staged {
     output: OutputDirectory,
     wanted: Output,
     /// The start of the files' names, where the user's spelling of it is an absolute path.
@@ -97,26 +97,15 @@ impl Destination {
             OutputChoice::Default => Some(Output::new(".")?),
             OutputChoice::InPlace => None,
         };
-        let mut results = match &output {
-            Some(output) => Results::Delivered(Delivery::check(job, request, output, &job_user, process)?),
-            None => Results::InPlace(in_place::path(job, request)),
+        let results = match &output {
+            Some(output) => Route::Delivered(Staged::check(job, request, output, &job_user, process)?),
+            None => Route::InPlace(in_place::path(job, request, diagnostics)),
         };
-        if let Results::InPlace(path) = &results {
-            let first = job
-                .environment
-                .get(names::SYSTEMS_OUTPUT_PATH)
-                .filter(|first| !request.first && first != path);
-            if let Some(first) = first.filter(|_| request.tool == Tool::RocprofSys) {
-                let message = format!("rocprof-sys keeps its first output path, {}", for_terminal(first));
-                diagnostics.warn(Problem::new(Cause::Output, message));
-                results = Results::InPlace(first.into());
-            }
-        }
-        if let Results::InPlace(path) = &results {
+        if let Route::InPlace(path) = &results {
             in_place::check(job, path.as_ref(), request.tool.output_variable(), &job_user, diagnostics)?;
         }
         let buffers = Buffers::check(job, request, output.as_ref(), &job_user, diagnostics)?;
-        if let Results::Delivered(Delivery { is_direct: false, named: None, .. }) = results
+        if let Route::Delivered(Staged { is_direct: false, named: None, .. }) = results
             && let Buffers::Unknown = buffers
         {
             places::choose(job, view_of(job)?, &job_user, None)?;
@@ -127,8 +116,8 @@ impl Destination {
     /// Where the user wants the results, unless they stay in place.
     pub fn output(&self) -> Option<&Output> {
         match &self.results {
-            Results::InPlace(_) => None,
-            Results::Delivered(delivery) => Some(&delivery.wanted),
+            Route::InPlace(_) => None,
+            Route::Delivered(delivery) => Some(&delivery.wanted),
         }
     }
 
@@ -136,7 +125,7 @@ impl Destination {
     pub fn preview(&self, settings: &mut Settings) {
         let temporary = self.buffers.path(ANY_TOKEN);
         let mut working = PathBuf::new();
-        if let Results::Delivered(delivery) = &self.results {
+        if let Route::Delivered(delivery) = &self.results {
             let staging =
                 delivery.named.as_ref().or(temporary.as_ref()).map_or("/tmp".as_ref(), PathBuf::as_path);
             let base = if delivery.is_direct { &delivery.output.path } else { staging };
@@ -151,8 +140,8 @@ impl Destination {
             None => drop(settings.take(names::TMPDIR)),
         }
         match &self.results {
-            Results::InPlace(path) => settings.set(self.tool.output_variable(), path),
-            Results::Delivered(delivery) => {
+            Route::InPlace(path) => settings.set(self.tool.output_variable(), path),
+            Route::Delivered(delivery) => {
                 let path: PathBuf = working.join(&delivery.wanted.pattern).components().collect();
                 settings.set(self.tool.output_variable(), path);
                 if let Some(name) = &delivery.file_name {
@@ -195,18 +184,17 @@ impl Destination {
             }
             problem
         };
-        match capture.buffers(job.view.as_ref().ok()) {
+        match capture.buffers(job.files()) {
             Ok(sizes) => capture.watch.earlier = total(&sizes),
             Err(error) => diagnostics
                 .warn(Problem::new(Cause::Output, format!("the tool's buffers cannot be measured: {error}"))),
         }
         match &self.results {
-            Results::InPlace(path) => {
-                capture.staging = Staging::InPlace(
-                    job.view.as_ref().ok().and_then(|view| nearest(view, path.as_ref()).ok()),
-                );
+            Route::InPlace(path) => {
+                capture.staging =
+                    Staging::InPlace(job.files().and_then(|view| nearest(view, path.as_ref()).ok()));
             }
-            Results::Delivered(delivery) => {
+            Route::Delivered(delivery) => {
                 delivery.begin(job, windows, &self.origin, &mut capture).map_err(|it| unused(it, &capture))?
             }
         }
@@ -216,7 +204,7 @@ impl Destination {
         }
         let working = capture.staging.working().map_or("".as_ref(), |working| working.path.as_path());
         self.point(temporary_path.as_deref(), working, settings);
-        if let Results::Delivered(delivery @ Delivery { keeps_path: true, .. }) = &mut self.results {
+        if let Route::Delivered(delivery @ Staged { keeps_path: true, .. }) = &mut self.results {
             delivery.fixed = Some(working.into());
         }
         if let Some(path) = temporary_path {
@@ -237,7 +225,7 @@ fn view_of(job: &Job) -> Result<&View, Problem> {
     })
 }
 
-impl Delivery {
+impl Staged {
     fn check(
         job: &Job,
         request: &Request,

@@ -4,12 +4,13 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
-use nix::unistd::{UnlinkatFlags, getegid, geteuid, unlinkat};
+use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 use serde::{Deserialize, Serialize};
 
 use super::claim::claim_name;
@@ -22,6 +23,7 @@ use super::room::RoomLimit;
 use super::temporary::Temporary;
 use super::tree::{MOST_ENTRIES, create_file, open_directory};
 use super::working::Working;
+use crate::call::Deadline;
 use crate::discover::{Identity, Origin};
 use crate::problem::{Cause, Problem};
 use crate::process::{Credentials, Entry, Pid, Process};
@@ -84,6 +86,10 @@ fn receipts_directory(make: bool) -> nix::Result<Entry> {
 /// A job chooses the token in its mark, and so must not reach another's receipt by that alone.
 fn name(token: u64, fingerprint: &str) -> String {
     format!("{token:016x}{}", ending(fingerprint))
+}
+
+fn file_of(token: u64, fingerprint: &str) -> Option<Entry> {
+    receipts_directory(false).ok()?.child(name(token, fingerprint)).ok()
 }
 
 fn ending(fingerprint: &str) -> String {
@@ -178,8 +184,7 @@ impl Receipt {
 
     /// Stores it, in place of an earlier one of its capture.
     pub(super) fn store(&self) -> io::Result<()> {
-        let (directory, us) =
-            (receipts_directory(true)?, Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() });
+        let (directory, us) = (receipts_directory(true)?, Owner::ours());
         let (name, text) = (name(self.token, &self.fingerprint), serde_json::to_vec(self)?);
         let discard = |name: &str| _ = unlinkat(&directory.descriptor, name, UnlinkatFlags::NoRemoveDir);
         let write =
@@ -214,7 +219,7 @@ impl Receipt {
 
     /// The receipt of the capture that has this token.
     pub(super) fn find(token: u64, fingerprint: &str) -> Option<Self> {
-        Self::read(&receipts_directory(false).ok()?.child(name(token, fingerprint)).ok()?)
+        Self::read(&file_of(token, fingerprint)?)
     }
 
     /// All of our user's, or those for the job that has this fingerprint.
@@ -238,19 +243,32 @@ impl Receipt {
     }
 
     fn read(file: &Entry) -> Option<Self> {
-        let mut text = Vec::new();
-        file.open().ok()?.take(1 << 20).read_to_end(&mut text).ok()?;
-        serde_json::from_slice(&text).ok().filter(|receipt: &Self| receipt.version == VERSION)
+        serde_json::from_slice(&file.read_start(1 << 20).ok()?)
+            .ok()
+            .filter(|receipt: &Self| receipt.version == VERSION)
     }
 
     /// Waits until no other attacher of our user's delivers a capture, and keeps them from it. A job
     /// that has exited has no lock to take.
-    pub(super) fn lock(token: u64, fingerprint: &str) -> Option<Flock<File>> {
-        Flock::lock(
-            receipts_directory(false).ok()?.child(name(token, fingerprint)).ok()?.open().ok()?,
-            FlockArg::LockExclusive,
-        )
-        .ok()
+    pub(super) fn lock(
+        token: u64,
+        job: &JobUser,
+        deadline: Deadline<'_>,
+    ) -> Result<Option<Flock<File>>, Problem> {
+        let Some(Ok(mut file)) = file_of(token, &job.fingerprint).map(|it| it.open()) else {
+            return Ok(None);
+        };
+        let start = Instant::now();
+        loop {
+            match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
+                Err((held, Errno::EAGAIN)) => file = held,
+                locked => return Ok(locked.ok()),
+            }
+            if deadline.is_over(start.elapsed()) {
+                return Err(Problem::rival(job.pid));
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 
     /// Removes the receipt of a capture, if we have one.

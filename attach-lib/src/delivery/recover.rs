@@ -36,13 +36,12 @@ impl OpenCapture {
         let job_user = JobUser { buffers: room_for_buffers(job, &own.collected), ..JobUser::of(job) };
         let mut receipt = Receipt::find(token, &job_user.fingerprint);
         let staging = match mark.and_then(|mark| mark.paths.clone()) {
-            Some(paths) => locate(job.view.as_ref().ok(), &job_user, token, paths, receipt.as_mut()),
+            Some(paths) => locate(job.files(), &job_user, token, paths, receipt.as_mut()),
             None => Staging::InPlace(None),
         };
-        let temporary =
-            job.view.as_ref().ok().zip(job.environment.filled(names::TMPDIR)).and_then(|(view, path)| {
-                Some(Arc::new(Temporary::new(path.as_ref(), nearest(view, path.as_ref()).ok()?, &job_user)))
-            });
+        let temporary = job.files().zip(job.environment.filled(names::TMPDIR)).and_then(|(view, path)| {
+            Some(Arc::new(Temporary::new(path.as_ref(), nearest(view, path.as_ref()).ok()?, &job_user)))
+        });
         let mut record = receipt.as_ref().map_or(own, |it| it.record.clone());
         record.window_id = record.window_id.or_else(|| mark?.window.as_ref()?.parse().ok());
         if record.attached_at.is_none() {
@@ -225,10 +224,9 @@ pub fn clear_unused_claims(job: &Job, token: Option<u64>) -> Result<(), Problem>
     for mut receipt in unused_receipts(job, token)? {
         let (job_user, token) = (JobUser::of(job), receipt.token);
         let paths = (receipt.directory.clone().into(), Some(receipt.working.theirs.clone().into()));
-        let staging = locate(job.view.as_ref().ok(), &job_user, token, paths, Some(&mut receipt));
+        let staging = locate(job.files(), &job_user, token, paths, Some(&mut receipt));
         staging.written().iter().for_each(|working| reserve::free(working, &job_user));
-        let temporary =
-            receipt.temporary.as_ref().and_then(|place| job.view.as_ref().ok()?.find(&place.theirs).ok());
+        let temporary = receipt.temporary.as_ref().and_then(|place| job.files()?.find(&place.theirs).ok());
         if job.record()?.state == State::Idle {
             temporary.iter().for_each(|directory| reserve::free(directory, &job_user));
         }
@@ -251,8 +249,10 @@ pub fn clear_unused_claims(job: &Job, token: Option<u64>) -> Result<(), Problem>
 /// The view of a process that now runs in the job's container, which has been restarted or outlives it.
 fn successor(job: &Identity) -> Option<View> {
     job.container_id.as_ref()?;
-    let all = Process::all_pids().ok()?.into_iter().filter_map(|pid| Process::open(pid).ok());
-    all.filter(|it| it.container().is_ok_and(|id| id == job.container_id)).find_map(|it| View::of(&it).ok())
+    Process::all()
+        .ok()?
+        .filter(|it| it.container().is_ok_and(|id| id == job.container_id))
+        .find_map(|it| View::of(&it).ok())
 }
 
 /// The ways to the directory above one of the job's. A layer that is mounted is best changed through its mount.

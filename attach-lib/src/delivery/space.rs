@@ -7,7 +7,7 @@ use super::open::{OpenCapture, Staging};
 use super::reserve;
 use super::room::{FULL, LEAST, room};
 use super::terms::Terms;
-use super::watch::{Disk, Overrun, Usage};
+use super::watch::{Disk, Overrun, Usage, ended_early};
 use super::working::{Survey, Working};
 use crate::problem::{Cause, Problem};
 use crate::process::{Entry, View};
@@ -89,12 +89,7 @@ impl OpenCapture {
 
     /// Why a watcher has ended it, if one has.
     pub fn noted_overrun(&self) -> Option<Overrun> {
-        let ended = |why| {
-            Problem::new(
-                Cause::Output,
-                format!("the capture of pid {} was ended early: {why}", self.job_user.pid),
-            )
-        };
+        let ended = |why| ended_early(self.job_user.pid, why);
         if self.flaws.lacked_room {
             let problem = ended("it was about to pass a limit of its disk, its files or its memory");
             return Some(Overrun::Room(problem.fix("free some space, or run `stop` sooner.")));

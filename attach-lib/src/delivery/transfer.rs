@@ -10,13 +10,11 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::PathBuf;
 
-use nix::errno::Errno;
-
 use super::claim::{Claim, is_reserved};
 use super::copy::copy_tree;
 use super::job_user::JobUser;
 use super::tree::{
-    DEEPEST, MOST_ENTRIES, create_directory, create_file, find_directory, open_directory, walk,
+    DEEPEST, MOST_ENTRIES, create_file, ensure_directory, find_directory, open_directory, walk,
 };
 use super::trust::{is_its_own, may_fill};
 use super::working::{Survey, is_needed_later, is_result, retired_name};
@@ -120,10 +118,7 @@ pub fn publish(claim: &Claim, from: &Entry, to: &Entry, user: &Credentials) -> i
         }
         let Err(errno) = from.rename(&name, to, &name) else { continue };
         let new = open_directory(from, &name).map_err(|_| errno)?;
-        let old = match create_directory(to, &name, claim.owner) {
-            Err(Errno::EEXIST) => open_directory(to, &name)?,
-            made => made?,
-        };
+        let old = ensure_directory(to, &name, claim.owner)?;
         let depth = old.path.iter().count().saturating_sub(claim.path().iter().count());
         if !is_part_of(claim, user, &new) || !is_part_of(claim, user, &old) || depth > DEEPEST {
             return Err(io::Error::other(format!("{} is in the way", for_terminal(&old.path))));

@@ -41,7 +41,15 @@ pub fn create_directory(parent: &Entry, name: impl AsRef<OsStr>, owner: Owner) -
     create_directory_with(0o777, parent, name, owner)
 }
 
-/// The same with this mode.
+/// The same, or the directory that has the name already.
+pub fn ensure_directory(parent: &Entry, name: impl AsRef<OsStr>, owner: Owner) -> nix::Result<Entry> {
+    match create_directory(parent, &name, owner) {
+        Err(Errno::EEXIST) => open_directory(parent, name),
+        made => made,
+    }
+}
+
+/// Makes a directory with this mode, as [`create_directory`] does.
 pub fn create_directory_with(
     mode: u32,
     parent: &Entry,

@@ -1,6 +1,5 @@
 //! What of a job's word is believed. A job can write anything into its mark and its directories.
 
-use std::io::Read;
 use std::path::Path;
 
 use nix::unistd::geteuid;
@@ -32,9 +31,7 @@ pub fn claim(path: &Path, token: u64, job_user: &JobUser, view: Option<&View>) -
             owner.uid == job_user.credentials.uid && view.is_some_and(|view| view.leads_to(path, &directory));
         pid == Some(job_user.pid) || is_its_own
     } else {
-        let mut named = String::new();
-        file.open().ok()?.take(256).read_to_string(&mut named).ok()?;
-        pid.is_some() && named == job_user.fingerprint
+        pid.is_some() && file.read_start(256).ok()? == job_user.fingerprint.as_bytes()
     };
     is_for_the_job.then_some(Claim { directory, token, owner, window: None })
 }

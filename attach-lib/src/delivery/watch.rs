@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::room::LEAST;
-use crate::problem::{Cause, Control, Problem, fix};
+use crate::problem::{Cause, Control, Fix, Problem, fix};
 use crate::text::size;
 
 /// How many bytes of results are allowed for each byte of the tool's buffers.
@@ -48,6 +48,22 @@ pub enum Overrun {
     Room(Problem),
 }
 
+/// The problem of a capture that was ended before its time.
+pub fn ended_early(pid: i32, why: &str) -> Problem {
+    Problem::new(Cause::Output, format!("the capture of pid {pid} was ended early: {why}"))
+}
+
+/// A fix of two choices: `first`, or a smaller capture.
+pub(super) fn or_capture_less(first: &str) -> Fix {
+    fix![first, ", or "]
+        .then(fix!["capture less, as with ", Control::MaxSize, "."].or("capture for a shorter time."))
+}
+
+/// The fix for files that meet a job's `ulimit -f`.
+pub(super) fn raise_file_limit(pid: i32) -> Fix {
+    or_capture_less(&format!("raise it with `prlimit --pid {pid} --fsize=unlimited`"))
+}
+
 /// For each capture, why it must end, if it must. Those that share a disk are counted together.
 pub fn overruns(usages: &[Usage]) -> Vec<Option<Overrun>> {
     let mut needs = HashMap::<u64, u64>::new();
@@ -73,10 +89,7 @@ impl Usage {
 
     fn overrun(&self, needs: &HashMap<u64, u64>) -> Option<Overrun> {
         let (pid, written) = (self.pid, size(self.written));
-        let ended =
-            |why| Problem::new(Cause::Output, format!("the capture of pid {pid} was ended early: {why}"));
-        let shorter =
-            || fix!["capture less, as with ", Control::MaxSize, "."].or("capture for a shorter time.");
+        let ended = |why| ended_early(pid, why);
         if let Some(disk) = self.disks.iter().find(|disk| disk.room < needs[&disk.device]) {
             let problem = ended("a disk is nearly full")
                 .detail(format!(
@@ -84,7 +97,7 @@ impl Usage {
                     disk.place,
                     size(disk.room)
                 ))
-                .fix(fix!["free some space there, or "].then(shorter()));
+                .fix(or_capture_less("free some space there"));
             return Some(Overrun::Room(problem));
         }
         // The kernel answers a write past the limit with a signal that ends the job.
@@ -93,10 +106,7 @@ impl Usage {
         {
             let problem = ended("its files near the job's `ulimit -f`")
                 .detail(format!("That is {}, and the job has written {written}.", size(limit)))
-                .fix(
-                    fix![format!("raise it with `prlimit --pid {pid} --fsize=unlimited`, or ")]
-                        .then(shorter()),
-                );
+                .fix(raise_file_limit(pid));
             return Some(Overrun::Room(problem));
         }
         let limit = self.max_size.filter(|limit| self.written >= *limit)?;

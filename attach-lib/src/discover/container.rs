@@ -9,7 +9,7 @@ use super::instance::Instance;
 use super::{Identity, cannot_look, hints, tree};
 use crate::problem::{Cause, Control, Fix, Problem, fix};
 use crate::process::{Pid, Process, ProcessError, ProcessRef, unless_gone};
-use crate::text::{for_terminal, quoted};
+use crate::text::{for_terminal, nearest, quoted};
 
 /// How long an id is where people see it.
 const SHORT_ID: usize = 12;
@@ -149,7 +149,8 @@ fn by_name(name: &str) -> Result<Vec<WithMembers>, Problem> {
     if let Some(found) = by_monitor(name, &mut names)? {
         return Ok(vec![found]);
     }
-    let near = near(name, &names).join(" or ");
+    let near = nearest(name, names.iter().map(String::as_str), |_| name.len().div_ceil(4).min(3));
+    let near = Vec::from_iter(near.into_iter().map(quoted)).join(" or ");
     if let Some(problem) = silent {
         let message = format!("container {} cannot be looked up: {}", quoted(name), problem.message);
         let others = (!near.is_empty()).then(|| format!("Of other containers, did you mean {near}?"));
@@ -168,21 +169,6 @@ fn by_name(name: &str) -> Result<Vec<WithMembers>, Problem> {
         format!("did you mean {near}?")
     };
     Err(hints::mind_hidden(Problem::new(Cause::NotFound, message)).fix(fix))
-}
-
-/// The few `names` that hold `name`, or are a slip of the hand away from it, the nearest first.
-fn near(name: &str, names: &BTreeSet<String>) -> Vec<String> {
-    let name = name.to_lowercase();
-    let mut near = Vec::new();
-    for other in names {
-        let lower = other.to_lowercase();
-        let distance = strsim::osa_distance(&name, &lower);
-        if distance <= name.len().div_ceil(4).min(3) || (name.len() > 2 && lower.contains(&name)) {
-            near.push((distance, quoted(other)));
-        }
-    }
-    near.sort();
-    near.into_iter().take(3).map(|(_, name)| name).collect()
 }
 
 /// The containers of the Compose service that is called `SERVICE` or `PROJECT/SERVICE`.

@@ -8,7 +8,6 @@ use super::{Found, Selected, Selection, Worker, is_out_of_descriptors, launch};
 use crate::parallel::{Descriptors, spare_threads};
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
 use crate::process::{too_few_descriptors, too_few_threads};
-use crate::rocm::FirstAttach;
 
 /// The time between two looks at a job that may be starting.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
@@ -38,9 +37,8 @@ impl Selection {
                 changed = Instant::now();
             }
             // A job that has been attached to is past its start.
-            let is_doubtful = |worker: &Worker| {
-                worker.listener.thread().is_none() && FirstAttach::of(&worker.job).is_none()
-            };
+            let is_doubtful =
+                |worker: &Worker| worker.listener.thread().is_none() && worker.job.first_tool.is_none();
             let needs_two =
                 self.wait.is_some() || selected.found.iter().flat_map(|found| &found.worker).any(is_doubtful);
             let holds = !needs_two || before == now;

@@ -104,10 +104,7 @@ impl FromStr for NamePattern {
         }
         let glob = text.strip_prefix('^').map_or(format!("*{text}"), String::from);
         let glob = glob.strip_suffix('$').map_or(format!("{glob}*"), String::from);
-        // Two stars in a row are for paths.
-        let mut glob: Vec<_> = glob.chars().collect();
-        glob.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-        Ok(Self { text: text.into(), glob: Pattern::new(&String::from_iter(glob)).ok() })
+        Ok(Self { text: text.into(), glob: crate::text::glob(&glob).ok() })
     }
 }
 

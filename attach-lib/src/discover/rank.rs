@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use crate::process::{Environment, Maps, Pid, Process};
+use crate::process::{Environment, Maps, Process};
 use crate::rocm::{Job, names};
 
 /// Where launchers put a process's rank. One started by another, as torchrun by srun, comes first.
@@ -54,7 +54,7 @@ fn children(parent: &Process) -> impl Iterator<Item = Arc<Process>> {
 /// Whether a job has a variable's value from its parent, as another worker beside it has too.
 fn is_inherited(job: &Job, name: &str) -> bool {
     let (process, value) = (job.process(), job.environment.get(name));
-    let Ok(parent) = Process::open(Pid::from_raw(process.status().parent)) else { return false };
+    let Ok(parent) = process.parent() else { return false };
     let shares = |sibling: Arc<Process>| {
         let is_other = sibling.pid() != process.pid() && sibling.status().threads > 1;
         let maps = is_other.then(|| Maps::read(&sibling).ok()).flatten().filter(Job::is_likely);
@@ -68,7 +68,7 @@ fn is_inherited(job: &Job, name: &str) -> bool {
 
 fn by_title(process: &Process, title: &str) -> Option<u32> {
     let own = place_in(title)?;
-    let parent = Process::open(Pid::from_raw(process.status().parent)).ok()?;
+    let parent = process.parent().ok()?;
     rank_among(own, &Vec::from_iter(children(&parent).filter_map(|sibling| place_in(&sibling.title()))))
 }
 

@@ -156,17 +156,17 @@ impl Scope {
 fn orphans_of(pid: Pid, root: Option<&ProcessRef>, known: &HashSet<Pid>) -> Result<Vec<ProcessRef>, Problem> {
     let is_root = |(via, start)| root.map_or(via == pid, |root| (via, start) == (root.pid, root.start));
     let mut orphans = Vec::new();
-    for sighting in rocm_processes().map_err(cannot_look)? {
-        if known.contains(&sighting.pid) {
+    for seen in rocm_processes().map_err(cannot_look)? {
+        if known.contains(&seen.pid) {
             continue;
         }
-        let maps = match unless_gone(sighting.open().and_then(|process| Maps::read(&process))) {
+        let maps = match unless_gone(seen.open().and_then(|process| Maps::read(&process))) {
             Ok(Some(maps)) => maps,
             Err(error @ ProcessError::System(_)) => return Err(cannot_look(error)),
             _ => continue,
         };
         match Job::inspect(maps, None).and_then(|job| job.record()).map(|record| record.description.mark) {
-            Ok(Some(mark)) if mark.via.is_some_and(is_root) => orphans.push(sighting),
+            Ok(Some(mark)) if mark.via.is_some_and(is_root) => orphans.push(seen),
             Err(problem) if super::system_error(&problem).is_some() => return Err(problem),
             _ => {}
         }

@@ -131,8 +131,8 @@ impl Scope {
 
         let seen: Vec<_> = workers.iter().map(|found| found.seen).collect();
         let mut twins = Vec::new();
-        for (sibling, likeness) in siblings::of(&self.members, &seen)? {
-            match likeness {
+        for (sibling, similarity) in siblings::of(&self.members, &seen)? {
+            match similarity {
                 Similarity::Twin if self.is_named(&sibling) => twins.push(sibling.pid.as_raw()),
                 _ => selected.may_grow = true,
             }

@@ -60,7 +60,7 @@ pub(super) fn all_that(
     };
     for pid in Process::all_pids()?.into_iter().filter(|pid| *pid != Pid::this()) {
         match sight(pid) {
-            Ok(sighting) => found.extend(sighting),
+            Ok(seen) => found.extend(seen),
             Err(error @ ProcessError::System(_)) => return Err(error),
             // What is wrong with a stranger does not stand in the way of a look at others.
             Err(_) => {}

@@ -83,10 +83,7 @@ fn matching(all: &[Check], lists: &[String], in_skip: bool) -> Result<Vec<&'stat
 
 /// Whether `name` matches a glob with `*`, `?` and `[…]`.
 fn matches(glob: &str, name: &str) -> bool {
-    // The crate gives `**` a meaning for paths.
-    let mut letters: Vec<_> = glob.chars().collect();
-    letters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-    glob::Pattern::new(&String::from_iter(letters)).is_ok_and(|pattern| pattern.matches(name))
+    crate::text::glob(glob).is_ok_and(|pattern| pattern.matches(name))
 }
 
 #[cfg(test)]

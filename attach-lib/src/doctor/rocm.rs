@@ -34,7 +34,7 @@ impl<'a> Rocm<'a> {
     ) -> Option<Self> {
         let viewpoint = selected.and_then(|selected| selected.viewpoint.as_ref()).unwrap_or(us);
         let ours = |(install, found_by)| Self { install, viewpoint: us, found_by, may_run: true };
-        if let Some(root) = &options.plan.tool_options.rocm_root {
+        if let Some(root) = options.plan.tool_options.rocm_root.as_ref().map(Path::new) {
             // As for an attach, it may be a path that only the job has.
             let found_by = "--rocm-root";
             if let Some(install) = Install::at_or_in(&us.view, root) {

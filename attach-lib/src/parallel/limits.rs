@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use nix::sys::resource::{Resource, getrlimit};
 use procfs::{Current, LoadAverage};
 
-use crate::process::{Pid, Process};
+use crate::process::Process;
 
 /// The descriptors that a process comes to hold after it has been found: its lock, its directories, its exit.
 const KEPT: u64 = 8;
@@ -51,7 +51,7 @@ impl Descriptors {
 /// How many more threads this process can start, as far as can be told, or `enough` if that is fewer.
 pub fn spare_threads(enough: usize) -> usize {
     let enough = enough as u64;
-    let in_cgroups = Process::open(Pid::this()).ok().and_then(|us| us.threads_left());
+    let in_cgroups = Process::ours().ok().and_then(|us| us.threads_left());
     in_cgroups.unwrap_or(enough).min(spare_for_user(enough)).min(enough) as usize
 }
 

@@ -59,6 +59,12 @@ impl Problem {
         Self { cause, message, details: Vec::new(), fix: None, guess: None, source: None }
     }
 
+    /// Another attacher holds the lock of a process.
+    pub(crate) fn rival(pid: i32) -> Self {
+        Self::new(Cause::Busy, format!("another rocattach is at work on pid {pid}"))
+            .fix("try again when it has finished.")
+    }
+
     /// Adds a line that says what was seen.
     pub fn detail(mut self, line: impl AsRef<str>) -> Self {
         self.details.push(for_terminal(line.as_ref()));
@@ -78,6 +84,12 @@ impl Problem {
     /// Replaces the line that says what is wrong.
     pub(crate) fn retitled(self, message: impl AsRef<str>) -> Self {
         Self { message: for_terminal(message.as_ref()), ..self }
+    }
+
+    /// The same, said of another machine.
+    #[doc(hidden)]
+    pub fn on(self, host: &str) -> Self {
+        Self { message: format!("{host}: {}", self.message), ..self }
     }
 
     /// Keeps the error behind it, for [`Error::source`].

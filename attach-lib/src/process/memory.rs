@@ -41,6 +41,13 @@ impl Process {
         self.read_memory(address, &mut word).map(|()| u64::from_le_bytes(word))
     }
 
+    /// The words in so many `bytes` from `address` on, as far as they can be read.
+    pub fn readable_words(&self, address: u64, bytes: usize) -> Vec<u64> {
+        let mut words = vec![[0; 8]; bytes / 8];
+        let length = self.read_some_memory(address & !7, words.as_flattened_mut()).unwrap_or(0);
+        words.into_iter().take(length / 8).map(u64::from_le_bytes).collect()
+    }
+
     /// Writes into the memory of a thread that we hold stopped, so that its id cannot be reused.
     ///
     /// The caller has checked that the range lies in one writable mapping: the fallback, unlike

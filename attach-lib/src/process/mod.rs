@@ -158,6 +158,16 @@ impl Process {
         Self::open(Pid::this())
     }
 
+    /// Pins its parent.
+    pub fn parent(&self) -> Result<Arc<Self>, ProcessError> {
+        Self::open(Pid::from_raw(self.status.parent))
+    }
+
+    /// Every process that can be pinned, one at a time.
+    pub fn all() -> Result<impl Iterator<Item = Arc<Self>>, ProcessError> {
+        Ok(Self::all_pids()?.into_iter().filter_map(|pid| Self::open(pid).ok()))
+    }
+
     /// The id of every process that can be seen, in ascending order.
     pub fn all_pids() -> Result<Vec<Pid>, ProcessError> {
         let mut pids = Vec::new();

@@ -150,6 +150,11 @@ impl Status {
         matches!(self.state, 'Z' | 'X')
     }
 
+    /// Whether it has a group, for the use of files.
+    pub fn has_group(&self, gid: u32) -> bool {
+        self.gids[3] == gid || self.groups.contains(&gid)
+    }
+
     /// Whether it has the capability with this number in effect.
     pub fn can(&self, capability: u32) -> bool {
         self.effective >> capability & 1 == 1

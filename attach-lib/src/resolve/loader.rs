@@ -51,8 +51,7 @@ pub struct Added {
 
 /// A model of one process's dynamic loader. What it has opened counts as loaded from then on.
 pub struct Loader<'a> {
-    /// Nothing for a program that has not been started.
-    maps: Option<&'a Maps>,
+    maps: &'a Maps,
     view: &'a View,
     /// The variables that the loader read at its start.
     variables: Environment,
@@ -84,31 +83,19 @@ impl<'a> Loader<'a> {
         let object = maps.objects().iter().find(|object| object.file.is_shown_as(&link));
         let program = object.and_then(|object| Facts::in_memory(maps, view, object));
         let variables = loader_variables(maps.process(), live);
-        let mut loader = Self::around(program, view, variables, musl, symbols);
-        loader.search.remember_start(maps.process(), &loader.requester);
-        loader.explicit =
-            object.is_some_and(|program| Libc::is_loader(&program.file) || Libc::is_named_so(&program.file));
-        loader.maps = Some(maps);
-        loader
-    }
-
-    fn around(
-        program: Option<Facts>,
-        view: &'a View,
-        variables: Environment,
-        musl: bool,
-        symbols: &'a [&'static str],
-    ) -> Self {
         let (path, needs) =
-            program.as_ref().map(|program| (program.path.clone(), program.needs.clone())).unwrap_or_default();
+            program.as_ref().map(|it| (it.path.clone(), it.needs.clone())).unwrap_or_default();
+        let requester = Requester::default().loading(&path, &needs, musl);
+        let mut search = SearchPath::of(view, &variables, &path, musl);
+        search.remember_start(maps.process(), &requester);
         Self {
-            maps: None,
+            maps,
             view,
-            search: SearchPath::of(view, &variables, &path, musl),
+            search,
             variables,
             program: program.map(Rc::new),
-            requester: Requester::default().loading(&path, &needs, musl),
-            explicit: false,
+            requester,
+            explicit: object.is_some_and(|it| Libc::is_loader(&it.file) || Libc::is_named_so(&it.file)),
             symbols,
             known: HashMap::new(),
             opened: Vec::new(),
@@ -195,20 +182,23 @@ impl<'a> Loader<'a> {
     }
 
     fn check_demands(&mut self, library: &Facts) -> Result<(), LoadError> {
-        let (Some(maps), Some(unloaded)) = (self.maps, &library.unloaded) else { return Ok(()) };
+        let Some(unloaded) = &library.unloaded else { return Ok(()) };
         let glibc = self.present("libc.so.6".as_ref());
-        let host = Host { maps, glibc: glibc.as_deref(), musl: self.search.musl, variables: &self.variables };
-        host.check(&library.path, unloaded, &mut self.doubts)
+        let (maps, musl) = (self.maps, self.search.musl);
+        Host { maps, glibc: glibc.as_deref(), musl, variables: &self.variables }.check(
+            &library.path,
+            unloaded,
+            &mut self.doubts,
+        )
     }
 
     fn check_symbols(&mut self, new: &[Rc<Facts>], mut searched: Vec<Rc<Facts>>) -> Result<(), LoadError> {
-        let Some(maps) = self.maps else { return Ok(()) };
         // ROCm opens its SDK globally, so what came before counts too.
         searched.extend(self.opened.iter().cloned());
         searched.extend(self.linked_in());
         let mut seen = HashSet::new();
         searched.retain(|library| seen.insert(Rc::as_ptr(library)));
-        let view = self.view;
+        let (maps, view) = (self.maps, self.view);
         let all_loaded = || {
             let objects = maps.objects();
             // Code that is no ELF object, such as a compiler's cache, defines nothing.
@@ -284,7 +274,7 @@ impl<'a> Loader<'a> {
 
     /// The loaded library whose `DT_SONAME`, or for lack of one whose file's name, is `name`.
     fn loaded(&self, name: &OsStr) -> Option<Facts> {
-        let maps = self.maps?;
+        let maps = self.maps;
         let read = |object: &Object| Facts::in_memory(maps, self.view, object);
         if self.search.musl && name.as_bytes().starts_with(b"libc.") {
             return maps.objects().iter().find(|object| Libc::is_named_so(&object.file)).and_then(read);
@@ -306,7 +296,7 @@ impl<'a> Loader<'a> {
 
     /// The loaded library whose file is `entry`. The loader loads no file twice.
     fn loaded_from(&self, entry: &Entry) -> Option<Facts> {
-        let maps = self.maps?;
+        let maps = self.maps;
         if self.program.as_ref().is_some_and(|program| program.path == entry.path) {
             return None;
         }
@@ -366,7 +356,7 @@ impl<'a> Loader<'a> {
     /// Whether a loaded object has `name` as its `DT_SONAME` under an unrelated file name, or hands
     /// down an RPATH that holds it: who loaded whom cannot be seen from outside.
     fn may_know_otherwise(&self, name: &OsStr, requester: &Requester) -> bool {
-        let Some(maps) = self.maps else { return false };
+        let maps = self.maps;
         let holds = |directory: &PathBuf| {
             self.view.find(directory.join(name)).is_ok() && !self.search.came_late(directory)
         };

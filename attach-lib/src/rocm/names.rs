@@ -73,6 +73,10 @@ pub const TMPDIR: &str = "ROCPROF_TMPDIR";
 pub const SYNC_OUTPUT: &str = "ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC";
 /// Where ROCm Systems Profiler writes its results.
 pub const SYSTEMS_OUTPUT_PATH: &str = "ROCPROFSYS_OUTPUT_PATH";
+/// Names the directories of the counter definitions, in place of the install's.
+pub const METRICS_PATH: &str = "ROCPROFILER_METRICS_PATH";
+/// The file of those definitions in newer releases, and in older ones.
+pub const COUNTER_FILES: [&str; 2] = ["config.yaml", "counter_defs.yaml"];
 /// Turns thread trace on.
 pub const THREAD_TRACE: &str = "ROCPROF_ADVANCED_THREAD_TRACE";
 /// The directory from which the tool loads the trace decoder.

@@ -1,11 +1,11 @@
 //! From what the user asks to the two arguments of an attach, checked against one job.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 
 use super::loading::first_tool::{first_tool_path, named_tools};
 use super::settings::kinds::collects;
 use super::{
-    FirstAttach, FirstTool, Job, Listener, Settings, Tool, ToolOptions, names, options, settings::collection,
+    FirstTool, Job, Listener, Settings, Tool, ToolOptions, names, options, settings::collection,
     settings::exec_room,
 };
 use crate::problem::{Cause, Diagnostics, Problem};
@@ -13,10 +13,8 @@ use crate::problem::{Cause, Diagnostics, Problem};
 /// The arguments of `rocprofiler_register_attach` for one job.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// The tool path.
-    pub path: OsString,
-    /// The libraries that it has loaded, or will load.
-    libraries: OsString,
+    /// The tool's libraries, as the job is to remember them.
+    pub libraries: FirstTool,
     /// The variables.
     pub settings: Settings,
     /// Whether this is the job's first attach, which loads the tool and freezes the settings.
@@ -38,13 +36,21 @@ impl Request {
         let mut settings = tool_options.settings.clone();
         options::vet(&mut settings)?;
         let named = tool_options.libraries.as_deref().map(|list| named_tools(job, list)).transpose()?;
-        let first = FirstAttach::of(job);
-        let tool = match (&first, tool_options.tool) {
-            (Some(first), None) => Tool::of(&first.tools),
+        let first = job.first_tool.as_ref();
+        let tool = match (first, tool_options.tool) {
+            (Some(first), None) => Tool::of(&first.libraries),
             _ => tool_options.named_tool(),
         };
-        let path = match &first {
-            Some(first) => repeat(first, tool_options, named.as_deref())?,
+        let path = match first {
+            // Everything is loaded, and the tool cannot change.
+            Some(first) => {
+                match (named, tool_options.tool) {
+                    (Some(named), _) => first.check_tools(job, &named)?,
+                    (None, Some(tool)) => first.check_profiler(job, tool)?,
+                    (None, None) => {}
+                }
+                first.path.clone()
+            }
             None => first_tool_path(job, listener, tool_options, named, &mut settings, diagnostics)?,
         };
         let mut inherited = Vec::new();
@@ -66,31 +72,13 @@ impl Request {
             settings.set(names::TOOL_LIBRARIES, &path);
         }
         exec_room::check(job, &settings)?;
-        let libraries = first.as_ref().map_or(&path, |first| &first.tools).clone();
-        Ok(Self { path, libraries, settings, first: first.is_none(), tool, inherited })
-    }
-
-    /// The tool, as the job is to remember it.
-    pub fn first_tool(&self) -> FirstTool {
-        FirstTool { path: self.path.clone(), libraries: self.libraries.clone(), sdk: None }
+        let libraries =
+            FirstTool { libraries: first.map_or(&path, |first| &first.libraries).clone(), path, sdk: None };
+        Ok(Self { libraries, settings, first: first.is_none(), tool, inherited })
     }
 
     /// The value that the job will have for a variable: the one sent, or else its own.
     pub fn effective<'a>(&'a self, job: &'a Job, name: &str) -> Option<&'a OsStr> {
         self.settings.over(&job.environment, name).filter(|value| !value.is_empty())
     }
-}
-
-/// A re-attach: everything is loaded, and the tool cannot change.
-fn repeat(
-    first: &FirstAttach<'_>,
-    tool_options: &ToolOptions,
-    named: Option<&[OsString]>,
-) -> Result<OsString, Problem> {
-    match (named, tool_options.tool) {
-        (Some(named), _) => first.check_tools(named)?,
-        (None, Some(tool)) => first.check_profiler(tool)?,
-        (None, None) => {}
-    }
-    Ok(first.path.clone())
 }

@@ -9,7 +9,7 @@ use super::leak::{self, Leak};
 use super::ready::{Ready, Step};
 use super::target::Target;
 use crate::call::Deadline;
-use crate::delivery::{OpenCapture, Overrun, Receipt, Terms, Usage};
+use crate::delivery::{OpenCapture, Overrun, Receipt, Terms, Usage, ended_early};
 use crate::discover::Identity;
 use crate::problem::{Cause, Diagnostics, Problem};
 use crate::process::LockGuard;
@@ -138,12 +138,9 @@ impl Attached {
     /// Looks at what the job has written so far, and at the room for the rest. An error must end the capture.
     pub fn usage(&mut self) -> Option<Result<Usage, Overrun>> {
         let (job, capture) = (&self.opener.target()?.job, self.capture.as_mut()?);
-        let usage = capture.usage(job.view.as_ref().ok()).map_err(|error| {
-            let message = format!(
-                "the capture of pid {} was ended early: its size cannot be watched",
-                job.process().pid()
-            );
-            Problem::new(Cause::Output, message).detail(format!("Reason: {error}."))
+        let usage = capture.usage(job.files()).map_err(|error| {
+            ended_early(job.process().pid().as_raw(), "its size cannot be watched")
+                .detail(format!("Reason: {error}."))
         });
         let costly = |usage: &Usage| self.leak?.in_capture(usage.expected());
         Some(usage.and_then(|usage| costly(&usage).map_or(Ok(usage), Err)).map_err(Overrun::Room))
@@ -178,7 +175,7 @@ impl Attached {
         }
         if let (Opener::Watched(target), Some(capture)) = (&self.opener, &mut self.capture) {
             if ended.is_ok() {
-                capture.set_aside(target.job.view.as_ref().ok(), step.deadline);
+                capture.set_aside(target.job.files(), step.deadline);
             }
             drop(lock);
             return (ended.is_err().then_some(Stage::Stuck(self)), Vec::new());
@@ -197,8 +194,7 @@ impl Attached {
                     .map(|disk| format!("{disk} The tool aborts when a disk is full."));
                 ended = ended.map_err(|error| error.detailed(cause));
             }
-            let (view, failure) =
-                (job.and_then(|job| job.view.as_ref().ok()), ended.as_ref().err().map(Error::problem));
+            let (view, failure) = (job.and_then(|job| job.files()), ended.as_ref().err().map(Error::problem));
             let taken = if is_ours {
                 Ok(())
             } else {
@@ -337,7 +333,7 @@ fn detach(
         return explain::of_ended_session(job, state);
     }
     explain::check_state(job, state, Call::Detach)?;
-    let view = job.view.as_ref().ok();
+    let view = job.files();
     capture.before_detach(view);
     capture.check_room(view).or_else(|problem| Diagnostics::new(target.force).guess(problem))?;
     capture.free_reserves();

@@ -65,6 +65,10 @@ impl Error {
         Self::failed(problem, NOT_CALLED)
     }
 
+    pub(super) fn not_attached(problem: Problem) -> Self {
+        Self::failed(problem, "The job runs on, and the profiler is not attached.")
+    }
+
     pub(super) fn unknown(problem: Problem) -> Self {
         Self::unknown_with(problem, HARMLESS)
     }

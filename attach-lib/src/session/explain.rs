@@ -117,11 +117,6 @@ pub(super) fn no_session(job: &Job, state: State) -> Problem {
     .fix(fix!["open one with `rocattach start`; `", Control::List, "` shows which are open."])
 }
 
-pub(super) fn rival(job: &Job) -> Problem {
-    Problem::new(Cause::Busy, format!("another rocattach is at work on pid {}", pid(job)))
-        .fix("try again when it has finished.")
-}
-
 /// Gives a process that is on its way out, or into another program, the moment that this takes.
 fn wait_for_departure(job: &Job) -> Option<Problem> {
     let start = Instant::now();
@@ -165,30 +160,29 @@ pub(super) fn not_detached(job: &Job, problem: Problem) -> Error {
 pub(super) fn missed(job: &Job, tid: Option<Pid>, miss: Miss) -> Problem {
     let (process, pid) = (job.process(), pid(job));
     let condition = || tid.and_then(|tid| process.check_condition(tid).err());
+    let none_to_borrow =
+        || Problem::new(Cause::NoThread, format!("pid {pid} has no thread that is safe to borrow"));
     departure(job).unwrap_or_else(|| match miss {
-        Miss::Unfit => {
-            Problem::new(Cause::NoThread, format!("pid {pid} has no thread that is safe to borrow"))
-                .detail(format!(
-                    "It has no {} thread, as with ROCm 7.1 and 7.2, and none that is asleep and could \
+        Miss::Unfit => none_to_borrow()
+            .detail(format!(
+                "It has no {} thread, as with ROCm 7.1 and 7.2, and none that is asleep and could \
                      start one.",
-                    names::HELPER_THREAD
-                ))
-                .detail("Any other thread may hold a lock that the call needs.")
-                .fix(
-                    fix![
-                        "try again when the job is idle, or accept the risk of a hang with ",
-                        Control::Force,
-                        "."
-                    ]
-                    .or("try again when the job is idle."),
-                )
-        }
-        Miss::ForeignStack => Problem::new(
-            Cause::NoThread,
-            format!("pid {pid} has no thread that is safe to borrow"),
-        )
-        .detail("Those that sleep are on the stacks of goroutines or fibers, which have no room for a call.")
-        .fix("try again when the job is idle."),
+                names::HELPER_THREAD
+            ))
+            .detail("Any other thread may hold a lock that the call needs.")
+            .fix(
+                fix![
+                    "try again when the job is idle, or accept the risk of a hang with ",
+                    Control::Force,
+                    "."
+                ]
+                .or("try again when the job is idle."),
+            ),
+        Miss::ForeignStack => none_to_borrow()
+            .detail(
+                "Those that sleep are on the stacks of goroutines or fibers, which have no room for a call.",
+            )
+            .fix("try again when the job is idle."),
         Miss::Withdrawn => Problem::new(
             Cause::NoThread,
             format!("no thread of pid {pid} could start one for the call"),
@@ -270,13 +264,8 @@ fn is_exiting(job: &Job, tid: Pid) -> bool {
     let (Ok(exit), Some(sleep)) = (job.libc_function("exit"), job.process().sleep_of(tid)) else {
         return false;
     };
-    let mut stack = vec![0; 256 << 10];
-    let length = job.process().read_some_memory(sleep.stack_pointer & !7, &mut stack).unwrap_or(0);
-    stack[..length]
-        .as_chunks()
-        .0
-        .iter()
-        .any(|word| (1..0x40).contains(&u64::from_le_bytes(*word).wrapping_sub(exit)))
+    let stack = job.process().readable_words(sleep.stack_pointer, 256 << 10);
+    stack.iter().any(|word| (1..0x40).contains(&word.wrapping_sub(exit)))
 }
 
 /// What became of a call on thread `tid`, from how the watch ended and the job's state afterwards.
@@ -351,11 +340,10 @@ pub(super) fn failed(job: &Job, call: Call, status: RegisterStatus) -> Error {
     let message = format!("the {} in pid {} failed with status {} ({name})", call.name(), pid(job), status.0);
     let mut problem = Problem::new(Cause::Status, message).detail(meaning);
     problem.fix = fix;
-    let aftermath = match call {
-        Call::Attach => "The job runs on, and the profiler is not attached.",
-        Call::Detach => "The job runs on. The capture may be incomplete.",
-    };
-    Error::failed(problem, aftermath)
+    match call {
+        Call::Attach => Error::not_attached(problem),
+        Call::Detach => Error::failed(problem, "The job runs on. The capture may be incomplete."),
+    }
 }
 
 fn crashed(job: &Job, call: Call, fault: &Fault) -> Error {

@@ -55,19 +55,8 @@ pub struct Listed {
     pub directory: Option<String>,
 }
 
-/// The ROCm processes, and what kept us from seeing more.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Listing {
-    /// What was pointed at and is not there, and the looks that failed.
-    pub errors: Vec<Problem>,
-    /// What we may not look into.
-    pub warnings: Vec<Problem>,
-    /// The processes.
-    pub processes: Vec<Listed>,
-}
-
-/// The selected ROCm processes, or with the default selection all that this process may look into.
-pub fn list(selection: &Selection) -> Listing {
+/// The selected ROCm processes, or with the default selection all that we may look into, and what kept us from seeing more.
+pub fn list(selection: &Selection) -> (Vec<Listed>, Diagnostics) {
     let mut processes = Vec::new();
     let unseen = selection.survey(|identity, seen, job| processes.extend(listed(identity, seen, job)));
     name_containers(processes.iter_mut().map(|listed| &mut listed.identity).collect());
@@ -75,7 +64,7 @@ pub fn list(selection: &Selection) -> Listing {
     for listed in &mut processes {
         listed.pod = listed.identity.container_id.as_ref().and_then(|id| pods.get(id)).cloned();
     }
-    Listing { errors: unseen.errors, warnings: unseen.warnings, processes }
+    (processes, unseen)
 }
 
 fn listed(identity: Identity, seen: &ProcessRef, job: Result<Job, Problem>) -> Option<Listed> {

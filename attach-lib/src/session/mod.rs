@@ -28,7 +28,7 @@ pub use event::Event;
 pub use explain::last_failure;
 pub use group::Group;
 pub use interrupt::Interrupt;
-pub use list::{ListState, Listed, Listing, list};
+pub use list::{ListState, Listed, list};
 pub use options::{Options, Plan};
 pub use ready::{Preview, Ready};
 pub use stacks::{Subject, subjects};

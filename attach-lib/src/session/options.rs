@@ -22,7 +22,7 @@ pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 #[must_use]
 pub struct Options {
     /// What the environment, the options and their files have said, once they have been read.
-    read: Option<Read>,
+    read: Option<(ToolOptions, Vec<Problem>)>,
     forward_environment: bool,
     options: Vec<(String, Vec<OsString>)>,
     variables: Vec<(OsString, OsString)>,
@@ -35,53 +35,6 @@ pub struct Options {
     timeout: Option<Duration>,
     force: bool,
     api_only: bool,
-}
-
-/// [`ToolOptions`] and their warnings, in a form that can be serialised whatever bytes they hold.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Read {
-    libraries: Option<OsString>,
-    settings: Vec<(OsString, OsString)>,
-    rocm_root: Option<OsString>,
-    decoder_directories: Vec<OsString>,
-    declined: Vec<String>,
-    warnings: Vec<Problem>,
-}
-
-impl Read {
-    fn of(options: ToolOptions, warnings: Vec<Problem>) -> Self {
-        let ToolOptions {
-            libraries,
-            settings,
-            rocm_root,
-            decoder_directories,
-            declined,
-            tool: _,
-            fallback: _,
-        } = options;
-        Self {
-            libraries,
-            settings: settings.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            rocm_root: rocm_root.map(Into::into),
-            decoder_directories: decoder_directories.into_iter().map(Into::into).collect(),
-            declined,
-            warnings,
-        }
-    }
-
-    fn into_parts(self) -> (ToolOptions, Vec<Problem>) {
-        let mut options = ToolOptions {
-            libraries: self.libraries,
-            rocm_root: self.rocm_root.map(Into::into),
-            decoder_directories: self.decoder_directories.into_iter().map(Into::into).collect(),
-            declined: self.declined,
-            ..ToolOptions::default()
-        };
-        for (name, value) in self.settings {
-            options.settings.set(name, value);
-        }
-        (options, self.warnings)
-    }
 }
 
 /// [`Options`] that have been read and found valid.
@@ -188,7 +141,7 @@ impl Options {
         let by_variable = tool_options.take_output_directory();
         let directory = self.output_directory.clone().map(PathBuf::from).or(by_variable);
         let portable = Self {
-            read: Some(Read::of(tool_options, warnings.iter().map(|it| it.worded(spelling)).collect())),
+            read: Some((tool_options, warnings.iter().map(|it| it.worded(spelling)).collect())),
             options: Vec::new(),
             variables: Vec::new(),
             tool_library: None,
@@ -217,7 +170,7 @@ impl Options {
 
     fn tool_options(&self) -> Result<(ToolOptions, Vec<Problem>), Problem> {
         let (mut tool_options, mut warnings) = match &self.read {
-            Some(read) => read.clone().into_parts(),
+            Some(read) => read.clone(),
             None if self.forward_environment => ToolOptions::from_environment(),
             None => Default::default(),
         };

@@ -75,7 +75,7 @@ impl Ready {
         let request = Request::new(&target.job, listener, &plan.tool_options, diagnostics)?;
         // With force, the attach warns of these itself.
         if !plan.force {
-            let region = target.job.standing.and_then(|(_, region)| region);
+            let region = target.job.state.and_then(|(_, region)| region);
             let leak = region.and_then(|region| Leak::of(&target.job, Some(region), 1).before_capture());
             let unguarded = request.first.then(|| guard::check(target.job.process(), None).err()).flatten();
             leak.or(unguarded).map_or(Ok(()), |problem| diagnostics.guess(problem))?;
@@ -117,7 +117,7 @@ impl Ready {
         let mut settings = self.request.settings.clone();
         let mut capture =
             self.destination.begin(job, step.windows, &mut settings, diagnostics).map_err(refused)?;
-        let (tool, mark) = (self.request.first_tool(), capture.mark(self.via));
+        let (tool, mark) = (self.request.libraries.clone(), capture.mark(self.via));
         match self.target.attach(record, tool, &settings, mark, step.deadline, diagnostics) {
             Ok(()) => {
                 capture.retire_earlier(job, earlier.as_ref());
@@ -125,7 +125,7 @@ impl Ready {
             }
             Err(error) if error.kind() == ErrorKind::Unknown => Err((error, Some(capture.into()))),
             Err(error) => {
-                capture.discard(job.view.as_ref().ok(), error.problem(), step.deadline);
+                capture.discard(job.files(), error.problem(), step.deadline);
                 Err((error, None))
             }
         }
@@ -159,12 +159,8 @@ impl Ready {
         let (is_lost, ended) = (earlier.is_lost(), explain::of_ended_session(job, record.state));
         earlier.take_over(&OutputChoice::Default, &Windows::default(), diagnostics)?;
         let failure = ended.as_ref().err().map(Error::problem);
-        match earlier.deliver(
-            job.view.as_ref().ok(),
-            failure,
-            (step.deadline, step.terms),
-            &mut Diagnostics::default(),
-        ) {
+        match earlier.deliver(job.files(), failure, (step.deadline, step.terms), &mut Diagnostics::default())
+        {
             Err(problem) if is_lost => {
                 diagnostics.warn(
                     problem.retitled(format!("an earlier session's results of pid {} are gone", process.pid)),
@@ -205,7 +201,7 @@ impl Ready {
         Preview {
             thread: thread.map(Pid::as_raw),
             thread_name: status.map(|status| for_json(status.name)),
-            tool: for_json(&self.request.path),
+            tool: for_json(&self.request.libraries.path),
             variables: settings.iter().map(|(name, value)| (for_json(name), for_json(value))).collect(),
             inherited: self.request.inherited.clone(),
         }

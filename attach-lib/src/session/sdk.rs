@@ -32,7 +32,7 @@ pub fn load(
     })?;
     let calls =
         Maps::read(process).map_err(|error| process.explain(error)).and_then(|maps| find(job, &maps, path));
-    calls.map_err(|problem| Error::failed(problem, "The job runs on, and the profiler is not attached."))
+    calls.map_err(Error::not_attached)
 }
 
 fn find(job: &Job, maps: &Maps, path: &OsStr) -> Result<SdkCalls, Problem> {

@@ -45,9 +45,9 @@ impl Target {
 
     /// Refuses a job that could not take `call` now.
     pub fn check(&self, call: Call, diagnostics: &mut Diagnostics) -> Result<(), Problem> {
-        let (state, region) = match (self.job.standing, call) {
+        let (state, region) = match (self.job.state, call) {
             // That was seen a moment ago, and the call itself will look again.
-            (Some(standing @ (State::Idle, _)), Call::Attach) => self.locked(|| Ok(standing))?.1,
+            (Some(state @ (State::Idle, _)), Call::Attach) => self.locked(|| Ok(state))?.1,
             _ => self.lock().map(|(_, record)| (record.state, record.region))?,
         };
         explain::check_state(&self.job, state, call)?;
@@ -74,7 +74,7 @@ impl Target {
                 .lock
                 .take(GRACE)
                 .map_err(|error| process.explain(error))?
-                .ok_or_else(|| explain::rival(&self.job))?;
+                .ok_or_else(|| Problem::rival(self.job.process().pid().as_raw()))?;
             process.check_condition(self.listener.thread().unwrap_or(process.pid()))?;
             let read = read();
             // Memory is read by id. Asked afterwards, this says that what was read was the job's.
@@ -109,30 +109,24 @@ impl Target {
         })
     }
 
-    /// Only the holder of the lock changes a record, but the job may have changed its variables since.
+    /// Prepares for a call. If the tool `may_set_handlers` in it, that includes the stack on which it cannot.
     fn call_site(
         &self,
         caller: &Caller<'_>,
         mut record: SessionRecord,
-    ) -> Result<(CallSite, SessionRecord), Error> {
-        if !self.job.libc.environment.still_has(&record.entries) {
-            record = self.job.record()?;
-        }
-        Ok((CallSite::prepare(caller, self.listener, &record, self.force)?, record))
-    }
-
-    /// The same for a call in which the tool may set handlers, with the stack on which it cannot.
-    fn guarded_footing(
-        &self,
-        caller: &Caller<'_>,
-        record: SessionRecord,
+        may_set_handlers: bool,
         diagnostics: &mut Diagnostics,
     ) -> Result<(CallSite, SessionRecord, Option<u64>), Error> {
         let is_guarded = record.region.is_some_and(|region| region.get(Word::Guard) == GUARDED);
-        let forbidden = (!is_guarded)
+        let forbidden = (may_set_handlers && !is_guarded)
             .then(|| guard::check(self.job.process(), Some((caller, &|| self.threads(&record)))).err());
-        let may_guard = forbidden.flatten().map(|problem| diagnostics.guess(problem)).transpose()?.is_none();
-        let (call_site, record) = self.call_site(caller, record)?;
+        let may_guard = may_set_handlers
+            && forbidden.flatten().map(|problem| diagnostics.guess(problem)).transpose()?.is_none();
+        // Only the holder of the lock changes a record, but the job may have changed its variables since.
+        if !self.job.libc.environment.still_has(&record.entries) {
+            record = self.job.record()?;
+        }
+        let call_site = CallSite::prepare(caller, self.listener, &record, self.force)?;
         let stack = match may_guard.then(|| guard::raise(caller, call_site)).transpose()? {
             Some(Err(problem)) => diagnostics.guess(problem).map(|()| None)?,
             raised => raised.and_then(Result::ok),
@@ -169,11 +163,8 @@ impl Target {
         let announcement =
             if may_miss_kernels { Announcement::find(&self.job)? } else { Announcement::default() };
         self.calling(deadline, |caller| {
-            let (call_site, record, stack) = if is_first || Tool::of(&tool.libraries) == Tool::RocprofSys {
-                self.guarded_footing(caller, record, diagnostics)?
-            } else {
-                self.call_site(caller, record).map(|(call_site, record)| (call_site, record, None))?
-            };
+            let may_set_handlers = is_first || Tool::of(&tool.libraries) == Tool::RocprofSys;
+            let (call_site, record, stack) = self.call_site(caller, record, may_set_handlers, diagnostics)?;
             let installed = install(caller, call_site, record, settings)?;
             let (region, mut late_start) = (installed.region, None);
             if self.listener == Listener::Absent && sdk.is_none() {
@@ -232,17 +223,16 @@ impl Target {
         let detached =
             self.job.record().map_err(Error::from).and_then(|record| self.detach(record, deadline));
         detached.map_err(|error| error.map_refusal(|it| explain::not_detached(&self.job, it)))?;
-        let not_attached =
-            |problem| Error::failed(problem, "The job runs on, and the profiler is not attached.");
+
         let forgotten = self.calling(deadline, |caller| {
-            let (call_site, _) = self.call_site(caller, self.job.record()?)?;
+            let call_site = CallSite::prepare(caller, self.listener, &self.job.record()?, self.force)?;
             caller.prepare(call_site.threads(), &|_, chain| {
                 chain.store(call_site.region.address(Word::Description), 0);
                 Ok(())
             })
         });
-        forgotten.map_err(|error| error.map_refusal(not_attached))?;
-        Err(not_attached(problem))
+        forgotten.map_err(|error| error.map_refusal(Error::not_attached))?;
+        Err(Error::not_attached(problem))
     }
 
     /// Calls detach, under the lock that gave `record`.
@@ -255,11 +245,8 @@ impl Target {
         let tool = record.description.tool.as_ref().map(|tool| Tool::of(&tool.libraries));
         self.calling(deadline, |caller| {
             // rocprof-sys sets handlers in its detach too. A session must end even if that cannot be prevented.
-            let (call_site, record, stack) = if tool == Some(Tool::RocprofSys) {
-                self.guarded_footing(caller, record, &mut Diagnostics::new(true))?
-            } else {
-                self.call_site(caller, record).map(|(call_site, record)| (call_site, record, None))?
-            };
+            let (call_site, record, stack) =
+                self.call_site(caller, record, tool == Some(Tool::RocprofSys), &mut Diagnostics::new(true))?;
             if !record.is_stored || record.environment != record.entries.environment() {
                 install(caller, call_site, record, &Settings::default())?;
             }

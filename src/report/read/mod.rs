@@ -19,7 +19,7 @@ mod intervals;
 pub mod json;
 mod model;
 pub mod rocpd;
-mod varint;
+pub mod varint;
 
 pub use histogram::Histogram;
 pub use model::{

@@ -2,11 +2,11 @@
 
 use attach_lib::internal::text::{counted, grouped};
 
+use super::Layout;
 use super::names::kernel_names;
 use super::tables::{Figures, title};
 use super::units::{percent, time};
-use super::{Layout, SCREEN};
-use crate::console::{BOLD, WARNING};
+use crate::console::{BOLD, SCREEN, WARNING};
 use crate::report::change::{Change, How, KernelChange};
 use crate::report::process::Shares;
 use crate::report::window::Window;
@@ -28,17 +28,10 @@ fn of_kernel(kernel: &KernelChange) -> String {
     let (now, old) = (kernel.mean_ns.unwrap_or(0.0), kernel.baseline_mean_ns.unwrap_or(0.0));
     let often = kernel.calls as f64 / kernel.baseline_calls;
     let what = match kernel.how {
-        How::Slower => {
+        How::Slower | How::Faster => {
+            let word = if kernel.how == How::Slower { "slower" } else { "faster" };
             format!(
-                "is slower: a call takes {}, {} instead of {}",
-                longer(now / old.max(1.0)),
-                time(now),
-                time(old)
-            )
-        }
-        How::Faster => {
-            format!(
-                "is faster: a call takes {}, {} instead of {}",
+                "is {word}: a call takes {}, {} instead of {}",
                 longer(now / old.max(1.0)),
                 time(now),
                 time(old)

@@ -17,14 +17,12 @@ use attach_lib::internal::text::{clipped, counted, for_terminal};
 use super::process::{Process, combined};
 use super::read::Timing;
 use super::window::Window;
-use crate::console::paragraph;
+use crate::console::{SCREEN, paragraph};
 pub use change::change_text;
 use idle::Idler;
 pub use night::night_text;
 pub use verdict::described;
 
-/// The lines of a terminal, less one for the prompt.
-const SCREEN: usize = 23;
 const FEWEST_KERNELS: usize = 3;
 const MOST_KERNELS: usize = 15;
 

@@ -5,9 +5,9 @@ use std::time::SystemTime;
 use anstyle::Style;
 use attach_lib::internal::text::{clipped, counted, for_terminal, some_of};
 
+use super::Layout;
 use super::gpus::{COMMUNICATION, COMPUTE, IDLE};
-use super::{Layout, SCREEN};
-use crate::console::{BOLD, WARNING};
+use crate::console::{BOLD, SCREEN, WARNING};
 use crate::report::summary::Summary;
 use crate::report::verdict::Finding;
 

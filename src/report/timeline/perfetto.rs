@@ -4,17 +4,15 @@
 
 use std::io::{self, Write};
 
+use crate::report::read::varint;
+
 /// One message in the making.
 #[derive(Default)]
 struct Message(Vec<u8>);
 
 impl Message {
-    fn varint(&mut self, mut number: u64) -> &mut Self {
-        while number >= 0x80 {
-            self.0.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.0.push(number as u8);
+    fn varint(&mut self, number: u64) -> &mut Self {
+        varint::put(&mut self.0, number);
         self
     }
 

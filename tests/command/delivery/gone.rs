@@ -1,13 +1,14 @@
 //! The job, or a directory, goes away between the attach and the delivery.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{
     both_outputs, captures, follow, held, job_with_tmpdir, record_in, results, staged_output, working,
 };
 use crate::support::{Ran, capture, listed, rocattach, start, stop};
 use elf_fixtures::{Cc, Install, Job, add_trace_decoder, files_under, scratch_dir, wait_until};
+use nix::fcntl::{Flock, FlockArg};
 use nix::sys::signal::Signal;
 
 /// Runs `meanwhile` during a capture that one rocattach holds, or between a `start` and a `stop`.
@@ -193,4 +194,24 @@ fn thread_trace_finds_its_code_objects_after_their_capture_is_removed() {
     assert_eq!(listed(&job)["state"], "ready");
     assert_eq!(rocattach(format!("--pid {} --duration 0s --cycles 2", job.pid())).exits(0).files().len(), 2);
     assert_eq!(job.count("code-object-missing"), 0);
+}
+
+#[test]
+fn the_wait_for_another_stop_of_an_exited_job_has_an_end() {
+    let (job, out) = (Install::new().job().spawn(), scratch_dir());
+    start(&job).arg("-d").arg(out.path()).exits(0);
+    job.finish();
+    let is_its = |file: &PathBuf| {
+        let receipt = serde_json::from_slice::<serde_json::Value>(&fs::read(file).unwrap_or_default());
+        receipt.is_ok_and(|it| it["process"]["pid"] == job.pid())
+    };
+    let places = ["/run/rocattach".into(), format!("/tmp/.rocattach-{}", nix::unistd::geteuid())];
+    let receipts =
+        places.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path()).filter(is_its);
+    let lock = |file| Flock::lock(fs::File::open(file).unwrap(), FlockArg::LockExclusive).unwrap();
+    let other_stop: Vec<_> = receipts.map(lock).collect();
+    stop(&job).args("--timeout 50ms").exits(1).says(&["another rocattach is at work"]);
+    drop(other_stop);
+    stop(&job).exits(1).says(&["has exited"]);
+    assert_eq!(files_under(&out).len(), 1);
 }

@@ -91,17 +91,13 @@ fn with_group_fix(cx: &Context<'_>, gid: u32, finding: Finding) -> Finding {
     finding.fix(fix).command(format!("sudo usermod -aG {name} {user}"))
 }
 
-fn has_group(viewpoint: &Viewpoint, gid: u32) -> bool {
-    viewpoint.status.gids[3] == gid || viewpoint.status.groups.contains(&gid)
-}
-
 /// The failure of a process that may not use `device`.
 fn denied(cx: &Context<'_>, path: &str, device: &Entry) -> Finding {
     let (mode, gid) = (device.stat.st_mode & 0o777, device.stat.st_gid);
     let finding = fail(format!("{} may not read and write {path}", cx.viewpoint.who()))
         .detail(format!("It has mode {mode:03o}, uid {} and gid {gid}.", device.stat.st_uid));
     match mode & 0o060 {
-        0o060 if !has_group(cx.viewpoint, gid) => with_group_fix(cx, gid, finding),
+        0o060 if !cx.viewpoint.status.has_group(gid) => with_group_fix(cx, gid, finding),
         0o060 => finding.fix(
             "its mode allows it, so a device cgroup denies it: ask the scheduler for a GPU, or pass the \
              device to the container.",
@@ -153,7 +149,7 @@ fn membership(cx: &Context<'_>, name: &str) -> CheckResult {
     let mut devices =
         render_node_names(viewpoint).into_iter().chain([KFD.into()]).filter_map(|path| viewpoint.find(path));
     let open_to_all = devices.all(|device| device.stat.st_mode & 0o006 == 0o006);
-    if has_group(viewpoint, gid) {
+    if viewpoint.status.has_group(gid) {
         return Ok(pass(format!("{} is in {name}", viewpoint.who())));
     }
     if open_to_all {
@@ -184,10 +180,7 @@ fn topology(cx: &Context<'_>) -> CheckResult {
             .fix("ask the scheduler for a GPU, or see what the driver says:")
             .command("sudo dmesg | grep -i -E 'amdgpu|kfd'"));
     }
-    let mut kinds: Vec<_> = gpus.iter().map(Gfx::to_string).collect();
-    kinds.sort();
-    kinds.dedup();
-    Ok(pass(format!("{}: {}", counted(gpus.len(), "GPU"), clipped(&kinds.join(", "), 200))))
+    Ok(pass(format!("{}: {}", counted(gpus.len(), "GPU"), Gfx::listed(&gpus))))
 }
 
 fn wsl(cx: &Context<'_>) -> CheckResult {

@@ -7,7 +7,7 @@ use crate::doctor::facts::{CUDA_MASK, HIP_MASK, PROFILERS, ROCR_MASK, hiding_mas
 use crate::doctor::finding::Origin;
 use crate::doctor::viewpoint::kernel_file;
 use crate::problem::{Control, fix};
-use crate::rocm::{FirstAttach, Settings, ToolOptions, is_true, names, options};
+use crate::rocm::{Settings, ToolOptions, is_true, names, options};
 
 pub(super) const CHECKS: &[Check] = &[
     Check::new("environ.user", "the checks describe the user who runs jobs", user),
@@ -88,7 +88,7 @@ fn hsa_tools(cx: &Context<'_>) -> CheckResult {
 }
 
 fn tool_libraries(cx: &Context<'_>) -> CheckResult {
-    if cx.job().and_then(FirstAttach::of).is_some() {
+    if cx.job().is_some_and(|job| job.first_tool.is_some()) {
         return Ok(pass(format!("an earlier attach set {}", names::TOOL_LIBRARIES)));
     }
     unwanted(cx, names::TOOL_LIBRARIES, "names a start-up tool, which rules out attaching")

@@ -11,6 +11,7 @@ use crate::problem::{Control, fix};
 use crate::process::{Entry, PathError};
 use crate::rocm::install::{Install, ROOT_VARIABLES, version_of, versions_of};
 use crate::rocm::names;
+use crate::rocm::names::METRICS_PATH;
 
 const ROOT: &[&str] = &["install.root"];
 const SDK: &[&str] = &["install.sdk"];
@@ -32,9 +33,6 @@ pub(super) const CHECKS: &[Check] = &[
 const PACKAGE: &str = "rocprofiler-sdk";
 /// The soversion of the releases that can attach.
 const SOVERSION: u32 = 1;
-const METRICS_PATH: &str = "ROCPROFILER_METRICS_PATH";
-/// The file of counter definitions, and its name in earlier releases.
-const DEFINITIONS: [&str; 2] = ["config.yaml", "counter_defs.yaml"];
 
 /// A library that is built with the SDK, and so shares its version.
 pub(super) struct SdkLibrary {
@@ -87,7 +85,7 @@ fn no_root(cx: &Context<'_>) -> Finding {
         Err(error) => error.to_string(),
     };
     if let Some(root) = &cx.options.plan.tool_options.rocm_root {
-        return fail(format!("--rocm-root {} {}", for_terminal(root), lacks(root)))
+        return fail(format!("--rocm-root {} {}", for_terminal(root), lacks(root.as_ref())))
             .fix("name the directory above ROCm's lib, such as /opt/rocm.");
     }
     // The job may well have a ROCm of its own that could not be looked at.
@@ -234,10 +232,12 @@ fn launchers(cx: &Context<'_>) -> CheckResult {
     let rocm = cx.rocm()?;
     let view = &rocm.viewpoint.view;
     // A tree of links, as under update-alternatives, may mix two installs.
-    let tops =
-        [Some(rocm.viewpoint.machine.join("opt/rocm")), cx.options.plan.tool_options.rocm_root.clone()]
-            .into_iter()
-            .flatten();
+    let tops = [
+        Some(rocm.viewpoint.machine.join("opt/rocm")),
+        cx.options.plan.tool_options.rocm_root.clone().map(Into::into),
+    ]
+    .into_iter()
+    .flatten();
     let trees =
         tops.filter(|top| Install::at(view, top).is_some_and(|install| install.is_same(&rocm.install)));
     let directories = rocm.install.program_directories().into_iter().chain(trees.map(|top| top.join("bin")));
@@ -263,7 +263,7 @@ fn launchers(cx: &Context<'_>) -> CheckResult {
 fn definitions(cx: &Context<'_>) -> CheckResult {
     let rocm = cx.rocm()?;
     let within = |directory: &PathBuf| {
-        let mut files = DEFINITIONS.iter().map(|name| directory.join(name));
+        let mut files = names::COUNTER_FILES.iter().map(|name| directory.join(name));
         files.find(|path| rocm.viewpoint.view.find(path).is_ok_and(|file| file.is_file()))
     };
     let (named, own) = (rocm.viewpoint.paths(METRICS_PATH), rocm.install.root.join("share/rocprofiler-sdk"));

@@ -8,7 +8,7 @@ use super::prelude::*;
 use crate::doctor::viewpoint::Viewpoint;
 use crate::elf::Needs;
 use crate::process::{Environment, Maps, Object};
-use crate::resolve::{Library, LoaderCache, Via};
+use crate::resolve::{Library, LoaderCache, Via, preloads};
 use crate::rocm::install::{HIP_LIBRARY, HSA_LIBRARY, Install, listed};
 use crate::rocm::names;
 
@@ -24,8 +24,6 @@ const PARTS: [(&str, &str); 6] = [
 const MOST_COPIES: usize = 3;
 const MOST_OBJECTS: usize = 512;
 const MOST_DIRECTORIES: usize = 4096;
-/// What a runtime calls to register.
-const REGISTER_TABLE: &str = "rocprofiler_register_library_api_table";
 
 /// A job's loaded libraries, in its own view.
 struct Loaded<'a> {
@@ -67,9 +65,7 @@ impl<'a> Loaded<'a> {
         let at_start = Environment::at_start(self.maps.process()).unwrap_or_default();
         let holder =
             |name| if at_start.filled(name).is_some() { &at_start } else { &self.viewpoint.variables };
-        let preload = holder("LD_PRELOAD").get("LD_PRELOAD").unwrap_or_default();
-        let preloads = preload.as_bytes().split(|b| b": ".contains(b));
-        if preloads.take(MOST_DIRECTORIES).any(|entry| is_it(OsStr::from_bytes(entry).as_ref())) {
+        if preloads(holder("LD_PRELOAD")).iter().any(|entry| is_it(entry.as_ref())) {
             return Some("LD_PRELOAD".into());
         }
 
@@ -138,7 +134,7 @@ pub(super) fn registration(cx: &Context<'_>) -> CheckResult {
         let Ok(library) = Library::of(loaded.maps, object) else { return true };
         let is_register = |name: &std::ffi::OsString| name.as_bytes().starts_with(b"librocprofiler-register");
         library.image.needs().is_ok_and(|needs| needs.libraries.iter().any(is_register))
-            || library.function(REGISTER_TABLE).is_ok()
+            || library.function(names::REGISTER_TABLE).is_ok()
     };
     let runtimes =
         PARTS[..2].iter().flat_map(|(part, name)| loaded.copies(name).map(move |object| (*part, object)));

@@ -86,9 +86,7 @@ fn hidepid(cx: &Context<'_>) -> CheckResult {
         return Ok(pass("/proc hides no process"));
     };
     let status = &cx.us.status;
-    let exempt = value("gid=")
-        .and_then(|gid| gid.parse().ok())
-        .is_some_and(|gid| status.gids[3] == gid || status.groups.contains(&gid));
+    let exempt = value("gid=").and_then(|gid| gid.parse().ok()).is_some_and(|gid| status.has_group(gid));
     if exempt || status.can(CAP_SYS_PTRACE) || cx.job().is_some() {
         return Ok(pass(format!("hidepid={mode} is not in this login's way")));
     }

@@ -5,7 +5,8 @@ use super::{filesystem, mixed};
 use crate::delivery::Destination;
 use crate::discover::Worker;
 use crate::problem::{Cause, Diagnostics, Problem};
-use crate::rocm::{Call, FirstAttach, Job, Listener, Request, Settings, ToolOptions, is_true, names};
+use crate::rocm::options::in_frozen_words;
+use crate::rocm::{Call, Job, Listener, Request, Settings, ToolOptions, is_true, names};
 use crate::session::{Ready, Target, last_failure};
 
 const ENTRY_POINTS: &[&str] = &["target.entry-points"];
@@ -141,19 +142,22 @@ fn tool(cx: &Context<'_>) -> CheckResult {
     };
     warnings.retain(|warning| warning.cause != Cause::Settings);
     let how = if request.first { "would load" } else { "has loaded" };
-    Ok(unless_warned(pass(format!("it {how} {}", clipped(&for_terminal(&request.path), 400))), &warnings))
+    Ok(unless_warned(
+        pass(format!("it {how} {}", clipped(&for_terminal(&request.libraries.path), 400))),
+        &warnings,
+    ))
 }
 
 fn settings(cx: &Context<'_>) -> CheckResult {
     let job = job(cx)?;
     let (_, mut warnings) = request(job, &cx.options.plan.tool_options)?;
     warnings.retain(|warning| warning.cause == Cause::Settings);
-    let passed = match FirstAttach::of(job) {
-        Some(earlier) => {
-            pass(format!("the first attach froze: {}", clipped(&earlier.collected().join(" "), 400)))
-        }
-        None => pass("nothing is frozen yet"),
-    };
+    let frozen = || clipped(&in_frozen_words(job.environment.iter()).join(" "), 400);
+    let passed = pass(
+        job.first_tool
+            .as_ref()
+            .map_or("nothing is frozen yet".into(), |_| format!("the first attach froze: {}", frozen())),
+    );
     Ok(unless_warned(passed, &warnings))
 }
 

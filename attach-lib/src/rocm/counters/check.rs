@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::catalog::{Catalog, Register};
 use super::limits::{is_measured, limit};
 use super::packing::{Need, pack};
-use super::source::{Definitions, METRICS_PATH, Sources};
+use super::source::{Definitions, Sources};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
 use crate::rocm::devices::Gfx;
+use crate::rocm::names::METRICS_PATH;
 use crate::rocm::options::{DEVICE_SUFFIX, counters_in, option};
 use crate::rocm::{Job, Settings, is_true};
-use crate::text::{clipped, for_terminal, quoted};
+use crate::text::{clipped, for_terminal, nearest, quoted};
 
 const COLLECTION: &str = "ROCPROF_COUNTER_COLLECTION";
 const COUNTERS: &str = "ROCPROF_COUNTERS";
@@ -33,7 +34,7 @@ struct Asked {
 /// into groups that take turns. It reads nothing unless counters are asked for.
 pub(in crate::rocm) fn fit(
     job: &Job,
-    frozen: bool,
+
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
@@ -46,7 +47,7 @@ pub(in crate::rocm) fn fit(
         }
         return Ok(());
     }
-    if frozen && !is_sent {
+    if job.first_tool.is_some() && !is_sent {
         return Ok(());
     }
     // The tool prefers single counters to groups. What is sent wins over both of the job's own.
@@ -215,10 +216,13 @@ impl Checker<'_> {
         } else {
             String::new()
         };
-        let hint = |name: &String| match nearest(name, known).join(", ") {
-            names if names.is_empty() => format!("Nothing is like {name}."),
-            names => format!("Nearest to {name}: {names}"),
-        };
+        let hint =
+            |name: &String| match nearest(name, known.iter().copied(), |it| name.len().max(it.len()) / 2)
+                .join(", ")
+            {
+                names if names.is_empty() => format!("Nothing is like {name}."),
+                names => format!("Nearest to {name}: {names}"),
+            };
         Err(Problem::new(
             Cause::Settings,
             format!("the job's ROCm defines no counter {first} for {gpus}{more}"),
@@ -383,21 +387,4 @@ fn check_alone(name: &str, registers: &BTreeSet<Register<'_>>, gfx: Gfx) -> Resu
         }
     }
     Ok(())
-}
-
-/// The known names that are most like `name`.
-fn nearest<'a>(name: &str, known: &BTreeSet<&'a str>) -> Vec<&'a str> {
-    /// More than any GPU has.
-    const MOST_COMPARED: usize = 4096;
-    let name = name.to_ascii_uppercase();
-    let mut near = Vec::new();
-    for other in known.iter().take(MOST_COMPARED) {
-        let upper = other.to_ascii_uppercase();
-        let distance = strsim::osa_distance(&name, &upper);
-        if distance <= name.len().max(upper.len()) / 2 || upper.contains(&name) {
-            near.push((distance, *other));
-        }
-    }
-    near.sort_unstable();
-    near.into_iter().take(3).map(|(_, name)| name).collect()
 }

@@ -7,15 +7,13 @@ use crate::problem::{Cause, Problem};
 use crate::process::{Access, Environment, PathError, View};
 use crate::rocm::devices::Gfx;
 use crate::rocm::install::Install;
+use crate::rocm::names::METRICS_PATH;
 use crate::rocm::options::{Defined, defined_counters};
 use crate::rocm::{Job, Settings, names};
 use crate::text::{clipped, for_terminal};
 
-/// Names the directories of the definitions, in place of the install's.
-pub const METRICS_PATH: &str = "ROCPROFILER_METRICS_PATH";
 const EXTRA_COUNTERS: &str = "ROCPROF_EXTRA_COUNTERS_CONTENTS";
-/// The file's name in newer releases, and in older ones.
-const FILE_NAMES: [&str; 2] = ["config.yaml", "counter_defs.yaml"];
+
 /// AMD's has 280 kB.
 const LONGEST_FILE: u64 = 4 << 20;
 const MOST_DIRECTORIES: usize = 16;
@@ -84,7 +82,8 @@ impl<'a> Sources<'a> {
 
     /// The files of definitions that lie in `directories`, or may.
     pub fn files_in(&self, directories: &[PathBuf]) -> Vec<PathBuf> {
-        let files = directories.iter().flat_map(|directory| FILE_NAMES.map(|name| directory.join(name)));
+        let files =
+            directories.iter().flat_map(|directory| names::COUNTER_FILES.map(|name| directory.join(name)));
         files.filter(|path| !matches!(self.view.find(path), Err(PathError::Missing))).collect()
     }
 
@@ -101,8 +100,9 @@ impl<'a> Sources<'a> {
         let directories = self.directories();
         let Some(path) = self.files_in(&directories).into_iter().next() else {
             let places = directories.iter().map(for_terminal).collect::<Vec<_>>().join(" or ");
-            return Err(Problem::new(Cause::Library, "ROCm's counter definitions were not found")
-                .detail(format!("There is no {} in {}.", FILE_NAMES.join(" or "), clipped(&places, 400))));
+            return Err(Problem::new(Cause::Library, "ROCm's counter definitions were not found").detail(
+                format!("There is no {} in {}.", names::COUNTER_FILES.join(" or "), clipped(&places, 400)),
+            ));
         };
         let unusable = |what: &str, why: String| {
             Problem::new(Cause::Library, "ROCm's counter definitions cannot be read").detail(format!(

@@ -16,18 +16,18 @@ const SAMPLING_METHOD: &str = "ROCPROF_PC_SAMPLING_METHOD";
 
 /// Fits the settings to one job, and refuses those that its own variables, GPUs or release make fatal.
 ///
-/// The same settings come out the same on every attach to a job. `frozen` says that it has had one.
+/// The same settings come out the same on every attach to a job.
 pub fn fit_to_job(
     job: &Job,
     tool_options: &ToolOptions,
-    frozen: bool,
+
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
     options::drop_needless(&job.environment, tool_options, settings);
     options::vet_in_force(&job.environment, settings)?;
-    counters::fit(job, frozen, settings, diagnostics)?;
-    if frozen {
+    counters::fit(job, settings, diagnostics)?;
+    if job.first_tool.is_some() {
         return Ok(());
     }
     let value = |name: &str| settings.over(&job.environment, name).filter(|value| *value != "none");
@@ -57,12 +57,7 @@ fn check_release(
     let problem =
         Problem::new(Cause::Settings, format!("{what} on an attach needs ROCm {} or later", needed.name));
     let has_helper = !matches!(job.process().thread_named(names::HELPER_THREAD), Ok(None));
-    match job
-        .view
-        .as_ref()
-        .ok()
-        .and_then(|view| Release::sdk_version(view, &job.library_directories(), has_helper))
-    {
+    match job.files().and_then(|view| Release::sdk_version(view, &job.library_directories(), has_helper)) {
         Some(sdk) if sdk >= needed.sdk => {}
         Some([major, minor, patch]) => diagnostics.guess(
             problem
@@ -110,15 +105,16 @@ fn check_sampling(stochastic: bool, gpus: &[Gfx], diagnostics: &mut Diagnostics)
 
 /// With thread trace on, points the job at a decoder that it can see, or refuses.
 ///
-/// `frozen` says that an earlier attach has fixed the directory. That one is kept if the user names
+/// A job's first attach fixes the directory. That one is kept if the user names
 /// none, or the same one in other words. Any other is set, for the check of frozen settings to refuse.
 pub fn choose_decoder(
     job: &Job,
     tool_options: &ToolOptions,
-    frozen: bool,
+
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
+    let frozen = job.first_tool.is_some();
     if !is_true(settings.over(&job.environment, names::THREAD_TRACE)) {
         if frozen {
             // Without thread trace it means nothing, and would still count as a change.

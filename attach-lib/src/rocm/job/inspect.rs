@@ -35,7 +35,7 @@ pub struct Job {
     /// The tool that had been attached by then, by anyone.
     pub first_tool: Option<FirstTool>,
     /// Where it stood then, and its mapping, unless its record could not be read.
-    pub standing: Option<(State, Option<Region>)>,
+    pub state: Option<(State, Option<Region>)>,
     /// The names of the variables that we had set by then.
     sent: HashSet<OsString>,
     /// Its view of the file system, or why we cannot have it.
@@ -66,7 +66,7 @@ impl Job {
             .map_err(|error| explain(&process, Path::new("the C library"), error))?;
         // A record that cannot be read is refused where the state matters.
         let record = SessionRecord::read(&process, &libc.environment);
-        let standing = record.as_ref().ok().map(|record| (record.state, record.region));
+        let state = record.as_ref().ok().map(|record| (record.state, record.region));
         let SessionRecord { environment, description, block, .. } = match record {
             Ok(record) => record,
             Err(_) => SessionRecord {
@@ -88,7 +88,7 @@ impl Job {
             libc,
             environment,
             first_tool: description.tool,
-            standing,
+            state,
             sent,
             view,
         })
@@ -126,6 +126,11 @@ impl Job {
         self.maps.process()
     }
 
+    /// Its view of the file system, if we can have it.
+    pub fn files(&self) -> Option<&View> {
+        self.view.as_ref().ok()
+    }
+
     /// The loaded object with this name, if there is one. The one beside the register library wins.
     pub fn loaded(&self, name: &str) -> Option<&Object> {
         let copies = self.maps.objects().iter().filter(|object| object.file.is_called(name));
@@ -134,11 +139,12 @@ impl Job {
 
     /// A path from its maps, as the job itself would spell it.
     pub fn spelled(&self, mapped: &Path) -> PathBuf {
-        self.view.as_ref().ok().and_then(|view| view.inside(mapped)).unwrap_or_else(|| mapped.into())
+        self.files().and_then(|view| view.inside(mapped)).unwrap_or_else(|| mapped.into())
     }
 
     /// A path that the user named, made absolute: as ours if it exists here, or else as the job's.
-    pub fn absolute(&self, path: &Path) -> PathBuf {
+    pub fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
         if path.is_absolute() {
             return path.into();
         }

@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 
 use super::obstacles::{disabling_variables, has_started_sdk, own_profiler, startup_variables, uses_gpu};
 use crate::problem::{Cause, Control, Diagnostics, Problem, fix};
-use crate::process::{Maps, Pid, Process};
+use crate::process::{Maps, Process};
 use crate::resolve::Library;
 use crate::rocm::loading::libraries::{Libraries, any_version};
 use crate::rocm::options::{in_option_words, option};
@@ -62,9 +62,7 @@ fn has_registered(process: &Process, register: &Library) -> bool {
     };
     let start = variables.address.wrapping_add_signed(register.bias) & !7;
     let own = first.address.wrapping_add_signed(register.bias)..start;
-    let mut bytes = vec![0; MOST_SEARCHED];
-    let length = process.read_some_memory(start, &mut bytes).unwrap_or(0);
-    let words = bytes[..length].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    let words = process.readable_words(start, MOST_SEARCHED).into_iter();
     let pointers: HashSet<_> = words.filter(|word| (1 << 16..1 << 47).contains(word)).collect();
     pointers.into_iter().filter(|pointer| !own.contains(pointer)).any(|pointer| {
         let mut name = [0; 4];
@@ -78,7 +76,7 @@ pub fn has_started_gpu(job: &Job) -> bool {
 }
 
 fn parent_has_registered(job: &Job) -> bool {
-    let Ok(parent) = Process::open(Pid::from_raw(job.process().status().parent)) else { return false };
+    let Ok(parent) = job.process().parent() else { return false };
     Maps::read(&parent).is_ok_and(|maps| maps.objects().iter().any(|it| it.file == job.register.file))
         && has_registered(&parent, &job.register)
 }

@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use super::in_use::register_in_use;
 use super::obstacles::{not_opted_in, refuse_own_profiler, refuse_unknown_tool, why_not_listening};
 use crate::problem::{Cause, Control, Diagnostics, Fix, Problem, fix};
-use crate::process::{Maps, Object, Pid, Process};
+use crate::process::{Maps, Object, Pid};
 use crate::resolve::Library;
 use crate::rocm::install::Release;
 use crate::rocm::loading::libraries::any_version;
-use crate::rocm::{FirstAttach, Job, is_true, job::late_start, names};
+use crate::rocm::{Job, is_true, job::late_start, names};
 use crate::text::for_terminal;
 
 /// How much of the attach library is searched for the helper thread's name.
@@ -74,7 +74,7 @@ impl Listener {
             return Err(late_start::offered(job, why_not_listening(job)));
         };
         check_register_in_use(job, diagnostics)?;
-        let is_known_to_listen = FirstAttach::of(job).is_some();
+        let is_known_to_listen = job.first_tool.is_some();
         if !is_known_to_listen {
             refuse_own_profiler(job)?;
             // A forked child has its parent's tool, and a reason of its own.
@@ -126,7 +126,7 @@ impl Listener {
 /// Whether a forked process got the attach library from its parent, rather than loading it itself.
 fn is_inherited(job: &Job, library: &Object) -> bool {
     let process = job.process();
-    let parent = || Maps::read(&Process::open(Pid::from_raw(process.status().parent))?);
+    let parent = || Maps::read(&process.parent()?);
     // A GPU runtime that has started has threads of its own.
     process.status().threads == 1
         || Library::of(&job.maps, library).is_ok_and(|library| names_the_helper(&library))

@@ -196,7 +196,7 @@ fn startup_tool(job: &Job) -> Option<Obstacle> {
 
 /// A library such as PyTorch's, which the register library takes for a tool if it can see it.
 fn lookalike(job: &Job, has_struck: bool) -> Option<Obstacle> {
-    let file = |tool: &OsString| Some(job.view.as_ref().ok()?.find(tool).ok()?.path);
+    let file = |tool: &OsString| Some(job.files()?.find(tool).ok()?.path);
     let mut named = entries(job.environment.get(names::TOOL_LIBRARIES).unwrap_or_default());
     named.extend(job.first_tool.iter().flat_map(|tool| entries(&tool.libraries)));
     let named: Vec<_> = named.iter().take(64).filter_map(file).collect();

@@ -21,7 +21,7 @@ pub fn named_tools(job: &Job, list: &OsStr) -> Result<Vec<OsString>, Problem> {
             .fix("name a file, or none at all for the job's own."));
     }
     for tool in tools.iter_mut().filter(|tool| tool.as_bytes().contains(&b'/')) {
-        *tool = job.absolute(tool.as_ref()).into();
+        *tool = job.absolute(&tool).into();
     }
     Ok(tools)
 }
@@ -39,7 +39,7 @@ fn choose_tools(
     let core = directories.iter().find_map(|lib| lib.parent().filter(|top| top.ends_with("_rocm_sdk_core")));
     directories.extend(core.map(|core| core.with_file_name("_rocm_profiler/lib")));
     let places: Vec<_> = directories.iter().map(|lib| lib.join(tool.library())).collect();
-    let own = places.iter().find_map(|place| any_version(job.view.as_ref().ok()?, place));
+    let own = places.iter().find_map(|place| any_version(job.files()?, place));
     let install = format!("install the {} of the job's ROCm release where the job runs", tool.package());
     let fix = match (&named, &own, &tool_options.rocm_root) {
         (Some(_), Some(own), _) => {
@@ -107,7 +107,7 @@ pub fn first_tool_path(
         added = libraries.added;
     }
     // The mapping, the guarded stack, and the stack of a helper thread of our own are all of one size.
-    let has_mapping = job.standing.is_some_and(|(_, region)| region.is_some());
+    let has_mapping = job.state.is_some_and(|(_, region)| region.is_some());
     let own = if has_mapping { 0 } else { 2 + u64::from(listener.thread().is_none()) };
     check_room(job.process(), &added, own * region::SIZE, diagnostics)?;
 
@@ -122,7 +122,7 @@ pub fn first_tool_path(
 /// Refuses rocprof-sys where it would end the job, or could not be stopped.
 fn check_systems_profiler(job: &Job, listener: Listener) -> Result<(), Problem> {
     const SELINUX: &str = "/sys/fs/selinux/enforce";
-    let enforces = || Some(job.view.as_ref().ok()?.find(SELINUX).ok()?.read_start(1).ok()? == b"1");
+    let enforces = || Some(job.files()?.find(SELINUX).ok()?.read_start(1).ok()? == b"1");
     let why = if enforces() == Some(true) {
         format!("It calls exit at its start where {SELINUX} is 1.")
     } else if listener != Listener::Absent && listener.is_of_an_early_release(job) {

@@ -103,7 +103,7 @@ fn open_attach_library(
 impl<'a> Libraries<'a> {
     /// The libraries of a job whose files we can see.
     pub fn of(job: &'a Job) -> Option<Self> {
-        let view = job.view.as_ref().ok()?;
+        let view = job.files()?;
         let loader = Loader::new(&job.maps, view, &job.environment, job.libc.musl, &SYMBOLS);
         let (register, release) = (loader.caller(&job.register), JobRelease::of(job, view));
         Some(Self { job, view, loader, register, sdk: None, release, added: Vec::new() })

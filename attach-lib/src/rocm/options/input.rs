@@ -42,14 +42,7 @@ pub(super) fn text_of(path: &Path) -> Result<String, Problem> {
     if read.map_err(|error| unusable(path, error))? as u64 > LONGEST_FILE {
         return Err(unusable(path, format!("it is longer than {LONGEST_FILE} bytes")));
     }
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     if text.contains('\0') {
         return Err(unusable(path, "it is not text in UTF-8"));
     }

@@ -291,7 +291,8 @@ impl Choices {
                 settings.set(variable(name), syntax.read(&value).map_err(wrong)?);
             }
             ("att-library-path", _) => {
-                tool_options.decoder_directories = values.iter().flat_map(std::env::split_paths).collect();
+                tool_options.decoder_directories =
+                    values.iter().flat_map(std::env::split_paths).map(Into::into).collect();
             }
             ("att-activity", _)
                 if self.0.contains_key("att-perfcounters") || self.0.contains_key("att-perfcounter-ctrl") =>
@@ -307,7 +308,7 @@ impl Choices {
                 settings.set(variable("ATT_PARAM_PERFCOUNTER_CTRL"), period.to_string());
                 settings.set(variable("ATT_PARAM_PERFCOUNTERS"), ACTIVITY);
             }
-            ("rocm-root", _) => tool_options.rocm_root = Some(value.into()),
+            ("rocm-root", _) => tool_options.rocm_root = Some(value),
             ("log-level", _) => {
                 let level = syntax::word(&text, &[&syntax::LOG_LEVELS[..], &OWN_LOG_LEVELS].concat())
                     .map_err(wrong)?;

@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 
+use super::frozen::check_frozen;
 use super::kinds::{collects, is_frozen, short};
 use crate::problem::{Cause, Diagnostics, Problem, fix};
 use crate::rocm::job::late_start::keep_api_traces;
 use crate::rocm::options::{self, in_option_words, option};
-use crate::rocm::{FirstAttach, Job, Listener, Settings, ToolOptions, hardware::needs, is_true, names};
+use crate::rocm::{Job, Listener, Settings, ToolOptions, hardware::needs, is_true, names};
 use crate::text::clipped;
 
 /// What is collected where nothing is named, in a job that listens and in one that does not.
@@ -22,9 +23,8 @@ pub fn choose(
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
-    let first = FirstAttach::of(job);
-    let mut is_default = false;
-    if first.is_none() {
+    let (is_repeat, mut is_default) = (job.first_tool.is_some(), false);
+    if !is_repeat {
         options::vet_inherited(&job.environment, settings, diagnostics)?;
         let default = if listener == Listener::Absent { DEFAULT_API_CALLS } else { DEFAULT };
         is_default = collect_something(job, tool_options, default, settings)?;
@@ -33,16 +33,16 @@ pub fn choose(
     if listener == Listener::Absent {
         keep_api_traces(job, settings, diagnostics)?;
     }
-    needs::fit_to_job(job, tool_options, first.is_some(), settings, diagnostics)?;
-    if let Some(first) = &first {
+    needs::fit_to_job(job, tool_options, settings, diagnostics)?;
+    if is_repeat {
         // Only the decoder's directory is not final yet.
         let mut others = settings.clone();
         others.take(names::ATT_LIBRARY_PATH);
-        first.check_settings(&others)?;
+        check_frozen(job, &others)?;
     }
-    needs::choose_decoder(job, tool_options, first.is_some(), settings, diagnostics)?;
-    if let Some(first) = &first {
-        first.check_settings(settings)?;
+    needs::choose_decoder(job, tool_options, settings, diagnostics)?;
+    if is_repeat {
+        check_frozen(job, settings)?;
     }
     needs::check_devices(job, settings, diagnostics)?;
     if is_true(settings.over(&job.environment, "ROCPROF_COUNTER_COLLECTION")) {
@@ -62,7 +62,7 @@ pub fn choose(
             "nothing to collect was named, so {} is used; that choice stays for the life of the job",
             chosen()
         ));
-    } else if first.is_none() {
+    } else if !is_repeat {
         diagnostics
             .note(format!("the choice of what to collect stays for the life of the job: {}", chosen()));
     } else if own().any(collects) {

@@ -16,50 +16,30 @@ use crate::text::{clipped, for_terminal};
 /// A command that is longer than this is not shown.
 const LONGEST_COMMAND: usize = 4000;
 
-/// The first attach to a job, whoever made it.
-pub struct FirstAttach<'a> {
-    job: &'a Job,
-    /// The string that ROCm remembers, and compares byte for byte.
-    pub path: OsString,
-    /// The tools that it loaded. AMD's 7.2 front end passes another path than these.
-    pub tools: OsString,
-}
-
-impl<'a> FirstAttach<'a> {
-    /// The first attach to `job`, if there has been one.
-    pub fn of(job: &'a Job) -> Option<Self> {
-        let FirstTool { path, libraries, .. } = job.first_tool.clone()?;
-        Some(Self { job, path, tools: libraries })
-    }
-
-    /// What it chose to collect, as options.
-    pub fn collected(&self) -> Vec<String> {
-        in_frozen_words(self.job.environment.iter())
-    }
-
+impl FirstTool {
     /// Refuses other tools than the first attach's. The same files under other names will do.
-    pub fn check_tools(&self, wanted: &[OsString]) -> Result<(), Problem> {
-        let id = |path: &OsStr| self.job.view.as_ref().ok()?.find(path).ok().map(|entry| entry.id());
+    pub fn check_tools(&self, job: &Job, wanted: &[OsString]) -> Result<(), Problem> {
+        let id = |path: &OsStr| job.files()?.find(path).ok().map(|entry| entry.id());
         let same =
             |(old, new): (&OsString, &OsString)| old == new || (id(old).is_some() && id(old) == id(new));
         let equal = |list: Vec<OsString>| list.len() == wanted.len() && list.iter().zip(wanted).all(same);
-        if equal(entries(&self.tools)) || equal(entries(&self.path)) {
+        if equal(entries(&self.libraries)) || equal(entries(&self.path)) {
             return Ok(());
         }
-        Err(self.other_tool(&for_terminal(wanted.join(":".as_ref())), Control::ToolLibrary))
+        Err(self.other_tool(job, &for_terminal(wanted.join(":".as_ref())), Control::ToolLibrary))
     }
 
     /// Refuses another profiler than the first attach's.
-    pub fn check_profiler(&self, wanted: Tool) -> Result<(), Problem> {
-        if wanted == Tool::of(&self.tools) {
+    pub fn check_profiler(&self, job: &Job, wanted: Tool) -> Result<(), Problem> {
+        if wanted == Tool::of(&self.libraries) {
             return Ok(());
         }
-        Err(self.other_tool(wanted.name(), Control::Profiler))
+        Err(self.other_tool(job, wanted.name(), Control::Profiler))
     }
 
-    fn other_tool(&self, wanted: &str, control: Control) -> Problem {
-        Problem::new(Cause::Settings, format!("pid {} has another tool already", self.job.process().pid()))
-            .detail(format!("first attach: {}", clipped(&for_terminal(&self.tools), 400)))
+    fn other_tool(&self, job: &Job, wanted: &str, control: Control) -> Problem {
+        Problem::new(Cause::Settings, format!("pid {} has another tool already", job.process().pid()))
+            .detail(format!("first attach: {}", clipped(&for_terminal(&self.libraries), 400)))
             .detail(format!("now:          {wanted}"))
             .detail("ROCm loads tools once in a process's life.")
             .fix(
@@ -67,37 +47,34 @@ impl<'a> FirstAttach<'a> {
                     .or("attach with the first attach's profiler."),
             )
     }
+}
 
-    /// Refuses settings that would abort the job, and shows the difference.
-    pub fn check_settings(&self, wanted: &Settings) -> Result<(), Problem> {
-        let differences = differences(&self.job.environment, wanted);
-        if differences.is_empty() {
-            return Ok(());
-        }
-        Err(Problem::new(
-            Cause::Settings,
-            format!("pid {} cannot change what it collects", self.job.process().pid()),
-        )
+/// Refuses settings that would abort the job, and shows the difference.
+pub fn check_frozen(job: &Job, wanted: &Settings) -> Result<(), Problem> {
+    let differences = differences(&job.environment, wanted);
+    if differences.is_empty() {
+        return Ok(());
+    }
+    Err(Problem::new(Cause::Settings, format!("pid {} cannot change what it collects", job.process().pid()))
         .details(differences)
         .detail("These settings froze at its first attach, and ROCm ignores a change or aborts the job.")
-        .fix(self.both_next_time(wanted)))
-    }
+        .fix(both_next_time(job, wanted)))
+}
 
-    /// What to do now, and the command that collects the first attach's choice and `wanted` together.
-    fn both_next_time(&self, wanted: &Settings) -> Fix {
-        let now = "leave out the options and ROCPROF_* variables that say what to collect, and the first \
+/// What to do now, and the command that collects the first attach's choice and `wanted` together.
+fn both_next_time(job: &Job, wanted: &Settings) -> Fix {
+    let now = "leave out the options and ROCPROF_* variables that say what to collect, and the first \
                    attach's are kept.";
-        let mut fix = fix![now, " After the job's next start, `rocattach ", Control::Pid, " PID"];
-        let words = in_frozen_words(self.job.environment.iter().chain(wanted.iter()));
-        if words.iter().map(String::len).sum::<usize>() > LONGEST_COMMAND {
-            return now.into();
-        }
-        for word in words {
-            let is_option = word.starts_with('-');
-            fix = fix.then(if is_option { fix![" ", word] } else { fix![" ", Control::Variable, " ", word] });
-        }
-        fix.then("` collects both.").or(now)
+    let mut fix = fix![now, " After the job's next start, `rocattach ", Control::Pid, " PID"];
+    let words = in_frozen_words(job.environment.iter().chain(wanted.iter()));
+    if words.iter().map(String::len).sum::<usize>() > LONGEST_COMMAND {
+        return now.into();
     }
+    for word in words {
+        let is_option = word.starts_with('-');
+        fix = fix.then(if is_option { fix![" ", word] } else { fix![" ", Control::Variable, " ", word] });
+    }
+    fix.then("` collects both.").or(now)
 }
 
 fn differences(had: &Environment, wanted: &Settings) -> Vec<String> {

@@ -3,6 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::kinds::is_tool_setting;
 use crate::problem::{Cause, Problem};
 use crate::process::Environment;
@@ -10,8 +12,8 @@ use crate::rocm::loading::libraries::entries;
 use crate::rocm::record::LeftBehind;
 use crate::rocm::{Job, Settings, Tool, names};
 
-/// The tool and its settings, before they are checked against a job.
-#[derive(Clone, Debug, Default)]
+/// The tool and its settings, before they are checked against a job. A path is no `PathBuf`, which JSON cannot always hold.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ToolOptions {
     /// The tool libraries, as a colon list. Without one, each job's own is used.
     pub libraries: Option<OsString>,
@@ -22,9 +24,9 @@ pub struct ToolOptions {
     /// The profiler. Without one it follows from the libraries, or from the job's first attach.
     pub tool: Option<Tool>,
     /// The install to take the tool from, in place of the job's own.
-    pub rocm_root: Option<PathBuf>,
+    pub rocm_root: Option<OsString>,
     /// The directories below which the trace decoder must be.
-    pub decoder_directories: Vec<PathBuf>,
+    pub decoder_directories: Vec<OsString>,
     /// The variables of switches that the user turned off, which no default may turn on.
     pub declined: Vec<String>,
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::problem::{Cause, Control, Problem, fix};
 use crate::process::Environment;
 use crate::rocm::names;
@@ -30,8 +32,24 @@ pub fn is_true(value: Option<&OsStr>) -> bool {
 }
 
 /// Variables by name.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Pairs", from = "Pairs")]
 pub struct Settings(BTreeMap<OsString, OsString>);
+
+/// In JSON only text can be a key.
+type Pairs = Vec<(OsString, OsString)>;
+
+impl From<Pairs> for Settings {
+    fn from(pairs: Pairs) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+impl From<Settings> for Pairs {
+    fn from(settings: Settings) -> Self {
+        settings.0.into_iter().collect()
+    }
+}
 
 impl Settings {
     /// The `ROCP*` variables of an environment that are safe to forward, and a warning for each other.
