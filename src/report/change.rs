@@ -93,7 +93,7 @@ fn work_ratio(pairs: &[(&Timing, &Timing)], time_ratio: f64) -> Option<(f64, u64
     let fewest = ratios.iter().map(|(_, calls)| *calls).max()?.min(10);
     ratios.retain(|(_, calls)| *calls >= fewest);
     ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let surprise = |ratio: f64| (ratio / time_ratio).ln().abs();
+    let surprise = |ratio: f64| (ratio / time_ratio).max(time_ratio / ratio);
     [ratios[(ratios.len() - 1) / 2], ratios[ratios.len() / 2]]
         .into_iter()
         .min_by(|a, b| surprise(a.0).total_cmp(&surprise(b.0)))

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{Flock, FlockArg};
+use nix::fcntl::{Flock, FlockArg, OFlag, openat};
+use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +18,10 @@ use super::claim::claim_name;
 use super::job_user::{JobUser, fingerprint};
 use super::output::resolved;
 use super::outside::{open_without_links, our_path};
-use super::owner::Owner;
 use super::record::CaptureRecord;
 use super::room::RoomLimit;
 use super::temporary::Temporary;
-use super::tree::{MOST_ENTRIES, create_file, open_directory};
+use super::tree::{MOST_ENTRIES, open_directory};
 use super::working::Working;
 use crate::call::Deadline;
 use crate::discover::{Identity, Origin};
@@ -29,6 +29,8 @@ use crate::problem::{Cause, Problem};
 use crate::process::{Credentials, Entry, Pid, Process};
 
 const VERSION: u32 = 1;
+/// How much of a file is read. Each line has a few thousand bytes.
+const LONGEST: u64 = 16 << 20;
 
 /// A directory of a job's.
 #[derive(Clone, Serialize, Deserialize)]
@@ -182,22 +184,12 @@ impl Receipt {
         }
     }
 
-    /// Stores it, in place of an earlier one of its capture.
+    /// Adds it as a line to its capture's file. The last whole line counts, so a kill loses no earlier one.
     pub(super) fn store(&self) -> io::Result<()> {
-        let (directory, us) = (receipts_directory(true)?, Owner::ours());
-        let (name, text) = (name(self.token, &self.fingerprint), serde_json::to_vec(self)?);
-        let discard = |name: &str| _ = unlinkat(&directory.descriptor, name, UnlinkatFlags::NoRemoveDir);
-        let write =
-            |name: &str| create_file(&directory, name, us)?.write_all(&text).inspect_err(|_| discard(name));
-        // Half a receipt counts as none, so only an earlier one needs to be replaced in one step.
-        match write(&name) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            written => return written,
-        }
-        let draft = format!("{name}.new");
-        discard(&draft);
-        write(&draft)?;
-        Ok(directory.rename(&draft, &directory, name)?)
+        let (directory, name) = (receipts_directory(true)?, name(self.token, &self.fingerprint));
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_APPEND | OFlag::O_CLOEXEC;
+        let file = openat(&directory.descriptor, name.as_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        File::from(file).write_all(format!("\n{}", serde_json::to_string(self)?).as_bytes())
     }
 
     /// Finds the capture's directory again if the output directory has been renamed where it stood.
@@ -243,9 +235,9 @@ impl Receipt {
     }
 
     fn read(file: &Entry) -> Option<Self> {
-        serde_json::from_slice(&file.read_start(1 << 20).ok()?)
-            .ok()
-            .filter(|receipt: &Self| receipt.version == VERSION)
+        let text = file.read_start(LONGEST).ok()?;
+        let last = text.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice(line).ok());
+        last.filter(|receipt: &Self| receipt.version == VERSION)
     }
 
     /// Waits until no other attacher of our user's delivers a capture, and keeps them from it. A job

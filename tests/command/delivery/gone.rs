@@ -196,20 +196,35 @@ fn thread_trace_finds_its_code_objects_after_their_capture_is_removed() {
     assert_eq!(job.count("code-object-missing"), 0);
 }
 
+fn receipts_of(job: &Job) -> Vec<PathBuf> {
+    let is_its = |file: &PathBuf| {
+        fs::read_to_string(file).is_ok_and(|it| it.contains(&format!("\"pid\":{},", job.pid())))
+    };
+    let places = ["/run/rocattach".into(), format!("/tmp/.rocattach-{}", nix::unistd::geteuid())];
+    places.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path()).filter(is_its).collect()
+}
+
+#[test]
+fn a_receipt_whose_update_was_cut_still_leads_to_the_results() {
+    let (job, out) = (Install::new().job().spawn(), scratch_dir());
+    start(&job).arg("-d").arg(out.path()).exits(0);
+    job.finish();
+    let cut = |file| {
+        let text = fs::read(file).unwrap();
+        fs::write(file, &text[..text.len() - 10]).unwrap();
+    };
+    assert_ne!(receipts_of(&job).iter().map(cut).count(), 0);
+    stop(&job).exits(1).says(&["has exited"]);
+    assert_eq!(files_under(&out).len(), 1);
+}
+
 #[test]
 fn the_wait_for_another_stop_of_an_exited_job_has_an_end() {
     let (job, out) = (Install::new().job().spawn(), scratch_dir());
     start(&job).arg("-d").arg(out.path()).exits(0);
     job.finish();
-    let is_its = |file: &PathBuf| {
-        let receipt = serde_json::from_slice::<serde_json::Value>(&fs::read(file).unwrap_or_default());
-        receipt.is_ok_and(|it| it["process"]["pid"] == job.pid())
-    };
-    let places = ["/run/rocattach".into(), format!("/tmp/.rocattach-{}", nix::unistd::geteuid())];
-    let receipts =
-        places.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path()).filter(is_its);
     let lock = |file| Flock::lock(fs::File::open(file).unwrap(), FlockArg::LockExclusive).unwrap();
-    let other_stop: Vec<_> = receipts.map(lock).collect();
+    let other_stop: Vec<_> = receipts_of(&job).iter().map(lock).collect();
     stop(&job).args("--timeout 50ms").exits(1).says(&["another rocattach is at work"]);
     drop(other_stop);
     stop(&job).exits(1).says(&["has exited"]);
