@@ -67,6 +67,10 @@ pub enum Invocation {
     Node,
     /// The process that `start` leaves behind, with its orders.
     Watcher(OsString),
+    /// The confined process that parses the file on standard input.
+    Parser,
+    /// The confined process that unwinds stacks.
+    Unwinder,
 }
 
 impl Invocation {
@@ -93,13 +97,15 @@ impl Invocation {
     }
 
     fn under_own_name() -> Self {
-        if std::env::args_os().skip(1).eq([AS_NODE]) {
-            return Self::Node;
+        match &Vec::from_iter(std::env::args_os().skip(1))[..] {
+            [word] if word == AS_NODE => Self::Node,
+            [word, rest @ ..] if word == AS_WATCHER => {
+                Self::Watcher(rest.first().cloned().unwrap_or_default())
+            }
+            words if words == ["report", "--child"] => Self::Parser,
+            words if words == ["stacks", "--child"] => Self::Unwinder,
+            _ => Self::Own(Box::new(Cli::from_command_line())),
         }
-        if std::env::args_os().nth(1).is_some_and(|word| word == AS_WATCHER) {
-            return Self::Watcher(std::env::args_os().nth(2).unwrap_or_default());
-        }
-        Self::Own(Box::new(Cli::from_command_line()))
     }
 }
 
@@ -204,6 +210,9 @@ fn better_message(error: &clap::Error) -> Option<String> {
     if !matches!(error.kind(), ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument) {
         return None;
     }
+    if word == "--echo" {
+        return Some("--dry-run shows what would be sent to the job, and sends nothing".into());
+    }
     if word == "--format" {
         return Some("the format of the results follows -f, as in -f csv; --json is for stdout".into());
     }
@@ -224,6 +233,7 @@ pub enum Command {
     /// Say what is slow, from the files of a capture.
     Report(ReportArgs),
     /// Say which rank of a hung job is stuck, and where.
+    #[command(override_usage = "rocattach stacks (--pid|--name|--container|--pod|...) WHICH [OPTIONS]")]
     Stacks(StacksArgs),
     /// Show each ROCm process and whether it can be attached to.
     List(ListArgs),

@@ -47,9 +47,6 @@ pub struct ReportArgs {
     /// Remove the job's environment and arguments from files that came from elsewhere, and report nothing.
     #[arg(long, conflicts_with_all = ["window", "top", "timeline", "from", "to", "baseline", "baseline_window"])]
     pub scrub: bool,
-    /// Be the process that parses the file on standard input.
-    #[arg(long, hide = true, exclusive = true)]
-    pub child: bool,
 }
 
 fn windows(text: &str) -> Result<WindowChoice, &'static str> {

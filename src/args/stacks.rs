@@ -31,9 +31,6 @@ pub struct StacksArgs {
     /// Print one JSON result on stdout.
     #[arg(long, help_heading = None)]
     pub json: bool,
-    /// Be the process that unwinds the stacks.
-    #[arg(long, hide = true, exclusive = true, group = "selector")]
-    pub child: bool,
 }
 
 fn samples(text: &str) -> Result<u32, String> {

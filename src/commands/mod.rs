@@ -26,6 +26,11 @@ pub fn run(invocation: Invocation) -> Exit {
         Invocation::RocprofSysAttach(args) => rocprof_sys_attach::run(&args),
         Invocation::Node => serve::run(),
         Invocation::Watcher(orders) => crate::watcher::serve(&orders),
+        Invocation::Parser => {
+            crate::report::serve();
+            Exit::Done
+        }
+        Invocation::Unwinder => crate::stacks::serve().map_or(Exit::Failed, |()| Exit::Done),
         Invocation::Standby(arguments) => crate::workload::stand_by(&arguments),
     }
 }

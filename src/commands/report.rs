@@ -55,10 +55,6 @@ struct ScrubJson<'a> {
 }
 
 pub fn run(args: &ReportArgs) -> Exit {
-    if args.child {
-        report::serve();
-        return Exit::Done;
-    }
     if args.scrub {
         return scrub(args);
     }

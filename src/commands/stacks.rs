@@ -41,9 +41,6 @@ fn everywhere(args: &StacksArgs) -> Result<Seen<Process>, Problem> {
 }
 
 pub fn run(args: &StacksArgs) -> Exit {
-    if args.child {
-        return stacks::serve().map_or(Exit::Failed, |()| Exit::Done);
-    }
     let mut stacks = everywhere(args).unwrap_or_else(Seen::nothing);
     stacks.processes.sort_by_cached_key(|it| {
         (it.identity.rank.is_none(), it.identity.rank, it.identity.host.clone(), it.identity.pid)

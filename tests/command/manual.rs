@@ -135,6 +135,7 @@ fn common_slips_do_what_was_meant_or_name_it() {
     assert!(capture("-d ./10s").exits(0).cwd().join("10s").is_dir());
     assert!(capture("-d 2024").exits(0).cwd().join("2024").is_dir());
     capture("--format csv").exits(2).says(&["-f csv"]);
+    capture("--echo").exits(2).says(&["--dry-run"]);
     assert_eq!(rocattach("help").exits(0).stdout, rocattach("--help").exits(0).stdout);
     assert_eq!(rocattach("help report").exits(0).stdout, rocattach("report --help").exits(0).stdout);
     assert_eq!(rocattach(format!("attach --pid {} --duration 0s", job.pid())).exits(0).files().len(), 1);

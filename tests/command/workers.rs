@@ -176,3 +176,18 @@ fn what_cannot_be_looked_into_is_not_called_absent() {
     as_a_stranger("hidepid=2", &format!("--pid {}", job.pid())).exits(3).says(&["hidepid", "sudo"]);
     as_a_stranger("hidepid=2", "--slurm-job 7 --this-node").exits(3).says(&["hidepid", "sudo"]);
 }
+
+#[test]
+fn a_gap_in_the_tensor_ranks_of_titles_is_a_missing_worker() {
+    let rocm = Install::new();
+    // The second is one of several machines.
+    for (titles, code) in [(["TP0", "TP2"], 5), (["TP8", "TP9"], 0), (["PP0_TP7", "PP1_TP0"], 0)] {
+        let [first, second] = titles.map(|title| format!("(exec -a VLLM::Worker_{title} \"$@\")"));
+        let script = format!("exec 3<&0; {second} <&3 >/dev/null & {first}; wait");
+        let job = rocm.job().wrapper(["bash", "-c", &script, "bash"]).spawn();
+        let server = Process::new(job.status("PPid").unwrap().parse().unwrap());
+        capture(&server).args("--expect 2 --wait 1m").exits(0);
+        let ran = capture(&server).args("--json").exits(code);
+        assert_eq!((done(&ran), ran.stderr.contains("only 2 of 3 workers")), (2, code == 5));
+    }
+}

@@ -1,6 +1,6 @@
 //! The rank of one process: by the title that vLLM or SGLang gives it, or by its launcher's variable.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::sync::Arc;
 
@@ -78,6 +78,18 @@ fn place_in(title: &str) -> Option<[u32; 3]> {
     let place =
         ["DP", "PP", "TP"].map(|kind| parts.clone().find_map(|part| part.strip_prefix(kind)?.parse().ok()));
     place.iter().any(Option::is_some).then(|| place.map(|index| index.unwrap_or(0)))
+}
+
+/// The tensor ranks that lie between those of workers and are not there. Each worker is its parent's pid and its title.
+pub(super) fn holes<'a>(workers: impl Iterator<Item = (i32, &'a str)>) -> u32 {
+    let mut groups = HashMap::<_, BTreeSet<_>>::new();
+    for (parent, title) in workers {
+        if let Some([data, stage, tensor]) = place_in(title) {
+            groups.entry((parent, data, stage)).or_default().insert(tensor);
+        }
+    }
+    let missing = |ranks: &BTreeSet<u32>| Some(ranks.last()? - ranks.first()? - (ranks.len() as u32 - 1));
+    groups.values().filter_map(missing).fold(0, u32::saturating_add)
 }
 
 /// Both count through the tensor ranks first, then the stages, then the replicas. The siblings show how many there are.

@@ -144,6 +144,13 @@ impl Scope {
                     crate::text::some_of(&twins, 8)
                 ));
             selected.missing.push(problem.fix(launch::wait_or_expect(workers.len())));
+        } else if selection.name.is_none()
+            && let holes @ 1.. =
+                super::rank::holes(workers.iter().map(|it| (it.seen.parent, it.identity.title.as_str())))
+        {
+            let problem = launch::too_few(workers.len(), holes.saturating_add(workers.len() as u32))
+                .detail("The tensor ranks in their titles have a gap.");
+            selected.missing.push(problem.fix(launch::wait_or_expect(workers.len())));
         }
         Ok(twins.into_iter().collect())
     }
