@@ -140,8 +140,9 @@ fn after_a_thousand_captures_the_job_is_as_before() {
         let threads = job.threads();
         let masks = || threads.iter().map(|thread| thread.status("SigBlk")).collect::<Vec<_>>();
         let (dispositions, own_masks) = (job.dispositions(), masks());
-        let (variables, inherited) = (job.child_environ(), job.ask("child-inherits"));
+        // A child can answer before the job has closed its pipe to that child.
         let descriptors = job.footprint().descriptors;
+        let (variables, inherited) = (job.child_environ(), job.ask("child-inherits"));
 
         capture(&job).exits(0);
         let (footprint, names) = (job.footprint(), job.environ().len());
