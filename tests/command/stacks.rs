@@ -6,6 +6,7 @@ use std::process::Command;
 
 use elf_fixtures::{HungJob, Image, Install, KillAt, Process, Victim, scratch_dir, wait_until};
 use nix::sys::signal::Signal;
+use rustix::thread::{CpuSet, Pid, sched_getcpu, sched_setaffinity};
 use serde_json::{Value, json};
 
 use crate::support::{Run, need_root, public_binary, rocattach};
@@ -66,6 +67,20 @@ fn the_odd_one_of_eight_ranks_is_found_while_the_others_spin() {
         stacks(job.pids()).args("-v --samples 1").exits(0).stdout.matches("pthread_cond_wait").count(),
         24
     );
+}
+
+#[test]
+fn a_rank_that_yields_on_a_crowded_processor_is_read() {
+    let (dir, mut one) = (scratch_dir(), CpuSet::new());
+    let (hip, mut job) = (HungJob::hip(dir.path(), &[]), HungJob::default());
+    let ranks =
+        ["hipStreamSynchronize", "busy", "busy"].map(|how| job.add(HungJob::in_c(&hip, &["-O2"], how, 0)));
+    one.set(sched_getcpu());
+    for rank in &ranks {
+        sched_setaffinity(Pid::from_raw(rank.pid()), &one).unwrap();
+    }
+    let text = screen(stacks(ranks[0].pid()));
+    assert!(text.starts_with("Rank 0 waits in hipStreamSynchronize."), "{text}");
 }
 
 #[test]

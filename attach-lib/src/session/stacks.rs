@@ -21,6 +21,8 @@ const MOST_OF_ALL: u64 = 32 << 20;
 const RED_ZONE: u64 = 128;
 /// A thread is stopped once it has run for this long without sleeping.
 const SPINNING: Duration = Duration::from_millis(2);
+/// One that yields on a crowded processor hardly runs. It is stopped once it has been awake for this long.
+const STARVING: Duration = Duration::from_millis(200);
 /// How long running threads are watched for that or for a sleep, and the time between two looks.
 const LONGEST_WATCH: Duration = Duration::from_secs(1);
 const BETWEEN_LOOKS: Duration = Duration::from_micros(300);
@@ -98,8 +100,8 @@ impl Subject {
 #[derive(Clone, Copy)]
 enum Watch {
     New,
-    /// It has not slept since it had these counts: its sleeps, its time on a processor, and that in its own code.
-    Running(u64, Duration, Duration),
+    /// It has not slept since this moment, when it had these counts: its sleeps, its time on a processor, and that in its own code.
+    Running(Instant, u64, Duration, Duration),
     Done,
     Gone,
 }
@@ -141,13 +143,16 @@ impl Copier<'_> {
         }
         let stat = self.process.thread_stat(tid)?;
         let time = self.process.thread_run_time(tid).unwrap_or(stat.processor_time);
-        let (since, user_time) = match watch {
-            Watch::Running(sleeps, since, user_time) if sleeps == status.sleeps => (since, user_time),
-            _ => return Ok(Watch::Running(status.sleeps, time, stat.user_time)),
+        let (awake, since, user_time) = match watch {
+            Watch::Running(at, sleeps, since, user_time) if sleeps == status.sleeps => {
+                (at.elapsed(), since, user_time)
+            }
+            _ => return Ok(Watch::Running(Instant::now(), status.sleeps, time, stat.user_time)),
         };
+        let spins = time >= since + SPINNING || (time > since && awake >= STARVING);
         // One that has lived in the kernel must be seen to leave it.
         let is_in_its_own_code = stat.user_time > user_time || stat.user_time > stat.processor_time / 20;
-        if time < since + SPINNING || !is_in_its_own_code {
+        if !spins || !is_in_its_own_code {
             return Ok(watch);
         }
         match while_stopped(self.process, tid, |r| (*r, self.stack(r.rsp))) {
