@@ -47,18 +47,26 @@ fn time_spent_suspended_counts_towards_the_window() {
     let (job, window) = (Install::new().job().spawn(), Duration::from_secs(4));
     let run = rocattach(format!("--pid {} --duration {}s", job.pid(), window.as_secs()));
     let running = suspendable(run).spawn().once_it_says("Attached");
+    // What its timer has left, if one is running.
+    let timer = || {
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", running.process().pid())).ok()?;
+        descriptors.flatten().flat_map(|it| fs::read_to_string(it.path())).find_map(|text| {
+            let (seconds, nanoseconds) =
+                text.split_once("it_value: (")?.1.split_once(')')?.0.split_once(", ")?;
+            Some(Duration::new(seconds.parse().ok()?, nanoseconds.parse().ok()?)).filter(|it| !it.is_zero())
+        })
+    };
+    wait_until("the window to be held", || timer().is_some());
     suspend(&running);
     // The window itself, not a wait for anything.
     std::thread::sleep(window);
     running.signal(Signal::SIGCONT);
-    let has_a_timer_running = || {
-        let descriptors =
-            fs::read_dir(format!("/proc/{}/fdinfo", running.process().pid())).into_iter().flatten();
-        let mut described = descriptors.flatten().flat_map(|it| fs::read_to_string(it.path()));
-        described.any(|it| it.contains("it_value:") && !it.contains("it_value: (0, 0)"))
-    };
+    // It may finish a nap that it was about to begin. The rest of the window would take several.
+    let mut left = Duration::MAX;
     wait_until("the detach", || {
-        assert!(!has_a_timer_running(), "the rest of the window is held again");
+        let now = timer().unwrap_or(left);
+        assert!(now <= left, "the rest of the window is held again");
+        left = now;
         job.count("detach") == 1
     });
     running.exits(0);

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/times.h>
 #include <unistd.h>
 
 #define FRAME __attribute__((noinline))
@@ -87,6 +88,9 @@ int main(int argc, char **argv) {
     pthread_t thread;
     for (int i = 0; i < atoi(argv[3]); i++) pthread_create(&thread, NULL, idle, NULL);
     pthread_barrier_wait(&started);
+    /* A real rank has computed before it waits. Without time in its own code, it seems to live in the kernel. */
+    for (struct tms spent = {0}; !strncmp(argv[2], "hip", 3) && spent.tms_utime < 3; times(&spent))
+        for (volatile int round = 0; round < 1000000; round++) {}
     puts("ready");
     fflush(stdout);
     step(argv[2]);
