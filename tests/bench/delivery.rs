@@ -69,7 +69,8 @@ fn cleaning(bench: &Bench) {
 /// The library in this process. Every tenth capture stays in the output directory.
 fn many(bench: &Bench) {
     const STRETCH: u32 = 10_000;
-    let [temporary, out] = [(); 2].map(|()| tempfile::tempdir_in("/dev/shm").unwrap());
+    // In memory, reserving the room for the tool's buffers would take most of the time.
+    let (temporary, out) = (scratch_dir(), tempfile::tempdir_in("/dev/shm").unwrap());
     let job = bench.rocm.job().idle().env("TMPDIR", temporary.path()).spawn();
     let mut selection = Selection::default();
     selection.pids.push(job.pid());

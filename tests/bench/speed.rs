@@ -59,8 +59,13 @@ fn beside_the_release(bench: &Bench) {
     let Some(released) = crate::measure::earlier_build() else { return };
     let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
     let elsewhere = format!("--duration 0s -d {}", in_memory.path().display());
-    for (name, options) in [("a repeat capture", "--duration 0s"), ("with -d on a tmpfs", &elsewhere)] {
-        let [job, other] = [(); 2].map(|()| bench.rocm.job().idle().spawn());
+    let on_disk = scratch_dir();
+    for (name, options, temporary) in [
+        ("a repeat capture", "--duration 0s", &on_disk),
+        ("with -d on a tmpfs", &elsewhere, &on_disk),
+        ("with the job's TMPDIR on a tmpfs", "--duration 0s", &in_memory),
+    ] {
+        let [job, other] = [(); 2].map(|()| bench.rocm.job().idle().env("TMPDIR", temporary.path()).spawn());
         let theirs = &mut || {
             let (ours, mut theirs) = (bench.rocattach(&other, options), Command::new(&released));
             theirs.args(ours.get_args()).current_dir(ours.get_current_dir().unwrap());
