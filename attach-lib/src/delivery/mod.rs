@@ -13,7 +13,6 @@ mod directory;
 mod findings;
 mod flat;
 mod flaws;
-
 mod in_place;
 mod inbox;
 mod job_user;

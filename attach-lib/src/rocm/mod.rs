@@ -28,7 +28,6 @@ pub use record::{
 };
 pub use request::Request;
 pub use settings::buffers::{BUFFER, room_for_buffers};
-
 pub use settings::kinds::collects;
 pub use settings::tool_options::ToolOptions;
 pub use settings::variables::{Settings, is_true};

@@ -34,7 +34,6 @@ struct Asked {
 /// into groups that take turns. It reads nothing unless counters are asked for.
 pub(in crate::rocm) fn fit(
     job: &Job,
-
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {

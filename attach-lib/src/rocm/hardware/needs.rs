@@ -20,7 +20,6 @@ const SAMPLING_METHOD: &str = "ROCPROF_PC_SAMPLING_METHOD";
 pub fn fit_to_job(
     job: &Job,
     tool_options: &ToolOptions,
-
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
@@ -110,7 +109,6 @@ fn check_sampling(stochastic: bool, gpus: &[Gfx], diagnostics: &mut Diagnostics)
 pub fn choose_decoder(
     job: &Job,
     tool_options: &ToolOptions,
-
     settings: &mut Settings,
     diagnostics: &mut Diagnostics,
 ) -> Result<(), Problem> {
